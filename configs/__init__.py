@@ -1,0 +1,1 @@
+"""Presets, which Hydra finds as `pkg://zoo.configs`."""

@@ -1,0 +1,19 @@
+"""Matrices along the sequence, kept in their structured form."""
+
+from ess.operators.base import Operator
+from ess.operators.composite import Product, Ragged
+from ess.operators.convolution import Convolution, SpectralFilter
+from ess.operators.dense import Dense, Identity, Softmax
+from ess.operators.recurrence import Recurrence
+
+__all__ = [
+    "Convolution",
+    "Dense",
+    "Identity",
+    "Operator",
+    "Product",
+    "Ragged",
+    "Recurrence",
+    "Softmax",
+    "SpectralFilter",
+]

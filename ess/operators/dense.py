@@ -1,0 +1,57 @@
+"""Operators without a structure that spans positions."""
+
+import torch
+from torch import Tensor
+
+from ess.operators.base import Operator, indices
+
+
+class Dense(Operator):
+    """Any matrix, (B, G, L, L). A matrix with fewer leading axes gets axes of size 1."""
+
+    def __init__(self, matrix: Tensor, *, mask: Tensor | None = None) -> None:
+        if not 2 <= matrix.ndim <= 4 or matrix.shape[-1] != matrix.shape[-2]:
+            raise ValueError(f"matrix must be (B, G, L, L), not {tuple(matrix.shape)}.")
+        self.matrix = matrix[(None,) * (4 - matrix.ndim)]
+        super().__init__(*self.matrix.shape[:3], causal=False, mask=mask)
+
+    def _block(self, rows: slice, columns: slice) -> Tensor:
+        return self.matrix[..., rows, columns]
+
+
+class Identity(Operator):
+    """Leaves `values`, (B, G, L, P), as they are."""
+
+    def __init__(self, values: Tensor, *, mask: Tensor | None = None) -> None:
+        self.one = values.new_ones(1, 1, 1, 1)
+        super().__init__(*values.shape[:3], causal=True, mask=mask)
+
+    def _block(self, rows: slice, columns: slice) -> Tensor:
+        i, j = indices(rows, columns, self.one.device)
+        return self.one * (i == j)
+
+
+class Softmax(Operator):
+    """Attention weights, `softmax(query keyᵀ / √N)`, from two (B, G, L, N) tensors.
+
+    With a `window`, a position sees those less than `window` away.
+    """
+
+    def __init__(
+        self, query: Tensor, key: Tensor, *, causal: bool, window: int | None = None, mask: Tensor | None = None
+    ) -> None:
+        self.query, self.key, self.window = query, key, window
+        super().__init__(*query.shape[:3], causal=causal, mask=mask)
+
+    def visible(self, rows: slice) -> Tensor:
+        """Which keys these rows see, (B or 1, 1, rows, L)."""
+        i, j = indices(rows, slice(0, self.length), self.query.device)
+        reach = self.window or self.length
+        visible = ((j > i - reach) & (j <= i if self.causal else j < i + reach))[None, None]
+        if self.mask is None:
+            return visible
+        return (visible & self.mask[:, None, None]) | (i == j)  # a row of padding must see something
+
+    def _block(self, rows: slice, columns: slice) -> Tensor:
+        scores = (self.query[:, :, rows] * self.query.shape[-1] ** -0.5) @ self.key.mT
+        return torch.where(self.visible(rows), scores, -torch.inf).softmax(-1)[..., columns]

@@ -1,0 +1,19 @@
+"""What a layer's `realize` returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ess.operators import Operator
+
+
+@dataclass(eq=False)
+class Realization:
+    """A layer's work on one input, as `readout({name: operator.dense() @ values})`.
+
+    `branches` maps a name to an operator, (B, G, L, L), and its values, (B, G, L, P).
+    """
+
+    branches: Mapping[str, tuple[Operator, Tensor]]
+    readout: Callable[[Mapping[str, Tensor]], Tensor]

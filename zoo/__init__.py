@@ -1,0 +1,47 @@
+"""Sequence mixers behind one interface, with one trainer.
+
+Names load on first use, so that `zoo --help` needs no torch and a layer needs no trainer.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from zoo.mixers import Mixer, create_mixer, list_mixers, register_mixer
+    from zoo.models import Backbone, Block
+    from zoo.tasks import SyntheticTask, Task, register_task
+    from zoo.training.api import load, train
+
+__all__ = [
+    "Backbone",
+    "Block",
+    "Mixer",
+    "SyntheticTask",
+    "Task",
+    "create_mixer",
+    "list_mixers",
+    "load",
+    "register_mixer",
+    "register_task",
+    "train",
+]
+
+_HOMES = {
+    "zoo.mixers": ("Mixer", "create_mixer", "list_mixers", "register_mixer"),
+    "zoo.models": ("Backbone", "Block"),
+    "zoo.tasks": ("SyntheticTask", "Task", "register_task"),
+    "zoo.training.api": ("load", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("mixers", "ops"):
+        return import_module(f"zoo.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'zoo' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,35 @@
+"""Errors that the user can fix, and the checks that raise them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, get_args
+
+
+class InputError(ValueError):
+    """A bad option, name or file. The command line prints the message without a traceback."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one."""
+    names = sorted(known)
+    nearest = get_close_matches(str(name).lower(), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    choices = f"Choose from: {', '.join(names)}." if names else "There are none."
+    return InputError(f"Unknown {kind} {name!r}.{hint} {choices}")
+
+
+def check_choice(option: str, value: object, literal: Any) -> None:
+    if value not in get_args(literal):
+        raise unknown(option, value, get_args(literal))
+
+
+def check_positive(**options: float | None) -> None:
+    """None passes: it stands for a default."""
+    for option, value in options.items():
+        if value is not None and not value > 0:
+            raise InputError(f"{option} must be positive, not {value}.")
+
+
+def check_divides(divisor_name: str, divisor: int, total_name: str, total: int) -> None:
+    if total % divisor:
+        raise InputError(f"{divisor_name} ({divisor}) must divide {total_name} ({total}).")

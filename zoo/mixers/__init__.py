@@ -1,0 +1,27 @@
+"""Layers that mix along the sequence, (B, L, D) -> (B, L, D).
+
+Shapes: B batch, L length, D width, H heads, N state size, G operators, P channels per operator.
+"""
+
+from zoo.mixers.attention import Attention
+from zoo.mixers.base import Mixer
+from zoo.mixers.gla import GLA
+from zoo.mixers.hyena import Hyena
+from zoo.mixers.identity import Identity  # noqa: F401 (importing registers it)
+from zoo.mixers.m2 import M2
+from zoo.mixers.mamba import Mamba
+from zoo.mixers.orchid import Orchid
+from zoo.mixers.registry import create_mixer, list_mixers, register_mixer
+
+__all__ = [
+    "GLA",
+    "M2",
+    "Attention",
+    "Hyena",
+    "Mamba",
+    "Mixer",
+    "Orchid",
+    "create_mixer",
+    "list_mixers",
+    "register_mixer",
+]

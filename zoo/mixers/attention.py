@@ -1,0 +1,57 @@
+"""Multi-head attention with rotary positions. Per head:
+
+    q, k, v = short_conv(in_proj(x))
+    y = out_proj(softmax(rotate(q) rotate(k)ᵀ / √P) v)
+"""
+
+from einops import rearrange
+from torch import Tensor, nn
+
+from ess import Realization
+from ess.operators import Softmax
+from zoo.errors import InputError, check_divides, check_positive
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import optional_short_conv
+from zoo.ops.attention import rotate
+
+
+@register_mixer("attention")
+class Attention(StructuredMixer):
+    """Softmax attention with rotary positions and an optional sliding window."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = True,
+        heads: int = 4,
+        rotary: bool = True,
+        window: int | None = None,
+        short_conv: int = 0,
+    ) -> None:
+        super().__init__(dim, seq_len, causal)
+        check_positive(heads=heads, window=window)
+        check_divides("heads", heads, "dim", dim)
+        if rotary and dim // heads % 2:
+            raise InputError(
+                f"Rotary positions need an even dim / heads, not {dim} / {heads}. Change one, or set rotary to false."
+            )
+        self.heads, self.rotary, self.window = heads, rotary, window
+        self.in_proj = nn.Linear(dim, 3 * dim)
+        self.short_conv = optional_short_conv(3 * dim, short_conv)
+        self.out_proj = nn.Linear(dim, dim)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+        streams = self.in_proj(x)
+        if self.short_conv is not None:
+            streams = self.short_conv(streams, mask)
+        q, k, v = streams.unflatten(-1, (3, self.heads, -1)).unbind(2)  # (B, L, H, P)
+        if self.rotary:
+            q, k = rotate(q), rotate(k)
+        op = Softmax(q.transpose(1, 2), k.transpose(1, 2), causal=self.causal, window=self.window, mask=mask)
+        return Realization(
+            {"main": (op, v.transpose(1, 2))},
+            lambda mixed: project(self.out_proj, rearrange(mixed["main"], "b h l p -> b l (h p)")),
+        )

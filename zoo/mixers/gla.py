@@ -1,0 +1,108 @@
+"""Gated linear attention (Yang et al., arXiv 2312.06635) and its simpler relatives. Per head:
+
+    S_t = diag(a_t) S_{t−1} + k_t v_tᵀ
+    o_t = S_tᵀ q_t / √N
+    y = out_proj(RMSNorm(o) ⊙ SiLU(W_r x))
+
+    gate      a_t
+    vector    sigmoid(W₂ W₁ x_t + b)^(1/16), with W₁ of rank 16
+    scalar    the same, with one value per head
+    s6        exp(−(1 … N)/α ⊙ softplus(W₂ W₁ x_t))
+    static    sigmoid(w)^(1/16); registered as `wla`
+    none      1; registered as `la`
+"""
+
+from functools import partial
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from ess import Realization, Recurrence
+from zoo.errors import check_choice, check_divides, check_positive
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import optional_short_conv
+from zoo.ops.precision import widen
+
+Gate = Literal["vector", "scalar", "s6", "static", "none"]
+GATE_RANK = 16
+GATE_TEMPERATURE = 16  # starts the decays near 0.96
+
+
+@register_mixer("gla")
+class GLA(StructuredMixer):
+    """Linear attention with a decay that depends on the input."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = True,
+        heads: int = 4,
+        state_size: int | None = None,
+        gate: Gate = "vector",
+        s6_alpha: float = 16.0,
+        short_conv: int = 0,
+    ) -> None:
+        super().__init__(dim, seq_len, causal)
+        check_positive(heads=heads, state_size=state_size, s6_alpha=s6_alpha)
+        check_divides("heads", heads, "dim", dim)
+        self.heads, self.state_size = heads, state_size or dim // heads
+        self.widths = [heads * self.state_size, heads * self.state_size, dim]  # q, k, v
+        self.in_proj = nn.Linear(dim, sum(self.widths), bias=False)
+        self.short_conv = optional_short_conv(sum(self.widths), short_conv)
+        self.decay = Decay(dim, heads, self.state_size, gate, s6_alpha)
+        self.out_gate = nn.Linear(dim, dim)  # W_r
+        self.norm = nn.RMSNorm(dim // heads, eps=1e-5)
+        self.out_proj = nn.Linear(dim, dim, bias=False)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+        streams = self.in_proj(x)
+        if self.short_conv is not None:
+            streams = self.short_conv(streams, mask)
+        q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
+        op = Recurrence(q * self.state_size**-0.5, k, self.decay(x), causal=self.causal, mask=mask)
+        return Realization({"main": (op, v)}, lambda mixed: self._read_out(mixed["main"], x))
+
+    def _read_out(self, o: Tensor, x: Tensor) -> Tensor:
+        o = widen(rearrange(o, "b h l p -> b l h p"))  # unnormed sums can overflow float16
+        o = F.rms_norm(o, o.shape[-1:], self.norm.weight.to(o.dtype), self.norm.eps)
+        return project(self.out_proj, o.flatten(2) * F.silu(self.out_gate(x)))
+
+
+class Decay(nn.Module):
+    """`log a_t`, in a shape that broadcasts to (B, H, L, N)."""
+
+    def __init__(self, dim: int, heads: int, state_size: int, gate: Gate, s6_alpha: float) -> None:
+        super().__init__()
+        check_choice("gate", gate, Gate)
+        self.gate, self.heads, self.s6_alpha = gate, heads, s6_alpha
+        if gate == "static":
+            self.logits = nn.Parameter(torch.zeros(heads * state_size))  # w
+        elif gate != "none":
+            self.down = nn.Linear(dim, GATE_RANK, bias=False)
+            self.up = nn.Linear(GATE_RANK, heads if gate == "scalar" else heads * state_size, bias=gate != "s6")
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.gate == "none":
+            return widen(x.new_zeros(1, 1, 1, 1))
+        logits = self.logits[None, None] if self.gate == "static" else self.up(self.down(x))
+        logits = rearrange(widen(logits), "b l (h n) -> b h l n", h=self.heads)
+        if self.gate == "s6":
+            rates = torch.arange(1, logits.shape[-1] + 1, dtype=logits.dtype, device=x.device) / self.s6_alpha
+            return -rates * F.softplus(logits)
+        return F.logsigmoid(logits) / GATE_TEMPERATURE
+
+
+def _register_variant(name: str, gate: Gate, summary: str) -> None:
+    variant = partial(GLA, gate=gate)
+    variant.__doc__ = summary
+    register_mixer(name)(variant)
+
+
+_register_variant("la", "none", "Linear attention without decay.")
+_register_variant("wla", "static", "Linear attention with a learned decay, the same for every input.")

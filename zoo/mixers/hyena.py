@@ -1,0 +1,59 @@
+"""Hyena (Poli et al., arXiv 2302.10866).
+
+    x₀, x₁, v = short_conv(in_proj(x))
+    y = out_proj(x₀ ⊙ Conv(x₁ ⊙ v)),    Conv(z) = h ∗ z + β ⊙ z
+
+That is order 2. Each further order adds a gate and a filter: `x₀ ⊙ Conv(x₁ ⊙ Conv(x₂ ⊙ v))`.
+Order 1 has no inner gate: `x₀ ⊙ Conv(v)`.
+"""
+
+from torch import Tensor, nn
+
+from ess import Realization
+from ess.operators import Product
+from zoo.errors import check_positive
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.implicit_filter import DECAY, FilterOptions, LongConv
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import ShortConv
+from zoo.ops.backends import Backend, check_backend
+
+
+@register_mixer("hyena")
+class Hyena(StructuredMixer):
+    """Gated long convolutions with implicit filters."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = True,
+        order: int = 2,
+        short_conv: int = 3,
+        filter_width: int = 64,
+        filter_features: int = 5,
+        filter_frequency: float = 1.0,
+        filter_decay: tuple[float, float] = DECAY,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__(dim, seq_len, causal)
+        check_positive(order=order, short_conv=short_conv)
+        check_backend(backend, "causal")
+        self.backend = backend
+        filters = FilterOptions(filter_width, filter_features, filter_frequency, filter_decay)
+        self.in_proj = nn.Linear(dim, (order + 1) * dim)
+        self.short_conv = ShortConv((order + 1) * dim, short_conv)
+        self.convs = nn.ModuleList(LongConv(dim, seq_len, filters, causal=causal) for _ in range(max(order - 1, 1)))
+        self.out_proj = nn.Linear(dim, dim)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+        outer_gate, *inner_gates, v = self.short_conv(self.in_proj(x), mask).split(self.dim, dim=-1)  # (B, L, D)
+        factors = [
+            conv(x, mask, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
+            for conv, gate in zip(self.convs, inner_gates[::-1] or [None], strict=True)
+        ]
+        return Realization(
+            {"main": (factors[0] if len(factors) == 1 else Product(factors), per_channel(v))},
+            lambda mixed: project(self.out_proj, join_channels(mixed["main"])),
+        )

@@ -1,0 +1,92 @@
+"""Hyena's implicit filter, which Orchid and M2 share.
+
+    t = n / (seq_len − 1)
+    h[n] = exp(−δ t) ⊙ MLP([t, cos(2π f n / seq_len), −sin(2π f n / seq_len)])
+
+The MLP has three hidden layers with `sin(ω ⊙ ·)`, and `δ` is spread evenly over the channels.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ess import Convolution
+from zoo.errors import InputError, check_positive
+from zoo.ops.precision import no_autocast, working_dtype
+
+DECAY = (3.07, 15.35)  # the authors' window: down to 1% at 1.5 and at 0.3 of seq_len
+
+
+@dataclass(frozen=True)
+class FilterOptions:
+    width: int
+    features: int
+    frequency: float
+    decay: tuple[float, float]
+
+    def __post_init__(self) -> None:
+        check_positive(filter_width=self.width, filter_frequency=self.frequency)
+        if self.features < 3 or self.features % 2 == 0:
+            raise InputError(f"filter_features must be odd and at least 3, not {self.features}.")
+        if len(self.decay) != 2 or not min(self.decay) >= 0:
+            raise InputError(f"filter_decay must be two rates of at least 0, not {self.decay}.")
+
+
+class ImplicitFilter(nn.Module):
+    def __init__(self, dim: int, seq_len: int, options: FilterOptions) -> None:
+        super().__init__()
+        self.seq_len, self.options = seq_len, options
+        inputs = (options.features, options.width, options.width)
+        self.hidden = nn.ModuleList(nn.Linear(size, options.width) for size in inputs)
+        self.frequency = nn.Parameter(torch.full((options.width,), float(options.frequency)))  # ω
+        self.out = nn.Linear(options.width, dim, bias=False)
+
+    def forward(self, length: int) -> Tensor:
+        """The first `length` taps, (D, L), in at least float32: half precision cannot tell positions apart."""
+        dtype, device = working_dtype(self.frequency), self.frequency.device
+        bands = self.options.features // 2
+        n = torch.arange(length, dtype=dtype, device=device)[:, None]
+        t = n / max(self.seq_len - 1, 1)
+        angle = n * (2 * math.pi / self.seq_len) * torch.linspace(1e-4, bands - 1, bands, dtype=dtype, device=device)
+        rates = torch.linspace(*self.options.decay, self.out.out_features, dtype=dtype, device=device)
+        with no_autocast(device):
+            h = torch.cat([t, angle.cos(), -angle.sin()], dim=-1)  # (L, features)
+            for layer in self.hidden:
+                assert isinstance(layer, nn.Linear)
+                h = torch.sin(self.frequency * F.linear(h, layer.weight.to(dtype), layer.bias.to(dtype)))
+            return (self.out.weight.to(dtype) @ h.T) * torch.exp(-rates[:, None] * t.T)
+
+    def no_weight_decay(self) -> set[str]:
+        return {name for name, _ in self.named_parameters()}
+
+
+class LongConv(nn.Module):
+    """`h ∗ z + β ⊙ z`. Where it is not causal, a second filter gives the taps from lag −1 on."""
+
+    def __init__(self, dim: int, seq_len: int, options: FilterOptions, *, causal: bool) -> None:
+        super().__init__()
+        self.past = ImplicitFilter(dim, seq_len, options)
+        self.future = None if causal else ImplicitFilter(dim, seq_len, options)
+        self.skip = nn.Parameter(torch.randn(dim))  # β
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None, *, pre_gate: Tensor | None = None, post_gate: Tensor | None = None
+    ) -> Convolution:
+        """The operator for inputs like `x`. It and the gates are (B, L, D)."""
+        batch, length, _ = x.shape
+        past = self.past(length)
+        taps = [past[:, :1] + self.skip[:, None], past[:, 1:]]
+        if self.future is not None:
+            taps.insert(0, self.future(length)[:, :-1].flip(-1))
+        return Convolution(
+            torch.cat(taps, dim=-1),
+            mode="causal" if self.future is None else "bidirectional",
+            pre_gate=None if pre_gate is None else pre_gate.mT,
+            post_gate=None if post_gate is None else post_gate.mT,
+            mask=mask,
+            length=length,
+            batch=batch,
+        )

@@ -1,0 +1,55 @@
+"""The Monarch Mixer's sequence layer, as released in M2-BERT (Fu et al., arXiv 2310.12109).
+
+    x₁, x₂, v = short_conv(in_proj(x))
+    y = out_proj(x₂ ⊙ Conv₁(x₁ ⊙ v) + Conv₂(x)),    Conv(z) = k ∗ z + β ⊙ z
+
+Its Monarch matrices along the sequence are fixed to the DFT, so each `Conv` is an FFT convolution.
+Its block-diagonal channel mixer is an option of the block: `mlp="block_diagonal"`.
+"""
+
+from torch import Tensor, nn
+
+from ess import Realization
+from zoo.errors import check_positive
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.implicit_filter import DECAY, FilterOptions, LongConv
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import ShortConv
+from zoo.ops.backends import Backend, check_backend
+
+
+@register_mixer("m2")
+class M2(StructuredMixer):
+    """Monarch Mixer: a gated long convolution beside a plain one."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = False,
+        residual: bool = True,
+        short_conv: int = 3,
+        filter_width: int = 128,
+        filter_features: int = 5,
+        filter_frequency: float = 10.0,
+        filter_decay: tuple[float, float] = DECAY,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__(dim, seq_len, causal)
+        check_positive(short_conv=short_conv)
+        check_backend(backend, "causal")
+        self.backend = backend
+        filters = FilterOptions(filter_width, filter_features, filter_frequency, filter_decay)
+        self.in_proj = nn.Linear(dim, 3 * dim)
+        self.short_conv = ShortConv(3 * dim, short_conv)
+        self.conv = LongConv(dim, seq_len, filters, causal=causal)
+        self.residual_conv = LongConv(dim, seq_len, filters, causal=causal) if residual else None
+        self.out_proj = nn.Linear(dim, dim)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+        x1, x2, v = self.short_conv(self.in_proj(x), mask).chunk(3, dim=-1)  # (B, L, D)
+        branches = {"main": (self.conv(x, mask, pre_gate=x1, post_gate=x2), per_channel(v))}
+        if self.residual_conv is not None:
+            branches["residual"] = self.residual_conv(x, mask), per_channel(x)
+        return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))

@@ -1,0 +1,76 @@
+"""Mamba (Gu and Dao, arXiv 2312.00752). Per channel of the inner width E:
+
+    u, z = in_proj(x)
+    u = SiLU(conv1d(u))
+    δ, B, C = x_proj(u),    Δ = softplus(dt_proj(δ)),    A = −exp(A_log)
+    s_t = exp(Δ_t A) ⊙ s_{t−1} + Δ_t B_t u_t
+    y = out_proj((C_t · s_t + D u_t) ⊙ SiLU(z))
+
+The parameters keep their upstream names, so a state dict of transformers' `MambaMixer` loads.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ess import Realization, Recurrence
+from zoo.errors import check_positive
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import ShortConv
+from zoo.ops.precision import widen
+
+INITIAL_STEPS = (1e-3, 1e-1)  # Δ starts log-uniform in this range
+
+
+@register_mixer("mamba")
+class Mamba(StructuredMixer):
+    """A selective state-space model, with decays of its own for every channel."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = True,
+        state_size: int = 16,
+        expand: int = 2,
+        short_conv: int = 4,
+    ) -> None:
+        super().__init__(dim, seq_len, causal)
+        check_positive(state_size=state_size, expand=expand, short_conv=short_conv)
+        inner, rank = expand * dim, math.ceil(dim / 16)
+        self.state_size, self.widths = state_size, [rank, state_size, state_size]  # δ, B, C
+        self.in_proj = nn.Linear(dim, 2 * inner, bias=False)
+        self.conv1d = ShortConv(inner, short_conv)
+        self.x_proj = nn.Linear(inner, sum(self.widths), bias=False)
+        self.dt_proj = nn.Linear(rank, inner)
+        self.A_log = nn.Parameter(torch.arange(1.0, state_size + 1).log().repeat(inner, 1))
+        self.D = nn.Parameter(torch.ones(inner))
+        self.out_proj = nn.Linear(inner, dim, bias=False)
+        with torch.no_grad():
+            steps = torch.empty(inner).uniform_(*map(math.log, INITIAL_STEPS)).exp()
+            self.dt_proj.bias.copy_(steps.expm1().log())  # the inverse of softplus
+
+    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+        u, z = self.in_proj(x).chunk(2, dim=-1)  # (B, L, E)
+        u = F.silu(self.conv1d(u, mask))
+        low_rank_step, key, query = self.x_proj(u).split(self.widths, dim=-1)  # δ, B, C
+        op = Recurrence(
+            query[:, None],  # (B, 1, L, N): all channels share it
+            key[:, None],
+            -widen(self.A_log).exp()[None, :, None],  # (1, E, 1, N)
+            step=F.softplus(widen(self.dt_proj(low_rank_step))).mT,  # (B, E, L)
+            skip=self.D,
+            causal=self.causal,
+            mask=mask,
+        )
+        return Realization(
+            {"main": (op, per_channel(u))},
+            lambda mixed: project(self.out_proj, join_channels(mixed["main"]) * F.silu(z)),
+        )
+
+    def no_weight_decay(self) -> set[str]:
+        return {"A_log", "D"}

@@ -1,0 +1,125 @@
+"""Orchid (Karami and Ghodsi, arXiv 2402.18508): a long convolution whose kernel depends on the input.
+
+    g_out, g_in, v = in_proj(x)
+    H_θ = conditioning(v)
+    g_out, g_in, v = short_conv(g_out, g_in, v)
+    z = g_in ⊙ v
+    y = out_proj(g_out ⊙ (F⁻¹((F h₀ + H_θ) ⊙ F z) + β ⊙ z))
+
+`F` is the orthonormal DCT or real DFT of size L, and `h₀` an implicit filter. The optional residual
+branch adds `F⁻¹(F h_r ⊙ F x) + β_r ⊙ x` before `out_proj`. It is on in the authors' code, and off here.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ess import Realization
+from ess.operators import Operator, Ragged, SpectralFilter
+from ess.operators.composite import group_by_length
+from zoo.errors import InputError, check_choice, check_positive
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.implicit_filter import DECAY, FilterOptions, ImplicitFilter
+from zoo.mixers.orchid_conditioning import Conditioning, ConditioningKind, Padding, Placement, Sigma, spectrum
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import ShortConv
+from zoo.ops.backends import Backend, check_backend
+from zoo.ops.convolution import Transform
+
+
+@register_mixer("orchid")
+class Orchid(StructuredMixer):
+    """A gated long convolution whose kernel depends on the input."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = False,
+        conditioning: ConditioningKind = "type1",
+        transform: Transform = "dct",
+        sigma: Sigma = "identity",
+        placement: Placement = "both",
+        conditioning_taps: int = 3,
+        conditioning_padding: Padding = "zeros",
+        residual: bool = False,
+        short_conv: int = 3,
+        filter_width: int = 64,
+        filter_features: int = 5,
+        filter_frequency: float = 1.0,
+        filter_decay: tuple[float, float] = DECAY,
+        backend: Backend = "auto",
+    ) -> None:
+        if causal:
+            raise InputError(
+                "Orchid cannot be causal: its kernel is computed from the whole input. "
+                "For a causal long convolution, use hyena or m2."
+            )
+        super().__init__(dim, seq_len, causal)
+        check_positive(short_conv=short_conv, conditioning_taps=conditioning_taps)
+        check_choice("conditioning", conditioning, ConditioningKind)
+        check_choice("transform", transform, Transform)
+        check_choice("sigma", sigma, Sigma)
+        check_choice("placement", placement, Placement)
+        check_choice("conditioning_padding", conditioning_padding, Padding)
+        check_backend(backend, transform)
+        if sigma != "identity" and conditioning != "type2":
+            raise InputError(f"sigma={sigma} acts only with conditioning=type2.")
+        self.backend = backend
+        filters = FilterOptions(filter_width, filter_features, filter_frequency, filter_decay)
+        self.transform = transform
+        self.in_proj = nn.Linear(dim, 3 * dim)
+        self.short_conv = ShortConv(3 * dim, short_conv)
+        self.static = StaticResponse(dim, seq_len, filters, transform)
+        self.residual = StaticResponse(dim, seq_len, filters, transform) if residual else None
+        self.conditioning = None
+        if conditioning != "none":
+            self.conditioning = Conditioning(
+                dim, conditioning, transform, sigma, placement, conditioning_taps, conditioning_padding
+            )
+        self.out_proj = nn.Linear(dim, dim)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+        streams = self.in_proj(x)
+        g_out, g_in, v = self.short_conv(streams, mask).chunk(3, dim=-1)  # (B, L, D)
+        branches = {"main": (_per_length(self._main, mask, streams[..., -self.dim :], g_in, g_out), per_channel(v))}
+        if self.residual is not None:
+            branches["residual"] = _per_length(self._residual, mask, x), per_channel(x)
+        return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))
+
+    def _main(self, mask: Tensor | None, v: Tensor, g_in: Tensor, g_out: Tensor) -> Operator:
+        length = v.shape[1]
+        response = self.static(length)  # (D, bins)
+        if self.conditioning is not None:
+            response = self.conditioning(v, mask).mT + response  # (B, D, bins)
+        return SpectralFilter(
+            response, transform=self.transform, length=length, pre_gate=g_in.mT, post_gate=g_out.mT, mask=mask
+        )
+
+    def _residual(self, mask: Tensor | None, x: Tensor) -> Operator:
+        assert self.residual is not None
+        batch, length, _ = x.shape
+        return SpectralFilter(self.residual(length), transform=self.transform, length=length, batch=batch, mask=mask)
+
+
+class StaticResponse(nn.Module):
+    """`F h + β`, (D, bins): the skip term is the same gain on every bin."""
+
+    def __init__(self, dim: int, seq_len: int, options: FilterOptions, transform: Transform) -> None:
+        super().__init__()
+        self.transform = transform
+        self.filter = ImplicitFilter(dim, seq_len, options)
+        self.skip = nn.Parameter(torch.randn(dim))
+
+    def forward(self, length: int) -> Tensor:
+        return spectrum(self.filter(length), self.transform) + self.skip[:, None]
+
+
+def _per_length(build: Callable[..., Operator], mask: Tensor | None, *streams: Tensor) -> Operator:
+    """The transform depends on the length, so a padded batch needs an operator for each."""
+    if mask is None:
+        return build(None, *streams)
+    parts = [(group, build(*map(group.take, (mask, *streams)))) for group in group_by_length(mask)]
+    return Ragged(parts, mask=mask)

@@ -1,0 +1,103 @@
+"""Orchid's data-dependent spectrum.
+
+    type1:  H_θ = c_f(|F c_t(v)|)
+    type2:  H_θ = c_f(conj(F c_k(v)) ⊙ σ(F c_q(v)))
+
+Each `c` is a centred short convolution and a LayerNorm over channels; the paper's equations omit the
+norm, and the authors' code has it. `c_f` runs along frequency. `σ` changes magnitudes and keeps phases.
+With the DFT, type1 squares the magnitude and `c_f` gives each channel a real and an imaginary part, as in
+that code; in type2, `c_f` mixes a channel's two parts as a pair, which is our choice.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zoo.mixers.base import keep
+from zoo.mixers.short_conv import Alignment, ShortConv
+from zoo.ops.convolution import Transform
+from zoo.ops.cosine import dct
+from zoo.ops.precision import no_autocast, widen
+
+ConditioningKind = Literal["type1", "type2", "none"]
+Sigma = Literal["identity", "softshrink", "tanh", "softsign", "sigmoid"]
+Placement = Literal["both", "time", "frequency"]
+Padding = Literal["zeros", "circular"]
+
+CONVS_IN_TIME = {"both": 1, "time": 2, "frequency": 0}  # of two; the rest run along frequency
+SIGMAS: dict[str, Callable[[Tensor], Tensor]] = {
+    "softshrink": F.softshrink,
+    "tanh": torch.tanh,
+    "softsign": F.softsign,
+    "sigmoid": torch.sigmoid,
+}
+
+
+class Conditioning(nn.Module):
+    def __init__(
+        self,
+        dim: int,
+        kind: ConditioningKind,
+        transform: Transform,
+        sigma: Sigma,
+        placement: Placement,
+        taps: int,
+        padding: Padding,
+    ) -> None:
+        super().__init__()
+        self.transform, self.sigma = transform, sigma
+        in_time = CONVS_IN_TIME[placement]
+
+        def time_convs() -> nn.ModuleList:
+            alignment: Alignment = "circular" if padding == "circular" else "centred"
+            return nn.ModuleList(NormedConv(dim, taps, alignment) for _ in range(in_time))
+
+        self.key_convs = time_convs()
+        self.query_convs = time_convs() if kind == "type2" else None
+        parts = 2 if transform == "dft" else 1  # real numbers per gain
+        parts_in = (parts if kind == "type2" else 1, parts)
+        self.frequency_convs = nn.ModuleList(NormedConv(dim, taps, "centred", n, parts) for n in parts_in[: 2 - in_time])
+
+    def forward(self, v: Tensor, mask: Tensor | None) -> Tensor:
+        """(B, L, D) -> (B, bins, D), in at least float32: a product of spectra overflows float16."""
+        with no_autocast(v.device):
+            v = widen(v)
+            key = self._spectrum(self.key_convs, v, mask)
+            if self.query_convs is not None:
+                h = key.conj() * self._squash(self._spectrum(self.query_convs, v, mask))
+            else:
+                h = key.abs() if self.transform == "dct" else key.real.square() + key.imag.square()
+            if not self.frequency_convs:
+                return h
+            if h.is_complex():
+                h = torch.view_as_real(h).flatten(-2)  # (B, bins, 2D)
+            for conv in self.frequency_convs:
+                h = conv(h)
+            return h if self.transform == "dct" else torch.complex(h[..., 0::2], h[..., 1::2])
+
+    def _spectrum(self, convs: nn.ModuleList, v: Tensor, mask: Tensor | None) -> Tensor:
+        for conv in convs:
+            v = conv(keep(v, mask))
+        return spectrum(keep(v, mask).mT, self.transform).mT
+
+    def _squash(self, query: Tensor) -> Tensor:
+        return query if self.sigma == "identity" else query.sgn() * SIGMAS[self.sigma](query.abs())
+
+
+class NormedConv(nn.Module):
+    def __init__(self, dim: int, taps: int, alignment: Alignment, parts_in: int = 1, parts_out: int = 1) -> None:
+        super().__init__()
+        self.conv = ShortConv(dim, taps, alignment=alignment, inputs_per_group=parts_in, outputs_per_group=parts_out)
+        self.norm = nn.LayerNorm(dim * parts_out)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.norm.weight.to(x.dtype), self.norm.bias.to(x.dtype)
+        return F.layer_norm(self.conv(x), weight.shape, weight, bias)
+
+
+def spectrum(signal: Tensor, transform: Transform) -> Tensor:
+    """The orthonormal transform along the last axis."""
+    return dct(signal) if transform == "dct" else torch.fft.rfft(signal, norm="ortho")

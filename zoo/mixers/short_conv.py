@@ -1,0 +1,48 @@
+"""Depthwise convolutions of a few taps along the sequence."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zoo.errors import InputError
+from zoo.mixers.base import keep
+
+
+Alignment = Literal["causal", "centred", "circular"]
+
+
+class ShortConv(nn.Conv1d):
+    """(B, L, C) -> (B, L, C'), with `nn.Conv1d`'s parameters. Masked positions count as zeros."""
+
+    def __init__(
+        self,
+        groups: int,
+        taps: int,
+        *,
+        alignment: Alignment = "causal",
+        inputs_per_group: int = 1,
+        outputs_per_group: int = 1,
+    ) -> None:
+        super().__init__(groups * inputs_per_group, groups * outputs_per_group, taps, groups=groups)
+        self.alignment = alignment
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        x, taps, length = keep(x, mask), self.kernel_size[0], x.shape[1]
+        weight, past = self.weight, taps - 1 if self.alignment == "causal" else taps // 2
+        if self.alignment == "circular":
+            x, padding = x[:, (torch.arange(length + taps - 1, device=x.device) - past) % length], 0
+        else:  # zero taps even out the padding, which saves a padded copy of x and of its gradient
+            weight, padding = F.pad(weight, (0, 2 * past + 1 - taps)), past
+        assert self.bias is not None
+        # As a channels-last image, x needs no transposing: several times faster than conv1d on a CPU.
+        image = x.contiguous().mT.unsqueeze(2)  # (B, C, 1, L)
+        y = F.conv2d(image, weight.to(x.dtype).unsqueeze(2), self.bias.to(x.dtype), padding=(0, padding), groups=self.groups)
+        return y.squeeze(2).mT
+
+
+def optional_short_conv(channels: int, taps: int) -> ShortConv | None:
+    if taps < 0 or isinstance(taps, bool):
+        raise InputError(f"short_conv is a number of taps, such as 3, or 0 for none; got {taps}.")
+    return ShortConv(channels, taps) if taps else None

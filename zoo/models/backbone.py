@@ -1,0 +1,64 @@
+"""A stack of blocks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from zoo.errors import InputError, check_positive
+from zoo.mixers import create_mixer
+from zoo.mixers.base import SEQ_LEN, keep
+from zoo.models.block import Block
+
+# A registry name, or a mapping with the `name` and the mixer's options.
+MixerSpec = str | Mapping[str, Any]
+
+
+class Backbone(nn.Module):
+    """Blocks and a final norm, (B, L, D) -> (B, L, D).
+
+    A list of mixers makes a hybrid, which repeats the list up to `depth`. The default depth is the
+    list's length, and at least 2. Other options go to each `Block`.
+    """
+
+    def __init__(
+        self,
+        mixer: MixerSpec | Sequence[MixerSpec],
+        *,
+        dim: int = 64,
+        depth: int | None = None,
+        seq_len: int = SEQ_LEN,
+        causal: bool | None = None,
+        **block_options: Any,
+    ) -> None:
+        super().__init__()
+        specs = as_specs(mixer)
+        check_positive(depth=depth)
+        depth = depth or max(len(specs), 2)
+        if depth < len(specs):
+            raise InputError(f"A hybrid of {len(specs)} mixers needs a depth of at least {len(specs)}, not {depth}.")
+        shared = {"dim": dim, "seq_len": seq_len} | ({} if causal is None else {"causal": causal})
+        self.dim = dim
+        self.blocks = nn.ModuleList()
+        for layer in range(depth):
+            options = shared | specs[layer % len(specs)]
+            if options["dim"] != dim:
+                raise InputError(f"Every mixer must have the backbone's dim, {dim}, not {options['dim']}.")
+            self.blocks.append(Block(create_mixer(options.pop("name"), **options), **block_options))
+        self.norm = nn.LayerNorm(dim)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        for block in self.blocks:
+            x = block(x, mask)
+        return keep(self.norm(x), mask)
+
+
+def as_specs(mixer: MixerSpec | Sequence[MixerSpec]) -> list[dict[str, Any]]:
+    listed = mixer if isinstance(mixer, Sequence) and not isinstance(mixer, str) else [mixer]
+    specs = [{"name": spec} if isinstance(spec, str) else spec for spec in listed]
+    if not specs or not all(isinstance(spec, Mapping) and "name" in spec for spec in specs):
+        raise InputError(
+            "A mixer is a registered name, such as 'orchid', a mapping with a 'name' and options, "
+            f"or a list of those; got {mixer!r}."
+        )
+    return [dict(spec) for spec in specs]

@@ -1,0 +1,53 @@
+"""The residual block that every mixer sits in."""
+
+from torch import Tensor, nn
+
+from zoo.errors import InputError
+from zoo.mixers.base import Mixer, check_mask, keep
+from zoo.models.mlp import MLP, MLPKind
+
+
+class Block(nn.Module):
+    """`x + mixer(norm(x))`, then `x + mlp(norm(x))`."""
+
+    def __init__(
+        self,
+        mixer: Mixer,
+        *,
+        mlp: MLPKind = "dense",
+        mlp_ratio: float = 2.0,
+        mlp_blocks: int = 4,
+        dropout: float = 0.0,
+        drop_path: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if not isinstance(mixer, Mixer):
+            raise InputError(f"A mixer must be an instance of zoo.Mixer, not {type(mixer).__name__}.")
+        for option, rate in (("dropout", dropout), ("drop_path", drop_path)):
+            if not 0 <= rate < 1:
+                raise InputError(f"{option} must be at least 0 and below 1, not {rate}.")
+        self.mixer_norm = nn.LayerNorm(mixer.dim)
+        self.mixer = mixer
+        self.mlp = None
+        if mlp != "none":
+            self.mlp_norm = nn.LayerNorm(mixer.dim)
+            self.mlp = MLP(mixer.dim, mlp, mlp_ratio, mlp_blocks)
+        self.drop = nn.Sequential(nn.Dropout(dropout))
+        if drop_path:
+            from timm.layers import DropPath
+
+            self.drop.append(DropPath(drop_path))
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """(B, L, D) -> (B, L, D), zero where `mask` is False."""
+        check_mask(x, mask)
+        x = keep(x, mask)  # NaN in the padding would reach the norm's gradients
+        normed = self.mixer_norm(x)
+        mixed = self.mixer(normed) if mask is None else self.mixer(normed, mask=mask)
+        if mixed.shape != x.shape:
+            name = type(self.mixer).__name__
+            raise InputError(f"{name} must return the shape of its input, {tuple(x.shape)}, not {tuple(mixed.shape)}.")
+        x = x + self.drop(mixed)
+        if self.mlp is not None:
+            x = x + self.drop(self.mlp(self.mlp_norm(x)))
+        return keep(x, mask)

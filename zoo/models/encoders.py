@@ -1,0 +1,79 @@
+"""From images and waveforms to sequences, (B, L, D)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from zoo.errors import InputError
+from zoo.ops.precision import no_autocast
+
+
+class PatchEncoder(nn.Module):
+    """Square patches in reading order, with learned positions.
+
+    Takes (B, 3, size, size) images: uint8, or floats from 0 to 1.
+    """
+
+    def __init__(self, dim: int, size: int, patch: int) -> None:
+        from timm.layers import PatchEmbed
+
+        super().__init__()
+        self.size = size
+        self.patches = PatchEmbed(size, patch, in_chans=3, embed_dim=dim)
+        self.positions = nn.Parameter(0.1 * torch.randn((size // patch) ** 2, dim))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[1:] != (3, self.size, self.size):
+            raise InputError(f"Images must be (batch, 3, {self.size}, {self.size}), not {tuple(images.shape)}.")
+        pixels = images.to(self.positions.dtype) / (1 if images.is_floating_point() else 255)
+        return self.patches((pixels - 0.5) / 0.25) + self.positions
+
+    def no_weight_decay(self) -> set[str]:
+        return {"positions"}
+
+
+class WaveEncoder(nn.Module):
+    """One token for every `stride` samples of (B, samples) waveforms: int16, or floats from -1 to 1.
+
+    At stride 1 a token is a raw sample. Otherwise it holds the log energies of a learned strided
+    convolution, whose filters come in pairs and start as a mel-spaced filterbank.
+    """
+
+    BANDS = 32
+
+    def __init__(self, dim: int, stride: int, sample_rate: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.filters = None if stride == 1 else nn.Parameter(_filterbank(self.BANDS, 5 * stride // 2, sample_rate))
+        self.proj = nn.Linear(1 if stride == 1 else self.BANDS, dim)
+
+    def forward(self, waves: Tensor) -> Tensor:
+        if waves.ndim != 2:
+            raise InputError(f"Waveforms must be (batch, samples), not {tuple(waves.shape)}.")
+        waves = waves.float() / (1 if waves.is_floating_point() else 2**15)
+        waves = waves - waves.mean(-1, keepdim=True)
+        waves = waves * torch.rsqrt(waves.square().mean(-1, keepdim=True) + 1e-8)  # loudness says nothing
+        if self.filters is None:
+            return self.proj(waves[..., None].to(self.proj.weight.dtype))
+        with no_autocast(waves.device):
+            taps = self.filters.shape[-1]
+            padded = nn.functional.pad(waves, ((taps - self.stride) // 2, (taps - self.stride + 1) // 2))
+            responses = padded.unfold(-1, taps, self.stride) @ self.filters.float().T / math.sqrt(taps)
+            cosine, sine = responses.chunk(2, dim=-1)  # (B, L, bands)
+            levels = torch.log(cosine.square() + sine.square() + 1e-3) / 3 + 1  # about unit scale
+        return self.proj(levels.to(self.proj.weight.dtype))
+
+    def no_weight_decay(self) -> set[str]:
+        return {"filters"}
+
+
+def _filterbank(bands: int, taps: int, sample_rate: int) -> Tensor:
+    """Gabor filters, (2 · bands, taps): the cosines, then the sines. Each is as wide as its band."""
+    mels = torch.linspace(0, math.log1p(sample_rate / 2 / 700), bands + 2)
+    edges = 700 * mels.expm1() * (2 * math.pi / sample_rate)  # radians per sample
+    centres, widths = edges[1:-1, None], (edges[2:] - edges[:-2])[:, None] / 4
+    n = torch.arange(taps) - (taps - 1) / 2
+    window = torch.exp(-0.5 * (n * widths) ** 2) * torch.cos(math.pi * n / taps)
+    window = window * window.square().mean(-1, keepdim=True).rsqrt()
+    return torch.cat([window * torch.cos(centres * n), window * torch.sin(centres * n)])

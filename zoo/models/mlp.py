@@ -1,0 +1,50 @@
+"""Channel mixers."""
+
+from functools import partial
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zoo.errors import check_choice, check_divides, check_positive
+
+MLPKind = Literal["dense", "gated", "block_diagonal", "gated_block_diagonal", "none"]
+
+
+class MLP(nn.Module):
+    """`down(GELU(up(x)))`, or `down(GELU(a) ⊙ b)` with `a, b = up(x)` when gated."""
+
+    def __init__(self, dim: int, kind: MLPKind, ratio: float, blocks: int) -> None:
+        super().__init__()
+        check_choice("mlp", kind, MLPKind)
+        check_positive(mlp_ratio=ratio, mlp_blocks=blocks)
+        self.gated = kind.startswith("gated")
+        self.blocks = blocks if kind.endswith("block_diagonal") else 1
+        check_divides("mlp_blocks", self.blocks, "dim", dim)
+        hidden = self.blocks * max(1, round(dim * ratio / self.blocks))
+        linear = nn.Linear if self.blocks == 1 else partial(BlockDiagonal, blocks=self.blocks)
+        self.up = linear(dim, 2 * hidden if self.gated else hidden)
+        self.down = linear(hidden, dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.up(x)
+        if not self.gated:
+            return self.down(F.gelu(hidden))
+        gate, value = hidden.unflatten(-1, (self.blocks, 2, -1)).unbind(-2)  # each block gates itself
+        return self.down((F.gelu(gate) * value).flatten(-2))
+
+
+class BlockDiagonal(nn.Module):
+    """A linear layer in which each block of channels meets only itself, as in M2."""
+
+    def __init__(self, in_features: int, out_features: int, *, blocks: int) -> None:
+        super().__init__()
+        fan_in = in_features // blocks
+        bound = fan_in**-0.5  # as nn.Linear would start each block
+        self.weight = nn.Parameter(torch.empty(blocks, out_features // blocks, fan_in).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(out_features).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = torch.einsum("...bi,boi->...bo", x.unflatten(-1, (len(self.weight), -1)), self.weight)
+        return y.flatten(-2) + self.bias

@@ -1,0 +1,56 @@
+"""The first-order recurrence `s_t = decay_t ⊙ s_{t-1} + x_t` along the first axis, under both scans."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# On a CPU, a step this wide outweighs the cost of a call, so a plain loop does the least work.
+WIDE_STEP = 4096
+
+
+def carry_(x: Tensor, decay: Tensor, *, reverse: bool = False) -> Tensor:
+    """Turn `x` (T, ...) into the states, in place. `decay[t]` joins steps t and t + 1: it has T - 1 rows."""
+    steps = len(x)
+    if steps <= 4 or (x.device.type == "cpu" and x[0].numel() >= WIDE_STEP):
+        states = x.unbind()
+        links = list(zip(states[:-1], decay.unbind(), states[1:], strict=True))
+        if reverse:
+            links = [link[::-1] for link in reversed(links)]
+        for source, factor, target in links:
+            target.addcmul_(factor, source)
+        return x
+
+    # Side by side: fold each step into its neighbour, solve that half, and fill in the rest.
+    def spread(first_source: int) -> None:
+        first_link = (first_source + reverse) % 2
+        earlier, later = x[first_link:-1:2], x[first_link + 1 :: 2]
+        source, target = (later, earlier) if reverse else (earlier, later)
+        target.addcmul_(decay[first_link::2], source)
+
+    spread(0)
+    carry_(x[1::2], decay[1:-1:2] * decay[2::2], reverse=reverse)
+    spread(1)
+    return x
+
+
+@torch.library.custom_op("zoo::carry", mutates_args=())
+def carry(x: Tensor, decay: Tensor, reverse: bool) -> Tensor:
+    """The differentiable form of `carry_`."""
+    return carry_(x.clone(memory_format=torch.contiguous_format), decay, reverse=reverse)
+
+
+def _keep_states(ctx: Any, inputs: tuple[Tensor, Tensor, bool], output: Tensor) -> None:
+    _, decay, ctx.reverse = inputs
+    ctx.save_for_backward(decay, output)
+
+
+def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+    decay, states = ctx.saved_tensors
+    dx = carry(grad, decay, not ctx.reverse)
+    ddecay = dx[:-1] * states[1:] if ctx.reverse else dx[1:] * states[:-1]
+    return dx, ddecay.sum_to_size(decay.shape), None
+
+
+carry.register_fake(lambda x, decay, reverse: x.new_empty(x.shape))
+carry.register_autograd(_differentiate, setup_context=_keep_states)

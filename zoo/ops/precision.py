@@ -1,0 +1,29 @@
+"""Transforms, scans and filters keep at least float32, whatever surrounds them."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+
+def common_dtype(*tensors: Tensor | None) -> torch.dtype:
+    return reduce(torch.promote_types, [tensor.dtype for tensor in tensors if tensor is not None])
+
+
+def working_dtype(*tensors: Tensor | None) -> torch.dtype:
+    """float64 if any tensor has double precision, else float32."""
+    double = common_dtype(*tensors) in (torch.float64, torch.complex128)
+    return torch.float64 if double else torch.float32
+
+
+def widen(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Cast to a working dtype, or to its complex form."""
+    dtype = dtype or working_dtype(tensor)
+    if tensor.is_complex():
+        dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
+    return tensor.to(dtype)
+
+
+def no_autocast(device: torch.device) -> AbstractContextManager[object]:
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
