@@ -1,0 +1,5 @@
+"""The `zoo` command."""
+
+from zoo.cli.entry import main
+
+__all__ = ["main"]

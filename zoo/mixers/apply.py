@@ -3,7 +3,16 @@
 import torch
 from torch import Tensor
 
-from ess.operators import Convolution, Identity, Operator, Product, Ragged, Recurrence, Softmax, SpectralFilter
+from ess.operators import (
+    Convolution,
+    Identity,
+    Operator,
+    Product,
+    Ragged,
+    Recurrence,
+    Softmax,
+    SpectralFilter,
+)
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.attention import attend
 from zoo.ops.backends import Backend
@@ -26,7 +35,13 @@ def _apply(op: Operator, values: Tensor, backend: Backend) -> Tensor:
         return _recur(op, values)
     if isinstance(op, Softmax):
         plain = op.mask is None and op.window is None
-        return attend(op.query, op.key, values, causal=op.causal, visible=None if plain else op.visible(slice(0, op.length)))
+        return attend(
+            op.query,
+            op.key,
+            values,
+            causal=op.causal,
+            visible=None if plain else op.visible(slice(0, op.length)),
+        )
     if isinstance(op, Product):
         for factor in op.factors:
             values = apply_operator(factor, values, backend)
@@ -40,33 +55,34 @@ def _filter(op: Convolution | SpectralFilter, u: Tensor, backend: Backend) -> Te
     pre, post = op.pre_gate, op.post_gate
     if isinstance(op, Convolution):
         return fft_conv(u, op.weights, mode=op.mode, pre_gate=pre, post_gate=post, backend=backend)
-    return spectral_filter(u, op.weights, transform=op.transform, pre_gate=pre, post_gate=post, backend=backend)
+    return spectral_filter(
+        u, op.weights, transform=op.transform, pre_gate=pre, post_gate=post, backend=backend
+    )
 
 
 def _recur(op: Recurrence, values: Tensor) -> Tensor:
-    y = _scan(op, values, reverse=False)
-    diagonal = None if op.skip is None else op.skip[..., None, None]
-    if not op.causal:
-        y = y + _scan(op, values, reverse=True)
-        counted_twice = (op.query.to(y.dtype) * op.key).sum(-1, keepdim=True)
-        if op.step is not None:
-            counted_twice = counted_twice * op.step[..., None]
-        diagonal = -counted_twice if diagonal is None else diagonal - counted_twice
-    return y if diagonal is None else torch.addcmul(y, values, diagonal)
-
-
-def _scan(op: Recurrence, values: Tensor, *, reverse: bool) -> Tensor:
-    def in_order(tensor: Tensor) -> Tensor:
-        return tensor.flip(2) if reverse else tensor
-
-    shares_features = op.query.shape[1] == op.key.shape[1] == 1
+    shares_features = op.query.shape == op.key.shape == (op.batch, 1, op.length, op.state_size)
     has_fixed_rates = op.log_decay.shape == (1, op.groups, 1, op.state_size)
     if op.step is not None and values.shape[-1] == 1 and shares_features and has_fixed_rates:
-        x, delta = in_order(values.squeeze(-1)).mT, in_order(op.step).mT  # (B, L, G)
-        key, query = in_order(op.key).squeeze(1), in_order(op.query).squeeze(1)  # (B, L, N)
-        return in_order(selective_scan(x, delta, op.log_decay[0, :, 0], key, query).mT[..., None])
-    query, key, log_decay = (in_order(factor) for factor in op.factors())
-    return in_order(linear_scan(query, key, in_order(values), log_decay))
+        return _recur_per_channel(op, op.step.mT, values.squeeze(-1).mT).mT[..., None]
+    query, key, log_decay = op.factors()
+    y = linear_scan(query, key, values, log_decay)
+    if not op.causal:
+        backward = linear_scan(query.flip(2), key.flip(2), values.flip(2), log_decay.flip(2)).flip(2)
+        y = (
+            y + backward - (query.to(y.dtype) * key).sum(-1, keepdim=True) * values
+        )  # the diagonal counts once
+    return y if op.skip is None else y + op.skip[..., None, None] * values
+
+
+def _recur_per_channel(op: Recurrence, delta: Tensor, x: Tensor) -> Tensor:
+    """`delta`, `x` and the result are (B, L, G)."""
+    rate, key, query = op.log_decay.flatten(0, 2), op.key.squeeze(1), op.query.squeeze(1)
+    y = selective_scan(x, delta, rate, key, query)
+    if not op.causal:
+        backward = selective_scan(x.flip(1), delta.flip(1), rate, key.flip(1), query.flip(1)).flip(1)
+        y = y + backward - (query.to(y.dtype) * key).sum(-1, keepdim=True) * delta * x
+    return y if op.skip is None else y + op.skip * x
 
 
 def _apply_by_length(op: Ragged, values: Tensor, backend: Backend) -> Tensor:

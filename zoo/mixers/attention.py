@@ -1,7 +1,7 @@
 """Multi-head attention with rotary positions. Per head:
 
-    q, k, v = short_conv(in_proj(x))
-    y = out_proj(softmax(rotate(q) rotate(k)ᵀ / √P) v)
+q, k, v = short_conv(in_proj(x))
+y = out_proj(softmax(rotate(q) rotate(k)ᵀ / √P) v)
 """
 
 from einops import rearrange

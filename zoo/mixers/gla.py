@@ -1,15 +1,15 @@
 """Gated linear attention (Yang et al., arXiv 2312.06635) and its simpler relatives. Per head:
 
-    S_t = diag(a_t) S_{t−1} + k_t v_tᵀ
-    o_t = S_tᵀ q_t / √N
-    y = out_proj(RMSNorm(o) ⊙ SiLU(W_r x))
+S_t = diag(a_t) S_{t−1} + k_t v_tᵀ
+o_t = S_tᵀ q_t / √N
+y = out_proj(RMSNorm(o) ⊙ SiLU(W_r x))
 
-    gate      a_t
-    vector    sigmoid(W₂ W₁ x_t + b)^(1/16), with W₁ of rank 16
-    scalar    the same, with one value per head
-    s6        exp(−(1 … N)/α ⊙ softplus(W₂ W₁ x_t))
-    static    sigmoid(w)^(1/16); registered as `wla`
-    none      1; registered as `la`
+gate      a_t
+vector    sigmoid(W₂ W₁ x_t + b)^(1/16), with W₁ of rank 16
+scalar    the same, with one value per head
+s6        exp(−(1 … N)/α ⊙ softplus(W₂ W₁ x_t))
+static    sigmoid(w)^(1/16); registered as `wla`
+none      1; registered as `la`
 """
 
 from functools import partial
@@ -64,7 +64,9 @@ class GLA(StructuredMixer):
         streams = self.in_proj(x)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask)
-        q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
+        q, k, v = (
+            rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1)
+        )
         op = Recurrence(q * self.state_size**-0.5, k, self.decay(x), causal=self.causal, mask=mask)
         return Realization({"main": (op, v)}, lambda mixed: self._read_out(mixed["main"], x))
 
@@ -85,7 +87,9 @@ class Decay(nn.Module):
             self.logits = nn.Parameter(torch.zeros(heads * state_size))  # w
         elif gate != "none":
             self.down = nn.Linear(dim, GATE_RANK, bias=False)
-            self.up = nn.Linear(GATE_RANK, heads if gate == "scalar" else heads * state_size, bias=gate != "s6")
+            self.up = nn.Linear(
+                GATE_RANK, heads if gate == "scalar" else heads * state_size, bias=gate != "s6"
+            )
 
     def forward(self, x: Tensor) -> Tensor:
         if self.gate == "none":

@@ -59,7 +59,9 @@ class Conditioning(nn.Module):
         self.query_convs = time_convs() if kind == "type2" else None
         parts = 2 if transform == "dft" else 1  # real numbers per gain
         parts_in = (parts if kind == "type2" else 1, parts)
-        self.frequency_convs = nn.ModuleList(NormedConv(dim, taps, "centred", n, parts) for n in parts_in[: 2 - in_time])
+        self.frequency_convs = nn.ModuleList(
+            NormedConv(dim, taps, "centred", n, parts) for n in parts_in[: 2 - in_time]
+        )
 
     def forward(self, v: Tensor, mask: Tensor | None) -> Tensor:
         """(B, L, D) -> (B, bins, D), in at least float32: a product of spectra overflows float16."""
@@ -88,9 +90,13 @@ class Conditioning(nn.Module):
 
 
 class NormedConv(nn.Module):
-    def __init__(self, dim: int, taps: int, alignment: Alignment, parts_in: int = 1, parts_out: int = 1) -> None:
+    def __init__(
+        self, dim: int, taps: int, alignment: Alignment, parts_in: int = 1, parts_out: int = 1
+    ) -> None:
         super().__init__()
-        self.conv = ShortConv(dim, taps, alignment=alignment, inputs_per_group=parts_in, outputs_per_group=parts_out)
+        self.conv = ShortConv(
+            dim, taps, alignment=alignment, inputs_per_group=parts_in, outputs_per_group=parts_out
+        )
         self.norm = nn.LayerNorm(dim * parts_out)
 
     def forward(self, x: Tensor) -> Tensor:

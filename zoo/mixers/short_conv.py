@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from zoo.errors import InputError
 from zoo.mixers.base import keep
 
-
 Alignment = Literal["causal", "centred", "circular"]
 
 
@@ -30,16 +29,16 @@ class ShortConv(nn.Conv1d):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         x, taps, length = keep(x, mask), self.kernel_size[0], x.shape[1]
-        weight, past = self.weight, taps - 1 if self.alignment == "causal" else taps // 2
+        past = taps - 1 if self.alignment == "causal" else taps // 2
         if self.alignment == "circular":
-            x, padding = x[:, (torch.arange(length + taps - 1, device=x.device) - past) % length], 0
-        else:  # zero taps even out the padding, which saves a padded copy of x and of its gradient
-            weight, padding = F.pad(weight, (0, 2 * past + 1 - taps)), past
+            x = x[:, (torch.arange(length + taps - 1, device=x.device) - past) % length]
+        else:
+            x = F.pad(x, (0, 0, past, taps - 1 - past))
         assert self.bias is not None
         # As a channels-last image, x needs no transposing: several times faster than conv1d on a CPU.
-        image = x.contiguous().mT.unsqueeze(2)  # (B, C, 1, L)
-        y = F.conv2d(image, weight.to(x.dtype).unsqueeze(2), self.bias.to(x.dtype), padding=(0, padding), groups=self.groups)
-        return y.squeeze(2).mT
+        image = x.contiguous().unsqueeze(2).permute(0, 3, 1, 2)  # (B, C, L + taps - 1, 1)
+        y = F.conv2d(image, self.weight.to(x.dtype)[..., None], self.bias.to(x.dtype), groups=self.groups)
+        return y.permute(0, 2, 3, 1).squeeze(2)
 
 
 def optional_short_conv(channels: int, taps: int) -> ShortConv | None:

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# On a CPU, a step this wide outweighs the cost of a call, so a plain loop does the least work.
-WIDE_STEP = 4096
+# torch splits a step wider than this between CPU threads, and then a plain loop does the least work.
+WIDE_STEP = 2**15
 
 
 def carry_(x: Tensor, decay: Tensor, *, reverse: bool = False) -> Tensor:
     """Turn `x` (T, ...) into the states, in place. `decay[t]` joins steps t and t + 1: it has T - 1 rows."""
     steps = len(x)
-    if steps <= 4 or (x.device.type == "cpu" and x[0].numel() >= WIDE_STEP):
+    if steps <= 4 or (x.device.type == "cpu" and x[0].numel() > WIDE_STEP):
         states = x.unbind()
         links = list(zip(states[:-1], decay.unbind(), states[1:], strict=True))
         if reverse:

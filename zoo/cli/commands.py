@@ -1,0 +1,57 @@
+"""What each subcommand calls and prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from zoo.cli.listing import show_catalogue, show_options
+from zoo.cli.words import parse_words
+from zoo.errors import InputError
+from zoo.registry import check_options
+from zoo.training import api
+from zoo.training.display import plain_console, split_lines
+from zoo.training.plugins import load_plugins
+
+Settings = dict[str, Any]
+LABELS_SHOWN = 3
+
+
+def run(command: str, words: Sequence[str]) -> None:
+    {"list": list_, "train": train, "eval": evaluate, "predict": predict}[command](*parse_words(words))
+
+
+def list_(names: list[str], settings: Settings) -> None:
+    check_options("key", settings, ["plugins"])
+    load_plugins(settings.get("plugins"))
+    for name in names:
+        show_options(name)
+    if not names:
+        show_catalogue()
+
+
+def train(names: list[str], settings: Settings) -> None:
+    if names:
+        raise InputError(
+            f"{names[0]!r} is not a setting. Write key=value, as in mixer=orchid, and quote any spaces."
+        )
+    api.train(**settings)
+
+
+def evaluate(names: list[str], settings: Settings) -> None:
+    if len(names) != 1:
+        raise InputError("Name one run folder, as in: zoo eval runs/my-run")
+    plain_console().print(f"{names[0]}\n{split_lines(api.evaluate(names[0], settings))}")
+
+
+def predict(names: list[str], settings: Settings) -> None:
+    if len(names) < 2:
+        raise InputError("Name a run folder and some files, as in: zoo predict runs/my-run cat.png")
+    check_options("key", settings, ["plugins"])
+    model, files = api.load(names[0], **settings), names[1:]
+    for file, inputs in zip(files, model.preprocess(*files), strict=True):
+        with torch.no_grad():
+            chances = model(inputs[None])[0].softmax(-1)
+        labels = model.labels or range(len(chances))
+        likeliest = chances.argsort(descending=True)[:LABELS_SHOWN].tolist()
+        print(f"{file}\t" + "\t".join(f"{labels[n]} {chances[n]:.1%}" for n in likeliest))

@@ -1,0 +1,113 @@
+"""Subcommands, help and exit codes. Nothing here loads torch, so help comes at once."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+from zoo.errors import InputError, unknown
+
+EXAMPLES = """examples:
+  zoo train mixer=orchid                       train on associative recall; needs no download
+  zoo train mixer=mamba task=speech task.path=my_clips
+  zoo list                                     the mixers and tasks
+  zoo list orchid                              one's options and their defaults
+  zoo eval runs/my-run
+  zoo predict runs/my-run yes.wav no.flac
+
+`zoo COMMAND --help` says more."""
+
+# name: (summary, arguments, examples)
+COMMANDS = {
+    "list": (
+        "show the mixers and tasks, or the options of one",
+        "[NAME ...] [plugins=[FILE.py]]",
+        """  zoo list
+  zoo list orchid speech model trainer""",
+    ),
+    "train": (
+        "train a mixer on a task; the same command again resumes it",
+        "[mixer=orchid] [task=recall] [seed=0] [out=DIR] [plugins=[FILE.py]] [SECTION.OPTION=VALUE ...]",
+        """  zoo train mixer=orchid
+  zoo train mixer=orchid mixer.transform=dft task.vocab=40 seed=1
+  zoo train mixer=gla task=cifar10 task.path=my_images trainer.max_steps=2000 out=runs/gla
+  zoo train mixer=[mamba,attention] model.depth=4 mixer.attention.window=32
+  zoo train mixer=mine plugins=[mine.py]
+
+The sections are mixer, task, model and trainer. `zoo list NAME` shows the options of each.""",
+    ),
+    "eval": (
+        "score a run on its validation and test data",
+        "RUN [task.path=DIR] [plugins=[FILE.py]] [trainer.device=cpu]",
+        "  zoo eval runs/my-run",
+    ),
+    "predict": (
+        "label images or audio files with a run",
+        "RUN FILE ... [plugins=[FILE.py]]",
+        "  zoo predict runs/my-run cat.png dog.jpg",
+    ),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits with 2 for bad input, 1 for a failure of the machine, and 130 when interrupted."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = _parser()
+    try:
+        if argv and argv[0] not in COMMANDS and not argv[0].startswith("-"):
+            raise unknown("command", argv[0], COMMANDS)
+        parsed = parser.parse_args(argv)
+        if parsed.command is None:
+            parser.print_help()
+            return 0
+        from zoo.cli import commands
+
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            commands.run(parsed.command, parsed.words)
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except KeyboardInterrupt as interrupt:
+        return _fail(str(interrupt) or "Interrupted. Nothing saved is lost.", 130)
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        return _fail(f"error: {error}", 1)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            s in str(error) for s in ("out of memory", "allocate memory")
+        ):
+            raise
+        return _fail("error: Out of memory. Raise trainer.accumulate, or use a smaller model or task.", 1)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    raw = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="zoo", description="Train and compare sequence mixers.", epilog=EXAMPLES, formatter_class=raw
+    )
+    parser.add_argument("--version", action="version", version=f"mixer-zoo {metadata.version('mixer-zoo')}")
+    subparsers = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    for name, (summary, arguments, examples) in COMMANDS.items():
+        command = subparsers.add_parser(
+            name,
+            help=summary,
+            description=f"{summary.capitalize()}.",
+            usage=f"zoo {name} {arguments}",
+            epilog=f"examples:\n{examples}",
+            formatter_class=raw,
+        )
+        command.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    return parser
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _fail(message: str, code: int) -> int:
+    print(message, file=sys.stderr)
+    return code

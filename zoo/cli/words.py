@@ -1,0 +1,54 @@
+"""The words of a command line: names, and `key=value` settings in Hydra's grammar."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from zoo.errors import InputError
+
+SETTING = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
+PATH_KEYS = ("out", "task.path")
+
+
+def parse_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    names, settings = [], {}
+    for word in words:
+        match = SETTING.fullmatch(word)
+        if match is None or Path(word).exists():  # a file may have "=" in its name
+            names.append(word)
+        else:
+            settings[match[1]] = _parse_value(*match.groups())
+    return names, settings
+
+
+def _parse_value(key: str, text: str) -> Any:
+    """Paths stay as the shell passed them: Hydra would want spaces, commas and accents quoted."""
+    if not text:
+        raise InputError(f"{key}= needs a value.")
+    if key in PATH_KEYS:
+        return _unquote(text)
+    if key == "plugins":
+        return _split_list(text)
+    try:
+        override = OverridesParser.create().parse_overrides([f"key={text}"])[0]
+    except HydraException:
+        return _split_list(text) if text.startswith("[") and text.endswith("]") else text
+    if override.is_sweep_override():
+        raise InputError(
+            f"{key}={text} gives several values. Give one, or a list in brackets: {key}=[{text}]"
+        )
+    return override.value()
+
+
+def _split_list(text: str) -> list[str]:
+    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    entries = [inner] if Path(inner).is_file() else re.findall(r"""\s*("[^"]*"|'[^']*'|[^,]+)""", inner)
+    return [_unquote(entry.strip()) for entry in entries if entry.strip()]
+
+
+def _unquote(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

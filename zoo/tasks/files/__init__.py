@@ -1,0 +1,1 @@
+"""Labelled files: finding them, decoding them and splitting them."""

@@ -1,0 +1,144 @@
+"""Training a run, and using a trained one."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from zoo.errors import InputError, unknown
+from zoo.mixers.registry import MIXERS
+from zoo.models.backbone import as_specs
+from zoo.seeds import derive_seed
+from zoo.tasks import TASKS
+from zoo.training import scoring
+from zoo.training.batches import Data
+from zoo.training.config import RunConfig
+from zoo.training.devices import start_accelerator
+from zoo.training.display import Display
+from zoo.training.model import Model
+from zoo.training.plugins import PathLike, Plugins, load_plugins
+from zoo.training.run_folder import Result, RunFolder
+from zoo.training.settings import resolve
+from zoo.training.sizing import check_backbone, examples_at_once
+from zoo.training.tracking import check_tensorboard
+from zoo.training.trainer import Trainer
+
+EVAL_KEYS = (
+    "task.path",
+    "trainer.device",
+    "trainer.precision",
+    "trainer.eval_examples",
+    "trainer.accumulate",
+)
+
+
+def train(*, out: PathLike | None = None, **settings: Any) -> Result:
+    """Train, resume or report a run, as `zoo train` does, with the same keys.
+
+    A mapping stands for dotted keys:
+
+        zoo.train(mixer={"name": "orchid", "transform": "dft"}, task="recall", trainer={"max_steps": 500})
+    """
+    config = resolve(settings)
+    folder = RunFolder(Path("runs", config.name) if out is None else Path(out).expanduser())
+    display = Display(config)
+    folder.check_holds_no_other(config)
+    if folder.is_finished():
+        display.say("This run has finished already. For a new one, change an option, the seed or out=DIR.")
+    else:
+        with torch.random.fork_rng(range(torch.cuda.device_count())), torch.enable_grad():
+            _train(config, folder, display)
+    result = folder.read_result()
+    display.summarise(result)
+    return result
+
+
+def _train(config: RunConfig, folder: RunFolder, display: Display) -> None:
+    if config.trainer.tensorboard:
+        check_tensorboard()
+    accelerator = start_accelerator(config.trainer)
+    check_backbone(config, accelerator.device)
+    data = Data(config.create_task(), config.seed)
+    at_once = examples_at_once(config, data.task, accelerator.device)
+    with folder.claim(config):
+        if not folder.is_finished():  # another process may have got there meanwhile
+            Trainer(config, data, folder, accelerator, at_once, display).run()
+
+
+def load(run: PathLike, *, plugins: Plugins | None = None) -> Model:
+    """The trained model of a run, on the CPU and in eval mode, with `preprocess` and `labels`.
+
+    A run that used plugins needs them named again: opening a run never imports code by itself.
+    """
+    return open_run(run, {"plugins": plugins})[1]
+
+
+def evaluate(run: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """A run's scores on its validation and test data, or on the data at another `task.path`."""
+    config, model = open_run(run, settings)
+    accelerator, most = start_accelerator(config.trainer), config.trainer.eval_examples
+    if model.task.fingerprint() != config.data:
+        warnings.warn("These are not the data files that the run was trained with.", stacklevel=1)
+    data = Data(model.task, config.seed)
+    at_once = examples_at_once(config, model.task, accelerator.device)
+    prepared = accelerator.prepare(model)
+    scores = {}
+    for split in ("validation", "test"):
+        torch.manual_seed(derive_seed(config.seed, split))
+        metrics = scoring.evaluate(
+            prepared, model.task, data.examples(split, most), at_once, accelerator.device
+        )
+        scores[split] = metrics | data.guessing(split, most)
+    return scores
+
+
+def open_run(run: PathLike, settings: Mapping[str, Any]) -> tuple[RunConfig, Model]:
+    folder = RunFolder(Path(run).expanduser())
+    stored = folder.read_config()
+    stored["trainer"]["device"] = "auto"  # it may have been trained on another machine
+    for key, value in settings.items():
+        if key in EVAL_KEYS:
+            section, option = key.split(".")
+            stored[section][option] = value
+        elif key != "plugins":
+            raise unknown("key", key, ("plugins", *EVAL_KEYS))
+    _load_named_plugins(stored, settings.get("plugins"))
+    config = RunConfig.from_dict(stored)
+    task = config.create_task()
+    weights, task.labels = _stored_weights(folder)
+    with torch.random.fork_rng([]):
+        model = Model(config, task)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"The weights in {folder.path} do not fit its config or its plugins. {error}"
+        ) from error
+    return config, model.eval()
+
+
+def _load_named_plugins(stored: Mapping[str, Any], plugins: Plugins | None) -> None:
+    loaded = {plugin["sha256"] for plugin in load_plugins(plugins)}
+    needed = [(MIXERS, spec["name"]) for spec in as_specs(stored["mixer"])] + [
+        (TASKS, stored["task"]["name"])
+    ]
+    for registry, name in needed:
+        if name not in registry:
+            paths = ",".join(plugin["path"] for plugin in stored["plugins"]) or "FILE.py"
+            raise InputError(
+                f"This run needs the {registry.kind} {name!r}, and opening a run imports no code by itself. "
+                f"If you trust it, add plugins=[{paths}]"
+            )
+    if loaded and not loaded & {plugin["sha256"] for plugin in stored["plugins"]} and stored["plugins"]:
+        warnings.warn("The plugins have changed since this run was trained.", stacklevel=1)
+
+
+def _stored_weights(folder: RunFolder) -> tuple[dict[str, torch.Tensor], list[str] | None]:
+    checkpoint = None if folder.is_finished() else folder.read_checkpoint()
+    if checkpoint is None:
+        return folder.read_weights()
+    step = checkpoint["progress"]["step"]
+    warnings.warn(f"{folder.path} has not finished. Using its checkpoint of step {step}.", stacklevel=1)
+    return checkpoint["model"], checkpoint["labels"]

@@ -1,0 +1,123 @@
+"""What a run shows while it trains and when it ends."""
+
+import shlex
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from zoo.training.config import RunConfig
+from zoo.training.run_folder import Result
+
+SECONDS_BETWEEN_LINES = 30  # where there is no bar, and validations are far apart
+
+
+class Display:
+    """A progress bar on a terminal or in a notebook, and plain lines elsewhere."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self.config = config
+        self.console = plain_console(quiet=config.trainer.quiet)
+        columns = (
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
+        is_live = self.console.is_terminal or self.console.is_jupyter
+        self.bar = Progress(*columns, console=self.console, transient=True) if is_live else None
+
+    def say(self, text: str) -> None:
+        self.console.print(text)
+
+    def start(self, step: int) -> None:
+        self.first_step = step
+        self.started = self.last_line = time.monotonic()
+        if self.bar is not None:
+            self.bar_task = self.bar.add_task("", total=self.config.trainer.max_steps, completed=step)
+            self.bar.start()
+
+    def stop(self) -> None:
+        if self.bar is not None:
+            self.bar.stop()
+
+    def stepped(self, step: int, train: Mapping[str, float]) -> None:
+        if self.bar is not None:
+            self.bar.update(
+                self.bar_task, completed=step, description=f"{scores(train)}  {self._time_left(step)}"
+            )
+        elif time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
+            self._line(step, f"train {scores(train)}")
+
+    def validated(self, row: Mapping[str, Any]) -> None:
+        self._line(row["step"], f"train {scores(row['train'])}  validation {scores(row['validation'])}")
+
+    def summarise(self, result: Result) -> None:
+        target = self.config.trainer.target_accuracy
+        ending = {
+            None: "Finished",
+            True: f"Reached the target of {target or 0:.1%} validation accuracy after",
+            False: f"Did not reach the target of {target or 0:.1%} validation accuracy in",
+        }[result.reached_target]
+        self.say(f"\n{ending} {result.steps:,} steps ({duration(result.seconds)}).")
+        self.say(split_lines({"validation": result.validation, "test": result.test}))
+        self.say(f"The run is in {result.path}\n\nNext:")
+        for command, purpose in self._suggestions(result):
+            self.say(f"  {command}    # {purpose}")
+
+    def _suggestions(self, result: Result) -> list[tuple[str, str]]:
+        config = self.config
+        paths = ",".join(plugin["path"] for plugin in config.plugins)
+        plugins = [f"plugins=[{paths}]"] if paths else []
+        data = [f"task.path={config.task['path']}"] if config.task.get("path") else []
+        rival = "attention" if result.mixer == "orchid" else "orchid"
+        commands = [(["eval", str(result.path), *plugins], "score it again")]
+        if "path" in config.task:
+            commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
+        commands.append(
+            (["train", f"mixer={rival}", f"task={result.task}", *data, *plugins], "try another mixer")
+        )
+        return [(shlex.join(["zoo", *words]), purpose) for words, purpose in commands]
+
+    def _line(self, step: int, text: str) -> None:
+        total = str(self.config.trainer.max_steps)
+        self.say(
+            f"step {step:>{len(total)}}/{total}  {text}" + ("" if self.bar else f"  {self._time_left(step)}")
+        )
+        self.last_line = time.monotonic()
+
+    def _time_left(self, step: int) -> str:
+        options = self.config.trainer
+        per_step = (time.monotonic() - self.started) / max(step - self.first_step, 1)
+        return f"{'at most ' if options.target_accuracy else ''}{duration(per_step * (options.max_steps - step))} left"
+
+
+def plain_console(*, quiet: bool = False) -> Console:
+    """Users' names and paths are never read as markup, and never broken across lines."""
+    return Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def scores(metrics: Mapping[str, float]) -> str:
+    accuracy = f" accuracy {metrics['accuracy']:6.1%}" if "accuracy" in metrics else ""
+    return f"loss {metrics['loss']:.3f}{accuracy}"
+
+
+def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
+    return "\n".join(
+        f"  {split:10}  {scores(metrics)}"
+        + (f"  (guessing {metrics['guessing']:.1%})" if "guessing" in metrics else "")
+        for split, metrics in splits.items()
+    )
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return (
+        f"{hours} h {minutes:02} min"
+        if hours
+        else f"{minutes} min {seconds:02} s"
+        if minutes
+        else f"{seconds} s"
+    )

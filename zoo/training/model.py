@@ -1,0 +1,46 @@
+"""The model of a run: a task's encoder and head around the backbone."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from zoo.errors import InputError
+from zoo.models import Backbone
+from zoo.tasks import Task
+from zoo.training.config import RunConfig
+from zoo.training.plugins import PathLike
+
+
+class Model(nn.Module):
+    """From a batch of the task's inputs to its scores. `labels` names the classes, where they have names."""
+
+    def __init__(self, config: RunConfig, task: Task) -> None:
+        super().__init__()
+        self.task, self.labels = task, task.labels
+        self.encoder = task.encoder(config.model["dim"])
+        self.backbone = build_backbone(config.mixers, config.model)
+        self.head = task.head(config.model["dim"])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.backbone(self.encoder(inputs)))
+
+    def preprocess(self, *files: PathLike) -> Tensor:
+        """Image or audio files as a batch of inputs, read as in training."""
+        if not files:
+            raise InputError("Name at least one file.")
+        device = next(self.parameters()).device
+        return torch.stack([self.task.read(Path(file).expanduser()) for file in files]).to(device)
+
+
+def build_backbone(mixers: Sequence[Mapping[str, Any]], options: Mapping[str, Any]) -> Backbone:
+    try:
+        return Backbone(mixers, **options)
+    except ValueError as error:
+        raise InputError(f"Cannot build {'+'.join(spec['name'] for spec in mixers)}: {error}") from error
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

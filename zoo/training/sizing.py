@@ -1,0 +1,93 @@
+"""How many examples go through the model at once, and whether that fits in memory."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from zoo.errors import InputError
+from zoo.memory import available_bytes, check_fits
+from zoo.tasks import Task
+from zoo.training.config import RunConfig
+from zoo.training.model import build_backbone, count_parameters
+
+CPU_TOKENS_AT_ONCE = 2**14  # more than this only leaves the cache
+ACCELERATOR_TOKENS_AT_ONCE = 2**19
+BYTES_PER_PARAMETER = 20  # itself, its gradient, AdamW's two moments, and a checkpoint's copy
+PEAK_OVER_SAVED = 1.5  # for the temporaries of the backward pass
+PROBE_LENGTH = 256
+
+
+def check_backbone(config: RunConfig, device: torch.device) -> None:
+    """Meet an impossible option or size before any data is read."""
+    depth = config.model["depth"] or len(config.mixers)
+    one_round = config.model | {"depth": min(depth, len(config.mixers))}
+    size = _parameter_bytes(lambda: build_backbone(config.mixers, one_round)) * depth / len(config.mixers)
+    check_fits("The model", size, "Lower model.dim or model.depth.", device)
+
+
+def examples_at_once(config: RunConfig, task: Task, device: torch.device) -> int:
+    """The size of a pass. A batch is split into such passes, whose gradients add up."""
+    options, dim = config.trainer, config.model["dim"]
+    ends = _parameter_bytes(lambda: nn.ModuleList([task.encoder(dim), task.head(dim)]))
+    fixed = ends + _parameter_bytes(lambda: build_backbone(config.mixers, config.model))
+    check_fits("The model", fixed, "Lower model.dim, or the task's vocabulary.", device)
+    check_fits("A batch", 8 * options.batch_size * task.seq_len, "Lower trainer.batch_size.")
+
+    per_example = PEAK_OVER_SAVED * (_saved_per_token(config, task) * task.seq_len + _output_bytes(task, dim))
+    if options.accumulate is None:
+        tokens = CPU_TOKENS_AT_ONCE if device.type == "cpu" else ACCELERATOR_TOKENS_AT_ONCE
+        most = min(tokens // task.seq_len, int((available_bytes(device) - fixed) / 2 / per_example))
+        passes = math.ceil(options.batch_size / max(most, 1))
+    else:
+        passes = options.accumulate
+    examples = math.ceil(options.batch_size / passes)
+    fix = (
+        "Raise trainer.accumulate, or leave it out."
+        if examples > 1
+        else "Use a shorter task or a smaller model."
+    )
+    check_fits(
+        f"A pass over {examples} × {task.seq_len:,} tokens", fixed + examples * per_example, fix, device
+    )
+    return examples
+
+
+def _parameter_bytes(build: Callable[[], nn.Module]) -> int:
+    try:
+        with torch.device("meta"):
+            return BYTES_PER_PARAMETER * count_parameters(build())
+    except (NotImplementedError, RuntimeError) as error:
+        if "overflow" in str(error).lower():
+            raise InputError("The model is too large for any memory. Lower model.dim.") from error
+        return 0  # a user's constructor that reads values cannot be sized without building it
+
+
+def _saved_per_token(config: RunConfig, task: Task) -> float:
+    """What autograd keeps, measured on two short inputs. Their difference leaves out the weights."""
+    length = min(task.seq_len, PROBE_LENGTH)
+    backbone = build_backbone([spec | {"seq_len": length} for spec in config.mixers], config.model)
+
+    def saved_bytes(batch: int) -> int:
+        storages = {}
+
+        def record(tensor: Tensor) -> Tensor:
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            return tensor.detach()
+
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
+            backbone(torch.randn(batch, length, backbone.dim))
+        return sum(storage.nbytes() for storage in storages.values())
+
+    return max(saved_bytes(3) - saved_bytes(2), 1) / length
+
+
+def _output_bytes(task: Task, dim: int) -> int:
+    head = task.head(dim).eval()
+    with torch.no_grad():
+        if task.seq_len <= PROBE_LENGTH:
+            return (
+                3 * head(torch.zeros(1, task.seq_len, dim)).nbytes
+            )  # the scores, their softmax and its gradient
+        return 3 * head.to("meta")(torch.empty(1, task.seq_len, dim, device="meta")).nbytes

@@ -1,0 +1,214 @@
+"""The one training loop.
+
+Batches, dropout and the learning rate are functions of the seed and the step. So the weights, the
+optimizer and `Progress` are all that a checkpoint needs for an exact resume.
+"""
+
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from zoo.errors import InputError
+from zoo.seeds import derive_seed
+from zoo.training.batches import Data
+from zoo.training.config import RunConfig
+from zoo.training.display import Display
+from zoo.training.interrupts import deferred_interrupts
+from zoo.training.model import Model, count_parameters
+from zoo.training.optimizer import build_optimizer, learning_rate
+from zoo.training.run_folder import Result, RunFolder
+from zoo.training.scoring import Tally, evaluate, score_passes
+from zoo.training.tracking import TensorBoard
+
+CHECKPOINT_SECONDS = 10
+CHECKPOINT_SHARE_OF_TIME = 1 / 50
+
+
+class DivergenceError(InputError):
+    pass
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, Any]] = field(default_factory=list)  # one row per validation
+    since_validation: Tally = field(default_factory=Tally)
+
+
+class Trainer:
+    def __init__(
+        self,
+        config: RunConfig,
+        data: Data,
+        folder: RunFolder,
+        accelerator: Accelerator,
+        at_once: int,
+        display: Display,
+    ) -> None:
+        self.config, self.options, self.data, self.folder = config, config.trainer, data, folder
+        self.accelerator, self.at_once, self.display = accelerator, at_once, display
+        torch.manual_seed(derive_seed(config.seed, "weights"))
+        self.model = Model(config, data.task).to(accelerator.device)
+        self.prepared, self.optimizer = accelerator.prepare(
+            self.model, build_optimizer(self.model, self.options)
+        )
+        if self.options.compile:
+            self.prepared = torch.compile(self.prepared)
+        self.progress = Progress()
+        self.tracker: TensorBoard | None = None
+
+    def run(self) -> Result:
+        params, device = count_parameters(self.model), self.accelerator.device.type
+        self.display.say(
+            f"Training {self.config.mixer_name} on {self.config.task['name']}: {params:,} parameters, "
+            f"{self.data.task.seq_len:,} tokens, on {device}, in {self.folder.path}"
+        )
+        self._resume()
+        self.started = time.monotonic() - self.progress.seconds
+        with ExitStack() as stack:
+            self.interrupted = stack.enter_context(deferred_interrupts())
+            self._save()
+            if self.options.tensorboard:
+                self.tracker = TensorBoard(self.folder.path, self.progress.history)
+                stack.callback(self.tracker.close)
+            self.display.start(self.progress.step)
+            stack.callback(self.display.stop)
+            self._train()
+            self._save()
+            test = self._evaluate("test")
+        self.folder.write_weights(self.model.state_dict(), self.model.labels)
+        result = Result(
+            path=self.folder.path,
+            mixer=self.config.mixer_name,
+            task=self.config.task["name"],
+            seed=self.config.seed,
+            params=params,
+            steps=self.progress.step,
+            seconds=round(time.monotonic() - self.started, 2),
+            validation=self.progress.history[-1]["validation"]
+            | self.data.guessing("validation", self.options.eval_examples),
+            test=test | self.data.guessing("test", self.options.eval_examples),
+            reached_target=None if self.options.target_accuracy is None else self._has_reached_target(),
+            device=device,
+        )
+        self.folder.write_result(result)
+        return result
+
+    def _train(self) -> None:
+        progress, options = self.progress, self.options
+        while True:
+            is_last = progress.step == options.max_steps
+            if progress.since_validation.scored and (is_last or progress.step % options.eval_every == 0):
+                self._validate()
+            if is_last or self._has_reached_target():
+                return
+            self._step()
+            self.display.stepped(progress.step, progress.since_validation.means())
+            self._save_if_due()
+
+    def _step(self) -> None:
+        step, options = self.progress.step, self.options
+        torch.manual_seed(derive_seed(self.config.seed, "dropout", step))
+        batch = self.data.batch(step, options.batch_size)
+        self.prepared.train()
+        tally = Tally()
+        for loss, part in score_passes(
+            self.prepared, self.data.task, batch, self.at_once, self.accelerator.device
+        ):
+            self._check_finite("loss", part.loss)
+            self.accelerator.backward(loss)
+            tally.add(part)
+        norm = self.accelerator.clip_grad_norm_(self.model.parameters(), options.clip_norm or math.inf)
+        if self.accelerator.scaler is None:  # float16's scaler expects overflows, and skips those steps
+            self._check_finite("gradient", float(norm))
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate(step, options)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.progress.step += 1
+        self.progress.since_validation.add(tally)
+
+    def _validate(self) -> None:
+        progress = self.progress
+        row = {
+            "step": progress.step,
+            "lr": learning_rate(progress.step - 1, self.options),
+            "train": progress.since_validation.means(),
+            "validation": self._evaluate("validation"),
+            "seconds": round(time.monotonic() - self.started, 2),
+        }
+        progress.history.append(row)
+        progress.since_validation = Tally()
+        self.folder.write_metrics(progress.history)
+        self.display.validated(row)
+        if self.tracker is not None:
+            self.tracker.log(row)
+
+    def _evaluate(self, split: str) -> dict[str, float]:
+        examples = self.data.examples(split, self.options.eval_examples)
+        torch.manual_seed(derive_seed(self.config.seed, split))
+        metrics = evaluate(
+            self.prepared, self.data.task, examples, self.at_once, self.accelerator.device, self._save_if_due
+        )
+        self._check_finite(f"{split} loss", metrics["loss"])
+        return metrics
+
+    def _has_reached_target(self) -> bool:
+        target, history = self.options.target_accuracy, self.progress.history
+        return target is not None and bool(history) and history[-1]["validation"].get("accuracy", 0) >= target
+
+    def _check_finite(self, what: str, value: float) -> None:
+        if not math.isfinite(value):
+            raise DivergenceError(
+                f"Training diverged: the {what} is {value} after {self.progress.step} steps. The checkpoint of step "
+                f"{self.saved_step} stays in {self.folder.path}. Try a lower trainer.lr than {self.options.lr:g}."
+            )
+
+    def _save_if_due(self) -> None:
+        if self.interrupted.is_set():
+            self._save()
+            raise KeyboardInterrupt(
+                f"Stopped at step {self.progress.step}, and saved in {self.folder.path}. The same command resumes it."
+            )
+        if time.monotonic() >= self.next_save and self.progress.step > self.saved_step:
+            self._save()
+
+    def _save(self) -> None:
+        began = time.monotonic()
+        self._check_finite(
+            "largest weight",
+            float(torch.stack([p.detach().abs().max() for p in self.model.parameters()]).max()),
+        )
+        self.progress.seconds = began - self.started
+        scaler = self.accelerator.scaler
+        self.folder.write_checkpoint(
+            {
+                "model": self.model.state_dict(),
+                "labels": self.model.labels,
+                "optimizer": self.optimizer.state_dict(),
+                "scaler": None if scaler is None else scaler.state_dict(),
+                "progress": asdict(self.progress),
+            }
+        )
+        self.saved_step = self.progress.step
+        self.next_save = began + max(
+            CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME
+        )
+
+    def _resume(self) -> None:
+        if checkpoint := self.folder.read_checkpoint():
+            self.model.load_state_dict(checkpoint["model"])
+            self.optimizer.load_state_dict(checkpoint["optimizer"])
+            if checkpoint["scaler"] and self.accelerator.scaler is not None:
+                self.accelerator.scaler.load_state_dict(checkpoint["scaler"])
+            stored = checkpoint["progress"]
+            self.progress = Progress(**stored | {"since_validation": Tally(**stored["since_validation"])})
+            self.display.say(f"Resuming from step {self.progress.step}.")
+        self.saved_step = self.progress.step
+        self.folder.write_metrics(self.progress.history)
