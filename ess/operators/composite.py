@@ -45,7 +45,7 @@ class Ragged(Operator):
         super().__init__(len(mask), parts[0][1].groups, mask.shape[1], causal=False, mask=mask)
 
     def _block(self, rows: slice, columns: slice) -> Tensor:
-        blocks = {}
+        blocks: dict[int, Tensor] = {}
         for group, operator in self.parts:
             starts = group.positions[:, 0].tolist()
             for start in set(starts):

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from zoo.cli.allocator import keep_freed_memory
 from zoo.cli.listing import show_catalogue, show_options
 from zoo.cli.words import parse_words
 from zoo.errors import InputError
@@ -35,6 +36,7 @@ def train(names: list[str], settings: Settings) -> None:
         raise InputError(
             f"{names[0]!r} is not a setting. Write key=value, as in mixer=orchid, and quote any spaces."
         )
+    keep_freed_memory()
     api.train(**settings)
 
 

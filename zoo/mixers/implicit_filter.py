@@ -45,7 +45,7 @@ class ImplicitFilter(nn.Module):
         self.out = nn.Linear(options.width, dim, bias=False)
 
     def forward(self, length: int) -> Tensor:
-        """The first `length` taps, (D, L), in at least float32: half precision cannot tell positions apart."""
+        """The taps, (D, L), in at least float32: half precision cannot tell positions apart."""
         dtype, device = working_dtype(self.frequency), self.frequency.device
         bands = self.options.features // 2
         n = torch.arange(length, dtype=dtype, device=device)[:, None]

@@ -43,7 +43,7 @@ class Backbone(nn.Module):
         self.dim = dim
         self.blocks = nn.ModuleList()
         for layer in range(depth):
-            options = shared | specs[layer % len(specs)]
+            options: dict[str, Any] = shared | specs[layer % len(specs)]
             if options["dim"] != dim:
                 raise InputError(f"Every mixer must have the backbone's dim, {dim}, not {options['dim']}.")
             self.blocks.append(Block(create_mixer(options.pop("name"), **options), **block_options))

@@ -40,9 +40,9 @@ def linear_scan(query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor) ->
 
 
 def _within_blocks(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The blocks' own outputs, queries decayed from a block's start, keys decayed to its end, and its decay."""
+    """Each block's own outputs, its queries decayed from its start, its keys to its end, and its decay."""
     if g.shape[-2] == 1:
-        return (q * k).sum(-1, keepdim=True) * v, q * g.exp(), k, g.exp()
+        return (q * k).sum(-1, keepdim=True) * v, q * g.exp(), torch.broadcast_tensors(k, g)[0], g.exp()
     since_start = g.cumsum(-2).exp()
     q, k, decay = q * since_start, k / since_start, since_start[..., -1:, :]
     return (q @ k.mT).tril() @ v, q, k * decay, decay

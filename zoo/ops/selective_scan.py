@@ -6,7 +6,7 @@ The states of one span, (B, T, N, E), are worked on at once, and only the carry 
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -94,8 +94,13 @@ def _tile_shape(x: Tensor, state_size: int) -> tuple[int, int]:
     """Samples and steps. The whole batch goes together if the shortest span allows."""
     batch, length, width = x.shape
     tokens = (CPU_TILE_STATES if x.device.type == "cpu" else ACCELERATOR_TILE_STATES) // (state_size * width)
-    steps = torch.sym_min(torch.sym_max(tokens // batch, SHORTEST_SPAN), length)
-    return torch.sym_min(torch.sym_max(tokens // steps, 1), batch), steps
+    steps = _clamp(tokens // batch, SHORTEST_SPAN, length)
+    return _clamp(tokens // steps, 1, batch), steps
+
+
+def _clamp(size: int, least: int, most: int) -> int:
+    """Plain `min` and `max` would tie a compiled graph to one side of each bound."""
+    return cast(int, torch.sym_min(torch.sym_max(size, least), most))
 
 
 def _tiles(x: Tensor, state_size: int) -> Iterator[tuple[int, slice, tuple[slice, slice]]]:
@@ -135,10 +140,10 @@ def _keep_checkpoints(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor
     ctx.save_for_backward(output[1], *inputs)
 
 
+_backward_op = torch.library.custom_op("zoo::selective_scan_backward", backward, mutates_args=())
+_backward_op.register_fake(_empty_grads)
 _forward_op = torch.library.custom_op("zoo::selective_scan", forward, mutates_args=())
 _forward_op.register_fake(_empty_outputs)
 _forward_op.register_autograd(
     lambda ctx, dy, _: tuple(_backward_op(dy, *ctx.saved_tensors)), setup_context=_keep_checkpoints
 )
-_backward_op = torch.library.custom_op("zoo::selective_scan_backward", backward, mutates_args=())
-_backward_op.register_fake(_empty_grads)

@@ -35,10 +35,7 @@ class MQAR(SyntheticTask):
 
     def sample(self, count: int, generator: torch.Generator) -> Examples:
         def distinct(weights: Tensor) -> Tensor:
-            rows = weights.expand(count, -1).split(
-                256
-            )  # a whole split at once would take count × vocab floats
-            return torch.cat([torch.multinomial(part, self.pairs, generator=generator) for part in rows])
+            return torch.multinomial(weights.expand(count, -1), self.pairs, generator=generator)
 
         half, context = self.vocab // 2, 2 * self.pairs
         keys = 1 + distinct(torch.ones(half - 1))

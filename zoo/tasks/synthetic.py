@@ -11,7 +11,7 @@ from zoo.seeds import generator_for
 from zoo.tasks.base import Examples, Splits, Task
 
 TOKENS_PER_DRAW = 2**22  # bounds the temporaries of `sample`
-MOST_FRUITLESS_DRAWS = 20
+MOST_FRUITLESS_DRAWS = 12  # each is twice the last
 
 
 class SyntheticTask(Task):
@@ -53,8 +53,8 @@ class SyntheticTask(Task):
         examples = sum(self.sizes.values())
         check_fits(
             f"{examples:,} examples of {self.seq_len:,} tokens",
-            24 * examples * self.seq_len,
-            "Use a shorter length, or lower task.validation_examples and task.test_examples.",
+            24 * (examples * self.seq_len + self.vocab),
+            "Lower the length, the vocabulary, or task.validation_examples and task.test_examples.",
         )
         held_out = torch.empty(0, dtype=torch.int64)
         splits = {}
@@ -67,7 +67,7 @@ class SyntheticTask(Task):
     def _sample_unseen(self, count: int, generator: torch.Generator, seen: Tensor) -> Examples:
         inputs, targets, missing, fruitless = [], [], count, 0
         while missing > 0:
-            draw = min(missing << fruitless, max(TOKENS_PER_DRAW // self.seq_len, 1))
+            draw = min(missing << fruitless, max(TOKENS_PER_DRAW // max(self.seq_len, self.vocab), 1))
             tokens, answers = self.sample(draw, generator)
             if tokens.shape != (draw, self.seq_len) or tokens.min() < 0 or tokens.max() >= self.vocab:
                 raise InputError(
@@ -81,8 +81,8 @@ class SyntheticTask(Task):
             fruitless = 0 if len(unseen) else fruitless + 1
             if fruitless == MOST_FRUITLESS_DRAWS:
                 raise InputError(
-                    "The task has too few distinct examples to keep training, validation and test data apart. "
-                    "Raise its length or vocabulary, or lower task.validation_examples and task.test_examples."
+                    "The task has too few distinct examples to keep its splits apart. "
+                    "Make it larger, or lower task.validation_examples and task.test_examples."
                 )
         return torch.cat(inputs), torch.cat(targets)
 

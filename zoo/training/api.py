@@ -141,4 +141,4 @@ def _stored_weights(folder: RunFolder) -> tuple[dict[str, torch.Tensor], list[st
         return folder.read_weights()
     step = checkpoint["progress"]["step"]
     warnings.warn(f"{folder.path} has not finished. Using its checkpoint of step {step}.", stacklevel=1)
-    return checkpoint["model"], checkpoint["labels"]
+    return checkpoint["average"], checkpoint["labels"]

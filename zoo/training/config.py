@@ -21,10 +21,11 @@ FORMAT = 1
 class TrainerOptions:
     max_steps: PositiveInt = 2000
     batch_size: PositiveInt = 32
-    lr: PositiveFloat = 3e-3
+    lr: PositiveFloat = 6e-3
     warmup_steps: NonNegativeInt = 100
     weight_decay: NonNegativeFloat = 0.05
     clip_norm: PositiveFloat | None = 1.0
+    average_decay: Annotated[float, Field(ge=0, lt=1)] = 0.98
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     target_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
     eval_every: PositiveInt = 100

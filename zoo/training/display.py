@@ -90,7 +90,8 @@ class Display:
     def _time_left(self, step: int) -> str:
         options = self.config.trainer
         per_step = (time.monotonic() - self.started) / max(step - self.first_step, 1)
-        return f"{'at most ' if options.target_accuracy else ''}{duration(per_step * (options.max_steps - step))} left"
+        left = f"{duration(per_step * (options.max_steps - step))} left"
+        return f"at most {left}" if options.target_accuracy else left
 
 
 def plain_console(*, quiet: bool = False) -> Console:

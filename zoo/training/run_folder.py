@@ -26,7 +26,7 @@ CHECKPOINT, RESULT, LOCK = "checkpoint.pt", "result.json", ".lock"
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """What `result.json` holds, and where. Each split has `loss`, and `accuracy` and `guessing` from 0 to 1."""
+    """What `result.json` holds. A split has `loss`, and for classes `accuracy` and `guessing`, 0 to 1."""
 
     path: Path
     mixer: str

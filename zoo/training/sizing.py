@@ -14,7 +14,7 @@ from zoo.training.model import build_backbone, count_parameters
 
 CPU_TOKENS_AT_ONCE = 2**14  # more than this only leaves the cache
 ACCELERATOR_TOKENS_AT_ONCE = 2**19
-BYTES_PER_PARAMETER = 20  # itself, its gradient, AdamW's two moments, and a checkpoint's copy
+BYTES_PER_PARAMETER = 36  # weight, average, gradient, two moments, and their copies in a checkpoint
 PEAK_OVER_SAVED = 1.5  # for the temporaries of the backward pass
 PROBE_LENGTH = 256
 

@@ -1,9 +1,10 @@
 """The one training loop.
 
-Batches, dropout and the learning rate are functions of the seed and the step. So the weights, the
-optimizer and `Progress` are all that a checkpoint needs for an exact resume.
+Batches, dropout and the learning rate are functions of the seed and the step. So the weights, their
+average, the optimizer and `Progress` are all that a checkpoint needs for an exact resume.
 """
 
+import copy
 import math
 import time
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from accelerate import Accelerator
 
 from zoo.errors import InputError
 from zoo.seeds import derive_seed
+from zoo.training.averaging import update_average
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.display import Display
@@ -55,6 +57,8 @@ class Trainer:
         self.accelerator, self.at_once, self.display = accelerator, at_once, display
         torch.manual_seed(derive_seed(config.seed, "weights"))
         self.model = Model(config, data.task).to(accelerator.device)
+        average = copy.deepcopy(self.model, {id(data.task): data.task})
+        self.average = accelerator.prepare_model(average, evaluation_mode=True)
         self.prepared, self.optimizer = accelerator.prepare(
             self.model, build_optimizer(self.model, self.options)
         )
@@ -82,7 +86,7 @@ class Trainer:
             self._train()
             self._save()
             test = self._evaluate("test")
-        self.folder.write_weights(self.model.state_dict(), self.model.labels)
+        self.folder.write_weights(self.average.state_dict(), self.model.labels)
         result = Result(
             path=self.folder.path,
             mixer=self.config.mixer_name,
@@ -131,6 +135,7 @@ class Trainer:
             group["lr"] = learning_rate(step, options)
         self.optimizer.step()
         self.optimizer.zero_grad()
+        update_average(self.average, self.model, step, options.average_decay)
         self.progress.step += 1
         self.progress.since_validation.add(tally)
 
@@ -154,7 +159,7 @@ class Trainer:
         examples = self.data.examples(split, self.options.eval_examples)
         torch.manual_seed(derive_seed(self.config.seed, split))
         metrics = evaluate(
-            self.prepared, self.data.task, examples, self.at_once, self.accelerator.device, self._save_if_due
+            self.average, self.data.task, examples, self.at_once, self.accelerator.device, self._save_if_due
         )
         self._check_finite(f"{split} loss", metrics["loss"])
         return metrics
@@ -166,15 +171,17 @@ class Trainer:
     def _check_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):
             raise DivergenceError(
-                f"Training diverged: the {what} is {value} after {self.progress.step} steps. The checkpoint of step "
-                f"{self.saved_step} stays in {self.folder.path}. Try a lower trainer.lr than {self.options.lr:g}."
+                f"Training diverged: the {what} is {value} after {self.progress.step} steps. "
+                f"The checkpoint of step {self.saved_step} stays in {self.folder.path}. "
+                f"Try a lower trainer.lr than {self.options.lr:g}."
             )
 
     def _save_if_due(self) -> None:
         if self.interrupted.is_set():
             self._save()
             raise KeyboardInterrupt(
-                f"Stopped at step {self.progress.step}, and saved in {self.folder.path}. The same command resumes it."
+                f"Stopped at step {self.progress.step}, and saved in {self.folder.path}. "
+                "The same command resumes it."
             )
         if time.monotonic() >= self.next_save and self.progress.step > self.saved_step:
             self._save()
@@ -190,6 +197,7 @@ class Trainer:
         self.folder.write_checkpoint(
             {
                 "model": self.model.state_dict(),
+                "average": self.average.state_dict(),
                 "labels": self.model.labels,
                 "optimizer": self.optimizer.state_dict(),
                 "scaler": None if scaler is None else scaler.state_dict(),
@@ -204,6 +212,7 @@ class Trainer:
     def _resume(self) -> None:
         if checkpoint := self.folder.read_checkpoint():
             self.model.load_state_dict(checkpoint["model"])
+            self.average.load_state_dict(checkpoint["average"])
             self.optimizer.load_state_dict(checkpoint["optimizer"])
             if checkpoint["scaler"] and self.accelerator.scaler is not None:
                 self.accelerator.scaler.load_state_dict(checkpoint["scaler"])

@@ -29,7 +29,7 @@ def by_class(digests: Sequence[bytes], labels: Sequence[str], missing: Sequence[
     classes = defaultdict(set)
     for digest, label in zip(digests, labels, strict=True):
         classes[label].add(digest)
-    splits = {}
+    splits: dict[bytes, str] = {}
     for label in sorted(classes):
         splits |= _by_rank(sorted(classes[label]), missing)
     return [splits[digest] for digest in digests]

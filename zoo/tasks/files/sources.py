@@ -67,7 +67,8 @@ class Source:
         self.unread = [file for file in in_folders if file.suffix.lower() not in (*endings, *CLUTTER)]
         if not self.tables and not self.media:
             raise InputError(
-                f"task.path: {root} has no Parquet files, and no folder per class with {', '.join(endings)} files."
+                f"task.path: {root} has no Parquet files, and no folder per class "
+                f"with {', '.join(endings)} files."
             )
 
     def fingerprint(self) -> str:
@@ -84,7 +85,8 @@ class Source:
         if not self.tables:
             items = self._folder_items()
             return items, sorted({item.label for item in items})
-        items, declared = [], {}
+        items = []
+        declared: dict[str, None] = {}
         for file in self.tables:
             rows, names = _read_table(file, _split_in(self._relative(file)))
             items += rows
@@ -179,7 +181,8 @@ def _read_table(file: Path, split: str) -> tuple[list[Item], list[str]]:
     label = next((name for name in table.column_names if name.lower() in ("label", "labels")), None)
     if not media or label is None:
         raise InputError(
-            f"{file} needs a 'label' column and one with the bytes of files; it has {', '.join(table.column_names)}."
+            f"{file} needs a 'label' column and one with the bytes of files; "
+            f"it has {', '.join(table.column_names)}."
         )
     features = (
         json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
@@ -204,5 +207,5 @@ def _row_item(
         raise InputError(f"{name} has no valid label ({label}). Label or remove that row.")
     if speaker is None:
         speaker = _speaker(path) if path else f"{file.name}:{number}"
-    content = file.parent / path if content is None else content
+    content = file.parent / str(path) if content is None else content
     return Item(name, content, names[label] if is_number and names else str(label), split, str(speaker))

@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("zoo", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("zoo")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def in_tmp(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def own_registries(monkeypatch):
+    """What a test registers is gone after it. Calling the fixture forgets it sooner."""
+    from zoo.mixers.registry import MIXERS
+    from zoo.tasks import TASKS
+
+    built_in = {registry: dict(registry._constructors) for registry in (MIXERS, TASKS)}
+
+    def forget():
+        for registry, constructors in built_in.items():
+            monkeypatch.setattr(registry, "_constructors", dict(constructors))
+
+    forget()
+    return forget
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "ZOO_TEST_DATA" not in os.environ:
+        pytest.skip("ZOO_TEST_DATA does not name a folder with real CIFAR-10 and speech")
+    return Path(os.environ["ZOO_TEST_DATA"])
+
+
+@pytest.fixture
+def zoo_command(capsys, in_tmp):
+    """Run the command in this process, and return its exit code, output and errors."""
+    from zoo.cli import main
+
+    def run(*words):
+        capsys.readouterr()
+        code = main([str(word) for word in words])
+        return code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,102 @@
+"""Relative comparisons, mixer variants and small data sets that several test files share."""
+
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+from PIL import Image
+
+import zoo
+
+ROOT = Path(__file__).parent.parent
+SIX = ["orchid", "hyena", "m2", "gla", "mamba", "attention"]
+TINY = {
+    "task.length": 16,
+    "task.validation_examples": 32,
+    "task.test_examples": 32,
+    "model.dim": 16,
+    "trainer.max_steps": 4,
+    "trainer.batch_size": 8,
+}
+
+OPTIONS = {
+    "orchid": [
+        {"transform": "dft", "residual": True},
+        {"conditioning": "type2", "sigma": "tanh", "residual": True},
+        {"conditioning": "type2", "transform": "dft", "conditioning_padding": "circular"},
+        {"conditioning": "none"},
+    ],
+    "hyena": [{"order": 1}, {"order": 3}, {"order": 4, "causal": False}],
+    "gla": [{"gate": "scalar", "short_conv": 3}, {"gate": "s6", "state_size": 3, "causal": False}],
+    "attention": [{"window": 5, "short_conv": 3}, {"window": 3, "causal": False, "rotary": False}],
+}
+
+
+def _variants():
+    for name in zoo.list_mixers():
+        other_direction = [] if name == "orchid" else [{"causal": name == "m2"}]
+        for options in [{}, *other_direction, *OPTIONS.get(name, [])]:
+            yield "-".join([name, *(f"{key}={value}" for key, value in options.items())]), (name, options)
+
+
+VARIANTS = dict(_variants())
+
+
+def build(variant, dim=8, seq_len=16):
+    name, options = VARIANTS[variant]
+    return zoo.create_mixer(name, dim=dim, seq_len=seq_len, **options).double()
+
+
+def words(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def randn(*shape, **options):
+    return torch.randn(*shape, **{"dtype": torch.float64} | options)
+
+
+def assert_near(got, expected, tolerance=1e-9):
+    """By relative error. The expected value must not be zero, which zeros would match."""
+    assert got.shape == expected.shape
+    wide = torch.complex128 if expected.is_complex() else torch.float64
+    got, expected = got.detach().to(wide), expected.detach().to(wide)
+    assert expected.norm() > 0
+    assert (got - expected).norm() / expected.norm() < tolerance
+
+
+def assert_near_with_grads(got, expected, leaves, expected_leaves=None, tolerance=1e-9):
+    assert_near(got, expected, tolerance)
+    dy = torch.randn_like(expected)
+    grads = torch.autograd.grad(got, leaves, dy.to(got.dtype), retain_graph=True, materialize_grads=True)
+    wanted = torch.autograd.grad(expected, expected_leaves or leaves, dy, materialize_grads=True)
+    largest = max(grad.norm() for grad in wanted)
+    for grad, expected_grad in zip(grads, wanted, strict=True):
+        if expected_grad.norm() > 1e-6 * largest:
+            assert_near(grad, expected_grad, tolerance)
+        else:  # zero by symmetry, as for a bias under a softmax
+            assert (grad - expected_grad).norm() < tolerance * largest
+
+
+def tone(pitch, seconds=1.0, rate=16_000):
+    t = np.arange(round(seconds * rate)) / rate
+    return 0.5 * np.sin(2 * np.pi * pitch * t) * np.sin(np.pi * t / seconds)
+
+
+def write_clips(root, speakers=10):
+    for word, pitch in (("low", 300), ("high", 2000)):
+        (root / word).mkdir(parents=True)
+        for speaker in range(speakers):
+            soundfile.write(root / word / f"s{speaker}_nohash_0.wav", tone(pitch + 7 * speaker), 16_000)
+    return root
+
+
+def write_images(root, count=10):
+    rng = np.random.default_rng(0)
+    for channel, colour in enumerate(("red", "green")):
+        (root / colour).mkdir(parents=True)
+        for number in range(count):
+            pixels = rng.integers(0, 100, (32, 32, 3), dtype=np.uint8)
+            pixels[..., channel] += 150
+            Image.fromarray(pixels).save(root / colour / f"{number}.png")
+    return root

@@ -1,0 +1,214 @@
+"""Each mixer against code that shares nothing with it: a peer, or its equations with dense matrices."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.fft
+import torch
+import torch.nn.functional as F
+
+from tests.helpers import assert_near, assert_near_with_grads, randn
+from zoo.mixers import GLA, M2, Attention, Hyena, Mamba, Orchid
+
+D, L, SEQ_LEN = 8, 22, 16
+LAG = torch.arange(L)[:, None] - torch.arange(L)
+
+
+def check(mixer, equations, tolerance=1e-9):
+    mixer = mixer.double()
+    with torch.no_grad():  # norms start at 1 and 0, which would hide them
+        for parameter in mixer.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    x = randn(2, L, D, requires_grad=True)
+    assert_near_with_grads(mixer(x), equations(mixer, x), [x, *mixer.parameters()], tolerance=tolerance)
+
+
+def short(conv, x, centred=False):
+    taps = conv.weight.shape[-1]
+    padding = (taps // 2, taps // 2) if centred else (taps - 1, 0)
+    return F.conv1d(F.pad(x.mT, padding), conv.weight, conv.bias, groups=conv.groups).mT
+
+
+def taps_of(module):
+    n = torch.arange(L, dtype=torch.float64)[:, None]
+    t, angles = n / (SEQ_LEN - 1), 2 * math.pi * n * torch.tensor([1e-4, 1], dtype=torch.float64) / SEQ_LEN
+    h = torch.cat([t, angles.cos(), -angles.sin()], dim=1)
+    for layer in module.hidden:
+        h = torch.sin(module.frequency * layer(h))
+    return module.out(h) * torch.exp(-t * torch.from_numpy(np.linspace(3.07, 15.35, D)))  # (L, D)
+
+
+def long_conv(conv, z):
+    matrix = taps_of(conv.past)[LAG.clamp(min=0)] * (LAG >= 0)[..., None]
+    if conv.future is not None:
+        matrix = matrix + taps_of(conv.future)[(-LAG - 1).clamp(min=0)] * (LAG < 0)[..., None]
+    return torch.einsum("ijd,bjd->bid", matrix, z) + conv.skip * z
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+@pytest.mark.parametrize("causal", [True, False])
+def test_hyena(order, causal):
+    def equations(m, x):
+        *gates, v = short(m.short_conv, m.in_proj(x)).chunk(order + 1, -1)
+        for n, conv in enumerate(m.convs):
+            v = long_conv(conv, v if order == 1 else gates[-1 - n] * v)
+        return m.out_proj(gates[0] * v)
+
+    check(Hyena(D, SEQ_LEN, order=order, causal=causal), equations)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_m2(causal):
+    def equations(m, x):
+        x1, x2, v = short(m.short_conv, m.in_proj(x)).chunk(3, -1)
+        return m.out_proj(x2 * long_conv(m.conv, x1 * v) + long_conv(m.residual_conv, x))
+
+    check(M2(D, SEQ_LEN, causal=causal), equations)
+
+
+SIGMAS = {
+    "identity": lambda r: r,
+    "softshrink": lambda r: (r - 0.5).clamp(min=0),
+    "tanh": torch.tanh,
+    "softsign": lambda r: r / (1 + r),
+    "sigmoid": lambda r: 1 / (1 + torch.exp(-r)),
+}
+ORCHID_FORMS = [
+    *(
+        (kind, "identity", placement)
+        for kind in ("type1", "type2")
+        for placement in ("both", "time", "frequency")
+    ),
+    *(("type2", sigma, "both") for sigma in SIGMAS if sigma != "identity"),
+    ("none", "identity", "both"),
+]
+
+
+@pytest.mark.parametrize("transform", ["dct", "dft"])
+@pytest.mark.parametrize(("kind", "sigma", "placement"), ORCHID_FORMS)
+def test_orchid(transform, kind, sigma, placement):
+    is_dft = transform == "dft"
+    matrix = torch.from_numpy((scipy.fft.rfft if is_dft else scipy.fft.dct)(np.eye(L), axis=0, norm="ortho"))
+    counts = torch.tensor([1] + [2] * (L // 2 - 1) + [1])[:, None] if is_dft else 1
+
+    def forward(z):
+        return matrix @ z.to(matrix.dtype)
+
+    def filtered(static, z, h_theta=0):
+        return (
+            (counts * matrix).mH @ ((forward(taps_of(static.filter)) + h_theta) * forward(z))
+        ).real + static.skip * z
+
+    def through(convs, z):
+        for c in convs:
+            z = c.norm(short(c.conv, z, centred=True))
+        return z
+
+    def conditioning(c, v):
+        assert (
+            len(c.key_convs)
+            == 2 - len(c.frequency_convs)
+            == {"both": 1, "time": 2, "frequency": 0}[placement]
+        )
+        key = forward(through(c.key_convs, v))
+        if kind == "type1":
+            h = key.abs() ** (2 if is_dft else 1)
+        else:
+            query = forward(through(c.query_convs, v))
+            h = key.conj() * query / query.abs() * SIGMAS[sigma](query.abs())
+        if not is_dft or placement == "time":
+            return through(c.frequency_convs, h)
+        parts = through(
+            c.frequency_convs, h if kind == "type1" else torch.stack([h.real, h.imag], -1).flatten(2)
+        )
+        return parts[..., ::2] + 1j * parts[..., 1::2]
+
+    def equations(m, x):
+        h_theta = 0 if kind == "none" else conditioning(m.conditioning, m.in_proj(x)[..., 2 * D :])
+        g_out, g_in, v = short(m.short_conv, m.in_proj(x)).chunk(3, -1)
+        return m.out_proj(g_out * filtered(m.static, g_in * v, h_theta) + filtered(m.residual, x))
+
+    options = {"conditioning": kind, "transform": transform, "sigma": sigma, "placement": placement}
+    check(Orchid(D, SEQ_LEN, residual=True, **options), equations)
+
+
+@pytest.mark.parametrize("kind", ["type1", "type2"])
+@pytest.mark.parametrize(
+    ("transform", "padding"), [("dft", "circular"), ("dft", "zeros"), ("dct", "circular")]
+)
+def test_orchids_kernel_is_shift_invariant_only_with_the_dft_and_circular_padding(kind, transform, padding):
+    mixer = Orchid(D, conditioning=kind, transform=transform, conditioning_padding=padding).double()
+    x = randn(2, L, D)
+    response, shifted = (mixer.realize(z).branches["main"][0].weights for z in (x, x.roll(5, 1)))
+    change = (response - shifted).norm() / response.norm()
+    assert change < 1e-10 if (transform, padding) == ("dft", "circular") else change > 1e-3
+
+
+@pytest.mark.parametrize("gate", ["vector", "scalar", "s6", "static", "none"])
+@pytest.mark.parametrize("causal", [True, False])
+def test_gla_against_flash_linear_attention(gate, causal):
+    from fla.ops.gla.naive import naive_recurrent_gla
+
+    def log_decay(decay, x):
+        if gate == "none":
+            return torch.zeros(2, L, 2, 3)
+        logits = (decay.logits.expand(2, L, -1) if gate == "static" else decay.up(decay.down(x))).view(
+            2, L, 2, -1
+        )
+        if gate == "s6":
+            return -torch.tensor([1, 2, 3]) / 4 * F.softplus(logits)
+        return (logits.sigmoid() ** (1 / 16)).log().expand(2, L, 2, 3)
+
+    def equations(m, x):
+        q, k, v = (s.view(2, L, 2, -1) for s in short(m.short_conv, m.in_proj(x)).split([6, 6, D], -1))
+        streams = q, k, v, log_decay(m.decay, x)
+        o = naive_recurrent_gla(*streams)[0]
+        if not causal:
+            o = o + naive_recurrent_gla(*(s.flip(1) for s in streams))[0].flip(1)
+            o = o - (q * k).sum(-1, keepdim=True) / math.sqrt(3) * v
+        return m.out_proj(m.norm(o).flatten(2) * F.silu(m.out_gate(x)))
+
+    check(GLA(D, causal=causal, heads=2, state_size=3, gate=gate, s6_alpha=4, short_conv=3), equations, 1e-4)
+
+
+@pytest.mark.parametrize("peer", ["transformers", "mambapy"])
+def test_mamba_against_its_peers_with_their_weights(peer):
+    if peer == "transformers":
+        from transformers.models.mamba.modeling_mamba import MambaConfig, MambaMixer
+
+        theirs = MambaMixer(MambaConfig(hidden_size=24, num_hidden_layers=1), layer_idx=0)
+    else:
+        from mambapy.mamba import MambaBlock, MambaConfig
+
+        theirs = MambaBlock(MambaConfig(d_model=24, n_layers=1))
+    torch.nn.init.normal_(
+        theirs.dt_proj.bias
+    )  # at the usual small steps, the skip term would drown the state
+    ours, x = Mamba(24), torch.randn(2, 37, 24, requires_grad=True)
+    ours.load_state_dict(theirs.state_dict())
+    same_order = [theirs.get_parameter(name) for name, _ in ours.named_parameters()]
+    assert_near_with_grads(ours(x), theirs(x), [x, *ours.parameters()], [x, *same_order], 1e-4)
+
+
+def test_mamba_starts_as_published():
+    mixer = Mamba(64)
+    assert_near(mixer.A_log.exp(), torch.arange(1.0, 17).expand(128, 16), 1e-6)
+    steps = F.softplus(mixer.dt_proj.bias)
+    assert 1e-3 <= steps.min() < 2e-3
+    assert 5e-2 < steps.max() <= 1e-1
+
+
+@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize("window", [None, 4])
+def test_attention(causal, window):
+    def equations(m, x):
+        q, k, v = (s.view(2, L, 2, 4) for s in short(m.short_conv, m.in_proj(x)).chunk(3, -1))
+        q, k = (torch.complex(s[..., :2], s[..., 2:]) for s in (q, k))
+        turn = torch.exp(1j * LAG[..., None] * torch.tensor([1, 1e-2], dtype=torch.float64))
+        scores = torch.einsum("bihp,bjhp,ijp->bhij", q, k.conj(), turn).real / 2
+        hidden = (LAG.abs() >= (window or L)) | ((LAG < 0) & causal)
+        weights = scores.masked_fill(hidden, -torch.inf).softmax(-1)
+        return m.out_proj(torch.einsum("bhij,bjhp->bihp", weights, v).flatten(2))
+
+    check(Attention(D, causal=causal, heads=2, window=window, short_conv=3), equations)

@@ -1,0 +1,88 @@
+import pytest
+import torch
+
+import zoo
+from zoo.tasks.mqar import MQAR
+from zoo.tasks.recall import Recall
+from zoo.training.batches import Data
+
+
+def test_recall_asks_for_the_value_of_a_key_that_appeared():
+    inputs, targets = Recall(length=16).sample(300, torch.Generator().manual_seed(0))
+    assert inputs.shape == (300, 18)
+    for (*pairs, separator, question), target in zip(inputs.tolist(), targets.tolist(), strict=True):
+        dictionary = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        assert [dictionary[key] for key in pairs[::2]] == pairs[1::2]
+        assert (separator, dictionary[question]) == (18, target)
+    assert inputs[:, :16:2].unique().tolist() == list(range(9))
+    assert targets.unique().tolist() == list(range(9, 18))
+
+
+@pytest.mark.parametrize(("vocab", "score"), [(20, 0.29), (30, 0.20), (40, 0.16)])
+def test_guessing_on_recall(vocab, score):
+    task = Recall(vocab=vocab)
+    assert task.guessing(*task.sample(8000, torch.Generator().manual_seed(0))) == pytest.approx(
+        score, abs=0.02
+    )
+
+
+def test_mqar_asks_each_key_once_and_never_shows_the_answer():
+    inputs, targets = MQAR(vocab=32, length=40, pairs=4).sample(300, torch.Generator().manual_seed(0))
+    for tokens, labels in zip(inputs.tolist(), targets.tolist(), strict=True):
+        dictionary = dict(zip(tokens[:8:2], tokens[1:8:2], strict=True))
+        assert len(set(dictionary.values())) == 4
+        assert all(1 <= key < 16 <= value < 32 for key, value in dictionary.items())
+        assert sorted(filter(None, tokens[8::2])) == sorted(dictionary)
+        assert not any(tokens[9::2])
+        assert labels == [-100] * 8 + [dictionary.get(token, -100) for token in tokens[8:]]
+    asked = (targets != -100).sum(0)
+    assert asked[8] > 3 * asked[38] > 0
+
+
+@pytest.mark.parametrize(
+    "task", [Recall(), MQAR(), Recall(train_examples=50)], ids=["recall", "mqar", "fixed"]
+)
+def test_data_depends_on_the_seed_and_the_step_alone(task):
+    first = Data(task, 1).batch(3, 8)[0]
+    torch.manual_seed(123)
+    data = Data(task, 1)
+    assert not torch.equal(data.batch(2, 8)[0], first)
+    assert torch.equal(data.batch(3, 8)[0], first)
+    assert not torch.equal(Data(task, 2).batch(3, 8)[0], first)
+
+
+def test_a_fixed_set_is_seen_once_per_epoch():
+    data = Data(Recall(train_examples=10), 0)
+    for size in (4, 25):
+        stream = torch.cat([data.batch(step, size)[0] for step in range(100 // size)])
+        assert all(
+            torch.equal(epoch.unique(dim=0), data.examples("train")[0].unique(dim=0))
+            for epoch in stream.split(10)
+        )
+
+
+def test_the_splits_share_no_example_even_where_chance_would_repeat_them():
+    data = Data(Recall(vocab=8, length=6, validation_examples=100, test_examples=100), 0)
+    inputs = data.batch(0, 2000)[0], data.examples("validation")[0], data.examples("test")[0]
+    train, validation, test = ({tuple(row) for row in rows.tolist()} for rows in inputs)
+    assert min(map(len, (train, validation, test))) > 50
+    assert len(train | validation | test) == len(train) + len(validation) + len(test)
+
+
+def test_a_task_with_too_few_examples_is_refused():
+    with pytest.raises(ValueError, match="too few distinct examples"):
+        Recall(vocab=6, length=2).load(0)
+
+
+@pytest.mark.parametrize(
+    ("task", "options"), [("recall", {"length": 16}), ("mqar", {"length": 16, "pairs": 4})]
+)
+def test_identity_does_no_better_than_guessing(task, options, tmp_path):
+    result = zoo.train(
+        mixer="identity",
+        task={"name": task, **options},
+        model={"dim": 16},
+        trainer={"max_steps": 100},
+        out=tmp_path,
+    )
+    assert 0 < result.test["accuracy"] < result.test["guessing"]
