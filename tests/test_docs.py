@@ -1,0 +1,29 @@
+import re
+
+import pytest
+
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_python_examples_run(page, in_tmp, own_registries):
+    names = {"__name__": "example"}
+    exec("\n".join(examples(page)), names)
+    assert {"zoo", "ess", "fft_conv"} & set(names)
+
+
+def test_ci_runs_the_readmes_test_command():
+    command = re.search(r"^python3 .*pytest.*$", PAGES[0].read_text(encoding="utf-8"), re.M)[0]
+    assert command in (ROOT / ".ci/run").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
