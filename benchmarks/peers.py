@@ -36,13 +36,7 @@ def compare(work: str, shape: Sequence[int], contenders: dict[str, Contender]) -
     total_ms = median_ms({name: partial(both_passes, name) for name in contenders})
     ratios = {name: round(ms / total_ms["zoo"], 2) for name, ms in total_ms.items() if name != "zoo"}
     print(f"{work:22} {tuple(shape)!s:16} {total_ms['zoo']:7.1f} ms; times as fast as {ratios}")
-    return {
-        "work": work,
-        "shape": shape,
-        "forward_ms": forward_ms,
-        "forward_backward_ms": total_ms,
-        "speedup": ratios,
-    }
+    return {"work": work, "shape": shape, "forward_ms": forward_ms, "forward_backward_ms": total_ms, "speedup": ratios}
 
 
 def convolution(shape: Sequence[int], per_sample: bool) -> dict[str, object]:
@@ -61,9 +55,7 @@ def mamba(shape: Sequence[int]) -> dict[str, object]:
     peer.load_state_dict(ours.state_dict())
     x = torch.randn(*shape, requires_grad=True)
     layers = {"zoo": ours, "mambapy": peer}
-    return compare(
-        "mamba", shape, {name: (partial(f, x), (x, *f.parameters())) for name, f in layers.items()}
-    )
+    return compare("mamba", shape, {name: (partial(f, x), (x, *f.parameters())) for name, f in layers.items()})
 
 
 def main() -> None:

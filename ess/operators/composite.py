@@ -49,9 +49,7 @@ class Ragged(Operator):
         for group, operator in self.parts:
             starts = group.positions[:, 0].tolist()
             for start in set(starts):
-                (i, row_padding), (j, column_padding) = (
-                    _overlap(s, start, operator.length) for s in (rows, columns)
-                )
+                (i, row_padding), (j, column_padding) = (_overlap(s, start, operator.length) for s in (rows, columns))
                 padded = F.pad(operator.block(i, j), (*column_padding, *row_padding))
                 blocks |= {int(group.samples[n]): padded[n] for n, own in enumerate(starts) if own == start}
         zero = torch.zeros_like(next(iter(blocks.values())))

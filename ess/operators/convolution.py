@@ -28,14 +28,10 @@ class GatedFilter(Operator):
         self.weights = weights if weights.ndim == 3 else weights[None]
         self.pre_gate, self.post_gate = pre_gate, post_gate
         gates = {
-            name: gate.shape
-            for name, gate in (("pre_gate", pre_gate), ("post_gate", post_gate))
-            if gate is not None
+            name: gate.shape for name, gate in (("pre_gate", pre_gate), ("post_gate", post_gate)) if gate is not None
         }
         if any(len(gate) != 3 or gate[-1] != shape[1] for gate in gates.values()):
-            raise ValueError(
-                f"Gates must be (B, G, {shape[1]}), not {[tuple(gate) for gate in gates.values()]}."
-            )
+            raise ValueError(f"Gates must be (B, G, {shape[1]}), not {[tuple(gate) for gate in gates.values()]}.")
         sizes = broadcast_shape(kernel=(*self.weights.shape[:2], 1), size=(shape[0], 1, shape[1]), **gates)
         super().__init__(*sizes, causal=causal, mask=mask)
 

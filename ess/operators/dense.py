@@ -38,13 +38,7 @@ class Softmax(Operator):
     """
 
     def __init__(
-        self,
-        query: Tensor,
-        key: Tensor,
-        *,
-        causal: bool,
-        window: int | None = None,
-        mask: Tensor | None = None,
+        self, query: Tensor, key: Tensor, *, causal: bool, window: int | None = None, mask: Tensor | None = None
     ) -> None:
         self.query, self.key, self.window = query, key, window
         super().__init__(*query.shape[:3], causal=causal, mask=mask)

@@ -28,9 +28,7 @@ class Recurrence(Operator):
     ) -> None:
         shapes = {"query": query.shape, "key": key.shape, "log_decay": log_decay.shape}
         if any(len(shape) != 4 for shape in shapes.values()):
-            raise ValueError(
-                f"query, key and log_decay must be (B, G, L, N), not {list(map(tuple, shapes.values()))}."
-            )
+            raise ValueError(f"query, key and log_decay must be (B, G, L, N), not {list(map(tuple, shapes.values()))}.")
         if step is not None:
             shapes["step"] = step[..., None].shape
         if skip is not None:

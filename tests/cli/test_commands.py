@@ -5,9 +5,7 @@ from tests.helpers import SIX, TINY, words, write_images
 
 def test_train_then_eval_in_a_path_with_spaces_and_accents(zoo_command, in_tmp):
     out = "mes résultats, [1]/${run} a=b"
-    code, printed, _ = zoo_command(
-        "train", "mixer=[gla,attention]", "mixer.heads=2", f"out={out}", *words(TINY)
-    )
+    code, printed, _ = zoo_command("train", "mixer=[gla,attention]", "mixer.heads=2", f"out={out}", *words(TINY))
     assert code == 0
     assert "step 4/4" in printed
     assert f"The run is in {out}" in printed
@@ -28,13 +26,7 @@ def test_a_terminal_gets_a_progress_bar(zoo_command, monkeypatch):
 
 def test_predict_needs_no_data_and_eval_follows_moved_data(zoo_command, in_tmp):
     write_images(in_tmp / "mes données")
-    settings = [
-        "task=cifar10",
-        "task.path=mes données",
-        "trainer.max_steps=15",
-        "trainer.batch_size=8",
-        "model.dim=16",
-    ]
+    settings = ["task=cifar10", "task.path=mes données", "trainer.max_steps=15", "trainer.batch_size=8", "model.dim=16"]
     assert zoo_command("train", *settings, "out=run")[0] == 0
     (in_tmp / "mes données").rename("moved")
     code, printed, _ = zoo_command("predict", "run", "moved/red/0.png", "moved/green/0.png")
@@ -46,13 +38,9 @@ def test_predict_needs_no_data_and_eval_follows_moved_data(zoo_command, in_tmp):
 
 
 def test_list(zoo_command):
-    assert all(
-        f"  {name} " in zoo_command("list")[1] for name in [*SIX, "recall", "mqar", "cifar10", "speech"]
-    )
+    assert all(f"  {name} " in zoo_command("list")[1] for name in [*SIX, "recall", "mqar", "cifar10", "speech"])
     printed = zoo_command("list", "gla", "recall", "trainer")[1]
-    assert all(
-        line in printed for line in ("mixer.short_conv=3", "vector | scalar", "task.vocab=20", "trainer.lr=")
-    )
+    assert all(line in printed for line in ("mixer.short_conv=3", "vector | scalar", "task.vocab=20", "trainer.lr="))
 
 
 @pytest.mark.parametrize(

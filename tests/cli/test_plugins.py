@@ -12,9 +12,7 @@ pytestmark = pytest.mark.usefixtures("own_registries")
 def example(page):
     """The first Python block of a page, and the words of the first command."""
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.search(r"```python\n(.*?)```", text, re.S)[1], shlex.split(
-        re.search(r"^zoo (.*)", text, re.M)[1]
-    )
+    return re.search(r"```python\n(.*?)```", text, re.S)[1], shlex.split(re.search(r"^zoo (.*)", text, re.M)[1])
 
 
 def test_the_docs_own_mixer_trains_and_opens_only_when_named(zoo_command, in_tmp, own_registries):
@@ -51,10 +49,7 @@ def test_the_docs_own_task_is_learned(zoo_command, in_tmp):
     [
         ("import zoo\n1 / 0", "failed at line 2: ZeroDivisionError"),
         ("def broken(:", "SyntaxError"),
-        (
-            "import zoo\nzoo.register_mixer('mine')(lambda dim, seq_len: None)",
-            "must be an instance of zoo.Mixer",
-        ),
+        ("import zoo\nzoo.register_mixer('mine')(lambda dim, seq_len: None)", "must be an instance of zoo.Mixer"),
         ("import zoo\nzoo.register_mixer('mine')(lambda width: None)", "must take dim and seq_len"),
         (
             "import zoo\n@zoo.register_mixer('mine')\nclass M(zoo.Mixer):\n  forward = lambda _, x: x[0]",

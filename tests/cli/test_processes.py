@@ -23,9 +23,7 @@ def output(*command, **options):
 
 
 def modules_after(code):
-    return set(
-        output(sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)").splitlines()[-1].split()
-    )
+    return set(output(sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)").splitlines()[-1].split())
 
 
 def test_help_has_examples_and_loads_no_torch():
@@ -34,20 +32,8 @@ def test_help_has_examples_and_loads_no_torch():
 
 
 def test_layers_load_only_torch_and_einops():
-    heavy = {
-        "hydra",
-        "timm",
-        "accelerate",
-        "transformers",
-        "matplotlib",
-        "pydantic",
-        "pyarrow",
-        "rich",
-        "triton",
-    }
-    loaded = modules_after(
-        "import ess, sys; assert 'zoo' not in sys.modules; import zoo; zoo.Backbone('orchid')"
-    )
+    heavy = {"hydra", "timm", "accelerate", "transformers", "matplotlib", "pydantic", "pyarrow", "rich", "triton"}
+    loaded = modules_after("import ess, sys; assert 'zoo' not in sys.modules; import zoo; zoo.Backbone('orchid')")
     assert "einops" in loaded
     assert not loaded & heavy
 
@@ -68,9 +54,7 @@ def test_ctrl_c_sigterm_and_a_kill_lose_nothing(in_tmp):
             assert (process.returncode, "Traceback" in error) == (130, False)
             assert "The same command resumes it" in error
     assert "Resuming from step" in output(*command, "out=run")
-    resumed, unbroken = (
-        safetensors.torch.load_file(f"{run}/model.safetensors") for run in ("run", "unbroken")
-    )
+    resumed, unbroken = (safetensors.torch.load_file(f"{run}/model.safetensors") for run in ("run", "unbroken"))
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 

@@ -42,14 +42,8 @@ def test_realize_takes_a_mask_and_gives_any_block(variant):
     for op, _ in realization.branches.values():
         whole = op.dense()
         assert not whole.permute(0, 2, 1, 3)[~mask].any()
-        for rows, columns in [
-            (slice(11, None), slice(11)),
-            (slice(11), slice(11, None)),
-            (slice(3, 25), slice(7, 9)),
-        ]:
-            torch.testing.assert_close(
-                op.block(rows, columns), whole[..., rows, columns], rtol=1e-9, atol=1e-12
-            )
+        for rows, columns in [(slice(11, None), slice(11)), (slice(11), slice(11, None)), (slice(3, 25), slice(7, 9))]:
+            torch.testing.assert_close(op.block(rows, columns), whole[..., rows, columns], rtol=1e-9, atol=1e-12)
 
 
 @every_variant
@@ -106,11 +100,7 @@ def test_earlier_calls_change_nothing(variant):
 @every_variant
 def test_any_layout(variant):
     mixer = build(variant)
-    for x in (
-        randn(8, 13, 2).permute(2, 1, 0),
-        randn(2, 26, 16)[:, ::2, ::2],
-        randn(1, 13, 8).expand(2, -1, -1),
-    ):
+    for x in (randn(8, 13, 2).permute(2, 1, 0), randn(2, 26, 16)[:, ::2, ::2], randn(1, 13, 8).expand(2, -1, -1)):
         assert_near(mixer(x), mixer(x.contiguous()))
 
 
@@ -160,9 +150,7 @@ def test_one_state_dict_gives_one_result_on_every_backend(variant):
     for backend in ["torch", "reference"] + ["torch-fftconv"] * (name != "orchid"):
         other = zoo.create_mixer(name, dim=8, seq_len=16, backend=backend, **options).double()
         other.load_state_dict(mixer.state_dict())
-        assert_near_with_grads(
-            other(x, mask), mixer(x, mask), list(other.parameters()), list(mixer.parameters())
-        )
+        assert_near_with_grads(other(x, mask), mixer(x, mask), list(other.parameters()), list(mixer.parameters()))
 
 
 @pytest.mark.slow

@@ -75,11 +75,7 @@ SIGMAS = {
     "sigmoid": lambda r: 1 / (1 + torch.exp(-r)),
 }
 ORCHID_FORMS = [
-    *(
-        (kind, "identity", placement)
-        for kind in ("type1", "type2")
-        for placement in ("both", "time", "frequency")
-    ),
+    *((kind, "identity", placement) for kind in ("type1", "type2") for placement in ("both", "time", "frequency")),
     *(("type2", sigma, "both") for sigma in SIGMAS if sigma != "identity"),
     ("none", "identity", "both"),
 ]
@@ -106,11 +102,7 @@ def test_orchid(transform, kind, sigma, placement):
         return z
 
     def conditioning(c, v):
-        assert (
-            len(c.key_convs)
-            == 2 - len(c.frequency_convs)
-            == {"both": 1, "time": 2, "frequency": 0}[placement]
-        )
+        assert len(c.key_convs) == 2 - len(c.frequency_convs) == {"both": 1, "time": 2, "frequency": 0}[placement]
         key = forward(through(c.key_convs, v))
         if kind == "type1":
             h = key.abs() ** (2 if is_dft else 1)
@@ -119,9 +111,7 @@ def test_orchid(transform, kind, sigma, placement):
             h = key.conj() * query / query.abs() * SIGMAS[sigma](query.abs())
         if not is_dft or placement == "time":
             return through(c.frequency_convs, h)
-        parts = through(
-            c.frequency_convs, h if kind == "type1" else torch.stack([h.real, h.imag], -1).flatten(2)
-        )
+        parts = through(c.frequency_convs, h if kind == "type1" else torch.stack([h.real, h.imag], -1).flatten(2))
         return parts[..., ::2] + 1j * parts[..., 1::2]
 
     def equations(m, x):
@@ -134,9 +124,7 @@ def test_orchid(transform, kind, sigma, placement):
 
 
 @pytest.mark.parametrize("kind", ["type1", "type2"])
-@pytest.mark.parametrize(
-    ("transform", "padding"), [("dft", "circular"), ("dft", "zeros"), ("dct", "circular")]
-)
+@pytest.mark.parametrize(("transform", "padding"), [("dft", "circular"), ("dft", "zeros"), ("dct", "circular")])
 def test_orchids_kernel_is_shift_invariant_only_with_the_dft_and_circular_padding(kind, transform, padding):
     mixer = Orchid(D, conditioning=kind, transform=transform, conditioning_padding=padding).double()
     x = randn(2, L, D)
@@ -153,9 +141,7 @@ def test_gla_against_flash_linear_attention(gate, causal):
     def log_decay(decay, x):
         if gate == "none":
             return torch.zeros(2, L, 2, 3)
-        logits = (decay.logits.expand(2, L, -1) if gate == "static" else decay.up(decay.down(x))).view(
-            2, L, 2, -1
-        )
+        logits = (decay.logits.expand(2, L, -1) if gate == "static" else decay.up(decay.down(x))).view(2, L, 2, -1)
         if gate == "s6":
             return -torch.tensor([1, 2, 3]) / 4 * F.softplus(logits)
         return (logits.sigmoid() ** (1 / 16)).log().expand(2, L, 2, 3)
@@ -182,9 +168,7 @@ def test_mamba_against_its_peers_with_their_weights(peer):
         from mambapy.mamba import MambaBlock, MambaConfig
 
         theirs = MambaBlock(MambaConfig(d_model=24, n_layers=1))
-    torch.nn.init.normal_(
-        theirs.dt_proj.bias
-    )  # at the usual small steps, the skip term would drown the state
+    torch.nn.init.normal_(theirs.dt_proj.bias)  # at the usual small steps, the skip term would drown the state
     ours, x = Mamba(24), torch.randn(2, 37, 24, requires_grad=True)
     ours.load_state_dict(theirs.state_dict())
     same_order = [theirs.get_parameter(name) for name, _ in ours.named_parameters()]

@@ -7,10 +7,7 @@ from tests.helpers import SIX
 
 def test_the_built_in_mixers_and_their_directions():
     assert zoo.list_mixers() == sorted([*SIX, "identity", "la", "wla"])
-    assert [name for name in zoo.list_mixers() if not zoo.create_mixer(name, dim=8).causal] == [
-        "m2",
-        "orchid",
-    ]
+    assert [name for name in zoo.list_mixers() if not zoo.create_mixer(name, dim=8).causal] == ["m2", "orchid"]
 
 
 @pytest.mark.parametrize(

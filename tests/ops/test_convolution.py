@@ -83,11 +83,7 @@ def test_uneven_tiles(kind, rows, per_sample, monkeypatch):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_transposed_sliced_and_expanded_inputs(kind):
-    leaves = [
-        randn(2, 11, 6, requires_grad=True),
-        randn(1, 3, 1, requires_grad=True),
-        inputs(kind, 11, False)[1],
-    ]
+    leaves = [randn(2, 11, 6, requires_grad=True), randn(1, 3, 1, requires_grad=True), inputs(kind, 11, False)[1]]
     u, pre, post = leaves[0].mT[:, :3], leaves[0].mT[:, ::2], leaves[1].expand(2, 3, 11)
     tensors = u, leaves[2].expand(2, -1, -1), pre, post
     assert_near_with_grads(run(kind, *tensors), by_definition(kind, *tensors), leaves)
@@ -95,15 +91,11 @@ def test_transposed_sliced_and_expanded_inputs(kind):
 
 def test_a_real_dft_response_has_a_real_gradient():
     u, response = randn(2, 3, 8, requires_grad=True), randn(3, 5, requires_grad=True)
-    assert_near_with_grads(
-        run("dft", u, response), by_definition("dft", u, response, None, None), [u, response]
-    )
+    assert_near_with_grads(run("dft", u, response), by_definition("dft", u, response, None, None), [u, response])
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 2e-3), (torch.bfloat16, 2e-2)]
-)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 2e-3), (torch.bfloat16, 2e-2)])
 def test_low_precision_with_a_large_mean(kind, dtype, tolerance):
     u, weights, pre, post = (tensor.detach().real for tensor in inputs(kind, 301))
     low = [t.to(dtype).requires_grad_() for t in (u + 1000, weights / 100, 1 + pre / 10, post / 100)]

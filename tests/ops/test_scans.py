@@ -24,9 +24,7 @@ def test_carry_matches_a_loop(steps, reverse):
     states = [rows[0]]
     for row, factor in zip(rows[1:], factors, strict=True):
         states.append(factor * states[-1] + row)
-    assert_near_with_grads(
-        carry(x, decay, reverse), torch.stack(states[::-1] if reverse else states), [x, decay]
-    )
+    assert_near_with_grads(carry(x, decay, reverse), torch.stack(states[::-1] if reverse else states), [x, decay])
 
 
 @pytest.mark.parametrize("length", [1, 31, 32, 33, 197])
@@ -46,12 +44,7 @@ def test_linear_scan_under_decays_from_none_to_total_in_float32():
 
 
 def mamba_inputs(length, batch=3):
-    return (
-        randn(batch, length, 4),
-        torch.rand(batch, length, 4),
-        -3 * torch.rand(4, 5),
-        *randn(2, batch, length, 5),
-    )
+    return (randn(batch, length, 4), torch.rand(batch, length, 4), -3 * torch.rand(4, 5), *randn(2, batch, length, 5))
 
 
 @pytest.mark.parametrize("length", [1, 15, 16, 17, 53])
@@ -59,9 +52,7 @@ def mamba_inputs(length, batch=3):
 def test_selective_scan_matches_the_reference(length, tile_states, monkeypatch):
     monkeypatch.setattr(selective_scan, "CPU_TILE_STATES", tile_states)
     tensors = leaves(*mamba_inputs(length))
-    assert_near_with_grads(
-        selective_scan.selective_scan(*tensors), reference.selective_scan(*tensors), tensors
-    )
+    assert_near_with_grads(selective_scan.selective_scan(*tensors), reference.selective_scan(*tensors), tensors)
 
 
 def test_selective_scan_under_decays_from_none_to_total_in_float32():
@@ -69,18 +60,14 @@ def test_selective_scan_under_decays_from_none_to_total_in_float32():
     delta, rate = pick([0, 1e-3, 1, 50], 3, 70, 4), pick([0, -1e-3, -1, -1e4], 4, 5)
     low = leaves(x, delta, rate, key, query, dtype=torch.float32)
     exact = leaves(*low)
-    assert_near_with_grads(
-        selective_scan.selective_scan(*low), reference.selective_scan(*exact), low, exact, 1e-5
-    )
+    assert_near_with_grads(selective_scan.selective_scan(*low), reference.selective_scan(*exact), low, exact, 1e-5)
 
 
 def saved_numbers(scan, tensors):
     sizes = {}
 
     def record(tensor):
-        sizes[tensor.untyped_storage().data_ptr()] = (
-            tensor.untyped_storage().nbytes() // tensor.element_size()
-        )
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes() // tensor.element_size()
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
@@ -93,7 +80,5 @@ def test_neither_scan_keeps_a_state_per_position():
     states = length * width * width
     linear = leaves(*randn(3, 1, 1, length, width), -0.1 * torch.rand(1, 1, length, width))
     assert 0 < saved_numbers(linear_scan, linear) < states / 4
-    selective = leaves(
-        *torch.rand(2, 1, length, width), -torch.rand(width, width), *randn(2, 1, length, width)
-    )
+    selective = leaves(*torch.rand(2, 1, length, width), -torch.rand(width, width), *randn(2, 1, length, width))
     assert 0 < saved_numbers(selective_scan.selective_scan, selective) < states / 4

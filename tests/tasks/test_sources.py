@@ -19,9 +19,7 @@ def write_parquet(path, column, files, labels, names):
     import datasets
 
     media = (
-        datasets.Image()
-        if column == "img"
-        else {"bytes": datasets.Value("binary"), "path": datasets.Value("string")}
+        datasets.Image() if column == "img" else {"bytes": datasets.Value("binary"), "path": datasets.Value("string")}
     )
     features = datasets.Features({column: media, "label": datasets.ClassLabel(names=names)})
     cells = [{"bytes": file.read_bytes(), "path": file.name} for file in files]
@@ -47,18 +45,12 @@ def hub_snapshot(tmp_path, monkeypatch):
 def test_cifar10_from_the_hub(hub_snapshot, tmp_path):
     files = sorted(write_images(tmp_path / "images", 12).glob("*/*.png"))
     root = hub_snapshot("uoft-cs/cifar10", "a" * 40) / "plain_text"
-    write_parquet(
-        root / "train-00000-of-00001.parquet", "img", files[2:-2], [1] * 10 + [0] * 10, ["red", "green"]
-    )
-    write_parquet(
-        root / "test-00000-of-00001.parquet", "img", files[:2] + files[-2:], [1, 1, 0, 0], ["red", "green"]
-    )
+    write_parquet(root / "train-00000-of-00001.parquet", "img", files[2:-2], [1] * 10 + [0] * 10, ["red", "green"])
+    write_parquet(root / "test-00000-of-00001.parquet", "img", files[:2] + files[-2:], [1, 1, 0, 0], ["red", "green"])
     task = CIFAR10()
     splits = task.load(0)
     assert (task.labels, sizes(splits)) == (["red", "green"], [18, 2, 4])
-    assert all(
-        torch.equal(images.float().mean((2, 3)).argmax(1), labels) for images, labels in splits.values()
-    )
+    assert all(torch.equal(images.float().mean((2, 3)).argmax(1), labels) for images, labels in splits.values())
 
 
 def test_speech_from_the_hub_keeps_the_ten_commands(hub_snapshot, tmp_path):
@@ -81,14 +73,7 @@ def test_an_untidy_folder_loads_as_a_clean_one(tmp_path):
     clean, untidy = write_images(tmp_path / "clean"), write_images(tmp_path / "mes données, [1]")
     for file in untidy.glob("red/*.png"):
         file.rename(file.with_suffix(".PNG"))
-    for stray in (
-        ".DS_Store",
-        "red/.DS_Store",
-        "red/._0.png",
-        "red/Thumbs.db",
-        "__MACOSX/red/0.png",
-        "README.md",
-    ):
+    for stray in (".DS_Store", "red/.DS_Store", "red/._0.png", "red/Thumbs.db", "__MACOSX/red/0.png", "README.md"):
         (untidy / stray).parent.mkdir(parents=True, exist_ok=True)
         (untidy / stray).write_bytes(b"junk")
     expected = CIFAR10(path=clean).load(0)
@@ -136,16 +121,10 @@ def test_split_lists_however_they_were_saved(tmp_path, encoding, newline, slash)
     [
         (lambda root: shutil.rmtree(root), "does not exist"),
         (lambda root: shutil.rmtree(root / "red"), "two or more class folders"),
-        (
-            lambda root: [file.unlink() for file in root.glob("*/*")],
-            "no Parquet files, and no folder per class",
-        ),
+        (lambda root: [file.unlink() for file in root.glob("*/*")], "no Parquet files, and no folder per class"),
         (lambda root: [file.unlink() for file in root.glob("*/[2-9].png")], "leaves no validation examples"),
         (lambda root: (root / "red/3.png").write_bytes(b"junk"), r"3\.png is not an image"),
-        (
-            lambda root: (root / "train.parquet").write_bytes(b"junk"),
-            r"train\.parquet is not a readable Parquet",
-        ),
+        (lambda root: (root / "train.parquet").write_bytes(b"junk"), r"train\.parquet is not a readable Parquet"),
         (lambda root: (root / "testing_list.txt").write_text("blue/1.png"), "names none of the files"),
     ],
 )
@@ -159,10 +138,7 @@ def test_augmentation_only_shifts_and_flips():
     images = torch.randint(256, (1, 3, 32, 32), dtype=torch.uint8).expand(400, -1, -1, -1)
     seen = CIFAR10(shift=1).augment(images, torch.Generator().manual_seed(0))[..., 1:-1, 1:-1].unique(dim=0)
     crops = [
-        side[0, :, i : i + 30, j : j + 30]
-        for side in (images, images.flip(-1))
-        for i in range(3)
-        for j in range(3)
+        side[0, :, i : i + 30, j : j + 30] for side in (images, images.flip(-1)) for i in range(3) for j in range(3)
     ]
     assert torch.equal(seen, torch.stack(crops).unique(dim=0))
 
@@ -173,8 +149,4 @@ def test_the_real_data_sets(real_data):
     assert sizes(cifar.load(0)) == [45_000, 5000, 10_000]
     assert cifar.labels[:2] == ["airplane", "automobile"]
     assert sizes(speech.load(0)) == [3520, 440, 440]
-    assert sizes(Speech(path=real_data / "speech_commands_wav").load(0)) == [
-        24,
-        8,
-        8,
-    ]  # the official speaker rule
+    assert sizes(Speech(path=real_data / "speech_commands_wav").load(0)) == [24, 8, 8]  # the official speaker rule

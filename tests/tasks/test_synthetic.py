@@ -21,9 +21,7 @@ def test_recall_asks_for_the_value_of_a_key_that_appeared():
 @pytest.mark.parametrize(("vocab", "score"), [(20, 0.29), (30, 0.20), (40, 0.16)])
 def test_guessing_on_recall(vocab, score):
     task = Recall(vocab=vocab)
-    assert task.guessing(*task.sample(8000, torch.Generator().manual_seed(0))) == pytest.approx(
-        score, abs=0.02
-    )
+    assert task.guessing(*task.sample(8000, torch.Generator().manual_seed(0))) == pytest.approx(score, abs=0.02)
 
 
 def test_mqar_asks_each_key_once_and_never_shows_the_answer():
@@ -39,9 +37,7 @@ def test_mqar_asks_each_key_once_and_never_shows_the_answer():
     assert asked[8] > 3 * asked[38] > 0
 
 
-@pytest.mark.parametrize(
-    "task", [Recall(), MQAR(), Recall(train_examples=50)], ids=["recall", "mqar", "fixed"]
-)
+@pytest.mark.parametrize("task", [Recall(), MQAR(), Recall(train_examples=50)], ids=["recall", "mqar", "fixed"])
 def test_data_depends_on_the_seed_and_the_step_alone(task):
     first = Data(task, 1).batch(3, 8)[0]
     torch.manual_seed(123)
@@ -56,8 +52,7 @@ def test_a_fixed_set_is_seen_once_per_epoch():
     for size in (4, 25):
         stream = torch.cat([data.batch(step, size)[0] for step in range(100 // size)])
         assert all(
-            torch.equal(epoch.unique(dim=0), data.examples("train")[0].unique(dim=0))
-            for epoch in stream.split(10)
+            torch.equal(epoch.unique(dim=0), data.examples("train")[0].unique(dim=0)) for epoch in stream.split(10)
         )
 
 
@@ -74,15 +69,9 @@ def test_a_task_with_too_few_examples_is_refused():
         Recall(vocab=6, length=2).load(0)
 
 
-@pytest.mark.parametrize(
-    ("task", "options"), [("recall", {"length": 16}), ("mqar", {"length": 16, "pairs": 4})]
-)
+@pytest.mark.parametrize(("task", "options"), [("recall", {"length": 16}), ("mqar", {"length": 16, "pairs": 4})])
 def test_identity_does_no_better_than_guessing(task, options, tmp_path):
     result = zoo.train(
-        mixer="identity",
-        task={"name": task, **options},
-        model={"dim": 16},
-        trainer={"max_steps": 100},
-        out=tmp_path,
+        mixer="identity", task={"name": task, **options}, model={"dim": 16}, trainer={"max_steps": 100}, out=tmp_path
     )
     assert 0 < result.test["accuracy"] < result.test["guessing"]

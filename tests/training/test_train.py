@@ -34,9 +34,7 @@ def test_a_run_folder_holds_what_is_promised():
     assert stored["test"] == result.test != result.validation
     config = yaml.safe_load((result.path / "config.yaml").read_text())
     assert [config["mixer"][key] for key in ("name", "heads", "short_conv", "seq_len")] == ["gla", 4, 3, 18]
-    assert [
-        json.loads(line)["step"] for line in (result.path / "metrics.jsonl").read_text().splitlines()
-    ] == [3, 4]
+    assert [json.loads(line)["step"] for line in (result.path / "metrics.jsonl").read_text().splitlines()] == [3, 4]
     assert torch.load(result.path / "checkpoint.pt", weights_only=True)["progress"]["step"] == 4
 
 
@@ -45,9 +43,7 @@ def test_load_and_eval_give_the_trained_model():
     model = zoo.load(result.path)
     assert not model.training
     inputs, targets = model.task.load(0)["test"]
-    assert torch.nn.functional.cross_entropy(model(inputs), targets).item() == pytest.approx(
-        result.test["loss"]
-    )
+    assert torch.nn.functional.cross_entropy(model(inputs), targets).item() == pytest.approx(result.test["loss"])
     assert api.evaluate(result.path, {}) == {"validation": result.validation, "test": result.test}
 
 
@@ -64,9 +60,7 @@ def test_training_leaves_the_global_generator_alone_and_does_not_depend_on_it():
 
 def test_it_learns_and_stops_at_the_target():
     options = {"task.length": 8, "trainer.max_steps": 600, "trainer.batch_size": 32, "trainer.eval_every": 25}
-    result = zoo.train(
-        mixer="attention", **TINY | options | {"model.dim": 32, "trainer.target_accuracy": 0.8}
-    )
+    result = zoo.train(mixer="attention", **TINY | options | {"model.dim": 32, "trainer.target_accuracy": 0.8})
     assert result.reached_target
     assert result.steps < 600
     assert result.validation["accuracy"] >= 0.8 > result.validation["guessing"]
@@ -81,9 +75,7 @@ def test_accumulation_changes_nothing(task):
 
 
 def test_mixed_precision_is_used_and_close():
-    exact, mixed = (
-        zoo.train(trainer={"precision": precision}, **TINY).test["loss"] for precision in ("fp32", "bf16")
-    )
+    exact, mixed = (zoo.train(trainer={"precision": precision}, **TINY).test["loss"] for precision in ("fp32", "bf16"))
     assert mixed != exact
     assert mixed == pytest.approx(exact, rel=0.02)
 
@@ -136,8 +128,7 @@ def test_a_run_killed_after_any_checkpoint_resumes_bit_for_bit(saves, monkeypatc
     resumed = zoo.train(out="broken", **settings)
     torch.testing.assert_close(weights(resumed), weights(unbroken), rtol=0, atol=0)
     rows = [
-        [json.loads(line) | {"seconds": 0} for line in (r.path / "metrics.jsonl").open()]
-        for r in (resumed, unbroken)
+        [json.loads(line) | {"seconds": 0} for line in (r.path / "metrics.jsonl").open()] for r in (resumed, unbroken)
     ]
     assert rows[0] == rows[1]
 
@@ -209,9 +200,7 @@ def test_filters_and_state_parameters_take_no_weight_decay():
     backbone = zoo.Backbone(["mamba", "hyena"], dim=8, mlp="none")
     groups = build_optimizer(backbone, resolve({}).trainer).param_groups
     decayed = {id(parameter) for group in groups if group["weight_decay"] for parameter in group["params"]}
-    names = {
-        name.split(".", 3)[3] for name, parameter in backbone.named_parameters() if id(parameter) in decayed
-    }
+    names = {name.split(".", 3)[3] for name, parameter in backbone.named_parameters() if id(parameter) in decayed}
     assert names == {
         f"{layer}.weight" for layer in ("in_proj", "conv1d", "x_proj", "dt_proj", "out_proj", "short_conv")
     }

@@ -33,9 +33,7 @@ def list_(names: list[str], settings: Settings) -> None:
 
 def train(names: list[str], settings: Settings) -> None:
     if names:
-        raise InputError(
-            f"{names[0]!r} is not a setting. Write key=value, as in mixer=orchid, and quote any spaces."
-        )
+        raise InputError(f"{names[0]!r} is not a setting. Write key=value, as in mixer=orchid, and quote any spaces.")
     keep_freed_memory()
     api.train(**settings)
 

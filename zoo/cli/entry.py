@@ -76,9 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         return _fail(f"error: {error}", 1)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(
-            s in str(error) for s in ("out of memory", "allocate memory")
-        ):
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
             raise
         return _fail("error: Out of memory. Raise trainer.accumulate, or use a smaller model or task.", 1)
     return 0

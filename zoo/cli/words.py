@@ -38,9 +38,7 @@ def _parse_value(key: str, text: str) -> Any:
     except HydraException:
         return _split_list(text) if text.startswith("[") and text.endswith("]") else text
     if override.is_sweep_override():
-        raise InputError(
-            f"{key}={text} gives several values. Give one, or a list in brackets: {key}=[{text}]"
-        )
+        raise InputError(f"{key}={text} gives several values. Give one, or a list in brackets: {key}=[{text}]")
     return override.value()
 
 

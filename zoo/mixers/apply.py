@@ -3,16 +3,7 @@
 import torch
 from torch import Tensor
 
-from ess.operators import (
-    Convolution,
-    Identity,
-    Operator,
-    Product,
-    Ragged,
-    Recurrence,
-    Softmax,
-    SpectralFilter,
-)
+from ess.operators import Convolution, Identity, Operator, Product, Ragged, Recurrence, Softmax, SpectralFilter
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.attention import attend
 from zoo.ops.backends import Backend
@@ -36,11 +27,7 @@ def _apply(op: Operator, values: Tensor, backend: Backend) -> Tensor:
     if isinstance(op, Softmax):
         plain = op.mask is None and op.window is None
         return attend(
-            op.query,
-            op.key,
-            values,
-            causal=op.causal,
-            visible=None if plain else op.visible(slice(0, op.length)),
+            op.query, op.key, values, causal=op.causal, visible=None if plain else op.visible(slice(0, op.length))
         )
     if isinstance(op, Product):
         for factor in op.factors:
@@ -55,9 +42,7 @@ def _filter(op: Convolution | SpectralFilter, u: Tensor, backend: Backend) -> Te
     pre, post = op.pre_gate, op.post_gate
     if isinstance(op, Convolution):
         return fft_conv(u, op.weights, mode=op.mode, pre_gate=pre, post_gate=post, backend=backend)
-    return spectral_filter(
-        u, op.weights, transform=op.transform, pre_gate=pre, post_gate=post, backend=backend
-    )
+    return spectral_filter(u, op.weights, transform=op.transform, pre_gate=pre, post_gate=post, backend=backend)
 
 
 def _recur(op: Recurrence, values: Tensor) -> Tensor:
@@ -69,9 +54,7 @@ def _recur(op: Recurrence, values: Tensor) -> Tensor:
     y = linear_scan(query, key, values, log_decay)
     if not op.causal:
         backward = linear_scan(query.flip(2), key.flip(2), values.flip(2), log_decay.flip(2)).flip(2)
-        y = (
-            y + backward - (query.to(y.dtype) * key).sum(-1, keepdim=True) * values
-        )  # the diagonal counts once
+        y = y + backward - (query.to(y.dtype) * key).sum(-1, keepdim=True) * values  # the diagonal counts once
     return y if op.skip is None else y + op.skip[..., None, None] * values
 
 

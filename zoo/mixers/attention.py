@@ -36,8 +36,7 @@ class Attention(StructuredMixer):
         check_divides("heads", heads, "dim", dim)
         if rotary and dim // heads % 2:
             raise InputError(
-                f"Rotary positions need an even dim / heads, not {dim} / {heads}. "
-                "Change one, or set rotary to false."
+                f"Rotary positions need an even dim / heads, not {dim} / {heads}. Change one, or set rotary to false."
             )
         self.heads, self.rotary, self.window = heads, rotary, window
         self.in_proj = nn.Linear(dim, 3 * dim)

@@ -47,9 +47,7 @@ class StructuredMixer(Mixer, ABC):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(B, L, D) -> (B, L, D), zero where `mask` is False."""
         found = self.realize(x, mask)
-        return found.readout(
-            {name: apply_operator(*branch, self.backend) for name, branch in found.branches.items()}
-        )
+        return found.readout({name: apply_operator(*branch, self.backend) for name, branch in found.branches.items()})
 
     def _check_input(self, x: Tensor, mask: Tensor | None) -> None:
         if x.ndim != 3 or x.shape[2] != self.dim or x.shape[1] == 0 or x.shape[0] == 0:

@@ -64,9 +64,7 @@ class GLA(StructuredMixer):
         streams = self.in_proj(x)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask)
-        q, k, v = (
-            rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1)
-        )
+        q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
         op = Recurrence(q * self.state_size**-0.5, k, self.decay(x), causal=self.causal, mask=mask)
         return Realization({"main": (op, v)}, lambda mixed: self._read_out(mixed["main"], x))
 
@@ -87,9 +85,7 @@ class Decay(nn.Module):
             self.logits = nn.Parameter(torch.zeros(heads * state_size))  # w
         elif gate != "none":
             self.down = nn.Linear(dim, GATE_RANK, bias=False)
-            self.up = nn.Linear(
-                GATE_RANK, heads if gate == "scalar" else heads * state_size, bias=gate != "s6"
-            )
+            self.up = nn.Linear(GATE_RANK, heads if gate == "scalar" else heads * state_size, bias=gate != "s6")
 
     def forward(self, x: Tensor) -> Tensor:
         if self.gate == "none":

@@ -44,15 +44,11 @@ class Hyena(StructuredMixer):
         filters = FilterOptions(filter_width, filter_features, filter_frequency, filter_decay)
         self.in_proj = nn.Linear(dim, (order + 1) * dim)
         self.short_conv = ShortConv((order + 1) * dim, short_conv)
-        self.convs = nn.ModuleList(
-            LongConv(dim, seq_len, filters, causal=causal) for _ in range(max(order - 1, 1))
-        )
+        self.convs = nn.ModuleList(LongConv(dim, seq_len, filters, causal=causal) for _ in range(max(order - 1, 1)))
         self.out_proj = nn.Linear(dim, dim)
 
     def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
-        outer_gate, *inner_gates, v = self.short_conv(self.in_proj(x), mask).split(
-            self.dim, dim=-1
-        )  # (B, L, D)
+        outer_gate, *inner_gates, v = self.short_conv(self.in_proj(x), mask).split(self.dim, dim=-1)  # (B, L, D)
         factors = [
             conv(x, mask, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
             for conv, gate in zip(self.convs, inner_gates[::-1] or [None], strict=True)

@@ -13,6 +13,4 @@ class Identity(StructuredMixer):
 
     def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
         values = x[:, None]  # (B, 1, L, D)
-        return Realization(
-            {"main": (operators.Identity(values, mask=mask), values)}, lambda mixed: mixed["main"][:, 0]
-        )
+        return Realization({"main": (operators.Identity(values, mask=mask), values)}, lambda mixed: mixed["main"][:, 0])

@@ -50,11 +50,7 @@ class ImplicitFilter(nn.Module):
         bands = self.options.features // 2
         n = torch.arange(length, dtype=dtype, device=device)[:, None]
         t = n / max(self.seq_len - 1, 1)
-        angle = (
-            n
-            * (2 * math.pi / self.seq_len)
-            * torch.linspace(1e-4, bands - 1, bands, dtype=dtype, device=device)
-        )
+        angle = n * (2 * math.pi / self.seq_len) * torch.linspace(1e-4, bands - 1, bands, dtype=dtype, device=device)
         rates = torch.linspace(*self.options.decay, self.out.out_features, dtype=dtype, device=device)
         with no_autocast(device):
             h = torch.cat([t, angle.cos(), -angle.sin()], dim=-1)  # (L, features)
@@ -77,12 +73,7 @@ class LongConv(nn.Module):
         self.skip = nn.Parameter(torch.randn(dim))  # β
 
     def forward(
-        self,
-        x: Tensor,
-        mask: Tensor | None,
-        *,
-        pre_gate: Tensor | None = None,
-        post_gate: Tensor | None = None,
+        self, x: Tensor, mask: Tensor | None, *, pre_gate: Tensor | None = None, post_gate: Tensor | None = None
     ) -> Convolution:
         """The operator for inputs like `x`. It and the gates are (B, L, D)."""
         batch, length, _ = x.shape

@@ -84,9 +84,7 @@ class Orchid(StructuredMixer):
     def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
         streams = self.in_proj(x)
         g_out, g_in, v = self.short_conv(streams, mask).chunk(3, dim=-1)  # (B, L, D)
-        branches = {
-            "main": (_per_length(self._main, mask, streams[..., -self.dim :], g_in, g_out), per_channel(v))
-        }
+        branches = {"main": (_per_length(self._main, mask, streams[..., -self.dim :], g_in, g_out), per_channel(v))}
         if self.residual is not None:
             branches["residual"] = _per_length(self._residual, mask, x), per_channel(x)
         return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))
@@ -103,9 +101,7 @@ class Orchid(StructuredMixer):
     def _residual(self, mask: Tensor | None, x: Tensor) -> Operator:
         assert self.residual is not None
         batch, length, _ = x.shape
-        return SpectralFilter(
-            self.residual(length), transform=self.transform, length=length, batch=batch, mask=mask
-        )
+        return SpectralFilter(self.residual(length), transform=self.transform, length=length, batch=batch, mask=mask)
 
 
 class StaticResponse(nn.Module):

@@ -90,13 +90,9 @@ class Conditioning(nn.Module):
 
 
 class NormedConv(nn.Module):
-    def __init__(
-        self, dim: int, taps: int, alignment: Alignment, parts_in: int = 1, parts_out: int = 1
-    ) -> None:
+    def __init__(self, dim: int, taps: int, alignment: Alignment, parts_in: int = 1, parts_out: int = 1) -> None:
         super().__init__()
-        self.conv = ShortConv(
-            dim, taps, alignment=alignment, inputs_per_group=parts_in, outputs_per_group=parts_out
-        )
+        self.conv = ShortConv(dim, taps, alignment=alignment, inputs_per_group=parts_in, outputs_per_group=parts_out)
         self.norm = nn.LayerNorm(dim * parts_out)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -36,9 +36,7 @@ class Backbone(nn.Module):
         check_positive(depth=depth)
         depth = depth or max(len(specs), 2)
         if depth < len(specs):
-            raise InputError(
-                f"A hybrid of {len(specs)} mixers needs a depth of at least {len(specs)}, not {depth}."
-            )
+            raise InputError(f"A hybrid of {len(specs)} mixers needs a depth of at least {len(specs)}, not {depth}.")
         shared = {"dim": dim, "seq_len": seq_len} | ({} if causal is None else {"causal": causal})
         self.dim = dim
         self.blocks = nn.ModuleList()

@@ -46,9 +46,7 @@ class Block(nn.Module):
         mixed = self.mixer(normed) if mask is None else self.mixer(normed, mask=mask)
         if mixed.shape != x.shape:
             name = type(self.mixer).__name__
-            raise InputError(
-                f"{name} must return the shape of its input, {tuple(x.shape)}, not {tuple(mixed.shape)}."
-            )
+            raise InputError(f"{name} must return the shape of its input, {tuple(x.shape)}, not {tuple(mixed.shape)}.")
         x = x + self.drop(mixed)
         if self.mlp is not None:
             x = x + self.drop(self.mlp(self.mlp_norm(x)))

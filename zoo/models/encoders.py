@@ -25,9 +25,7 @@ class PatchEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[1:] != (3, self.size, self.size):
-            raise InputError(
-                f"Images must be (batch, 3, {self.size}, {self.size}), not {tuple(images.shape)}."
-            )
+            raise InputError(f"Images must be (batch, 3, {self.size}, {self.size}), not {tuple(images.shape)}.")
         pixels = images.to(self.positions.dtype) / (1 if images.is_floating_point() else 255)
         return self.patches((pixels - 0.5) / 0.25) + self.positions
 
@@ -47,9 +45,7 @@ class WaveEncoder(nn.Module):
     def __init__(self, dim: int, stride: int, sample_rate: int) -> None:
         super().__init__()
         self.stride = stride
-        self.filters = (
-            None if stride == 1 else nn.Parameter(_filterbank(self.BANDS, 5 * stride // 2, sample_rate))
-        )
+        self.filters = None if stride == 1 else nn.Parameter(_filterbank(self.BANDS, 5 * stride // 2, sample_rate))
         self.proj = nn.Linear(1 if stride == 1 else self.BANDS, dim)
 
     def forward(self, waves: Tensor) -> Tensor:

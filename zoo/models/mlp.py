@@ -42,9 +42,7 @@ class BlockDiagonal(nn.Module):
         super().__init__()
         fan_in = in_features // blocks
         bound = fan_in**-0.5  # as nn.Linear would start each block
-        self.weight = nn.Parameter(
-            torch.empty(blocks, out_features // blocks, fan_in).uniform_(-bound, bound)
-        )
+        self.weight = nn.Parameter(torch.empty(blocks, out_features // blocks, fan_in).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(out_features).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:

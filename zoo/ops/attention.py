@@ -9,9 +9,7 @@ from zoo.ops.precision import working_dtype
 
 def attend(query: Tensor, key: Tensor, value: Tensor, *, causal: bool, visible: Tensor | None) -> Tensor:
     """All are (B, H, L, ·). `visible` (B or 1, 1, L, L), where given, holds causality too."""
-    return F.scaled_dot_product_attention(
-        query, key, value, attn_mask=visible, is_causal=causal and visible is None
-    )
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=visible, is_causal=causal and visible is None)
 
 
 def rotate(x: Tensor, base: float = 10_000.0) -> Tensor:

@@ -31,9 +31,7 @@ def implementation(backend: str) -> Filter:
     return reference.gated_filter if backend == "reference" else tiled_filter
 
 
-def _through_torch_fftconv(
-    u: Tensor, kernel: Tensor, pre: Tensor | None, post: Tensor | None, mode: str
-) -> Tensor:
+def _through_torch_fftconv(u: Tensor, kernel: Tensor, pre: Tensor | None, post: Tensor | None, mode: str) -> Tensor:
     from torch_fftconv import fft_conv1d
 
     dtype, taps = working_dtype(u, kernel, pre, post), kernel.shape[-1]

@@ -70,9 +70,7 @@ def spectral_filter(
     return _filter(u, response, pre_gate, post_gate, transform, backend)
 
 
-def _filter(
-    u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str, backend: str
-) -> Tensor:
+def _filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str, backend: str) -> Tensor:
     check_backend(backend, kind)
     if u.numel() == 0:
         return u.to(common_dtype(u, pre, post), copy=True)
@@ -87,9 +85,7 @@ def _check_shapes(u: Tensor, name: str, weights: Tensor, pre: Tensor | None, pos
         raise InputError(f"{name} must be ({width}, K) or ({batch}, {width}, K), not {_describe(weights)}.")
     for gate_name, gate in (("pre_gate", pre), ("post_gate", post)):
         if gate is not None and (gate.shape != u.shape or gate.is_complex()):
-            raise InputError(
-                f"{gate_name} must be real and shaped like u, {tuple(u.shape)}, not {_describe(gate)}."
-            )
+            raise InputError(f"{gate_name} must be real and shaped like u, {tuple(u.shape)}, not {_describe(gate)}.")
     if any(tensor is not None and tensor.device != u.device for tensor in (weights, pre, post)):
         raise InputError(f"{name} and the gates must be on the device of u, {u.device}.")
 

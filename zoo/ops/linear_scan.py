@@ -26,9 +26,7 @@ def linear_scan(query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor) ->
     q, k, v, g = (_pad(tensor.to(dtype), chunk) for tensor in (query, key, value, log_decay))
     with no_autocast(value.device):
         block = _safe_block(g, chunk)
-        q, k, v, g = (
-            tensor.unflatten(-2, (-1, block)) for tensor in (q, k, v, g)
-        )  # (B, G, blocks, block, ·)
+        q, k, v, g = (tensor.unflatten(-2, (-1, block)) for tensor in (q, k, v, g))  # (B, G, blocks, block, ·)
         y, q, k, decay = _within_blocks(q, k, v, g)
         while block < chunk:
             y, q, k, v, decay = _merge_pairs(y, q, k, v, decay)

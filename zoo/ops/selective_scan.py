@@ -123,9 +123,7 @@ class _Scratch:
         return [row[: tile.numel() * self.state_size].view(samples, steps, -1, width) for row in self.buffers]
 
 
-def _empty_outputs(
-    x: Tensor, delta: Tensor, rate: Tensor, key: Tensor, query: Tensor
-) -> tuple[Tensor, Tensor]:
+def _empty_outputs(x: Tensor, delta: Tensor, rate: Tensor, key: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
     (batch, length, width), state_size = x.shape, rate.shape[1]
     steps = _tile_shape(x, state_size)[1]
     return x.new_empty(x.shape), x.new_empty((length + steps - 1) // steps, batch, state_size, width)

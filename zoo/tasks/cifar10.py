@@ -47,9 +47,7 @@ class CIFAR10(FileClassification):
     def augment(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
         count = len(inputs)
         if self.flip:
-            inputs = torch.where(
-                torch.rand(count, 1, 1, 1, generator=generator) < 0.5, inputs.flip(-1), inputs
-            )
+            inputs = torch.where(torch.rand(count, 1, 1, 1, generator=generator) < 0.5, inputs.flip(-1), inputs)
         crops = F.pad(inputs, [self.shift] * 4, mode="reflect").unfold(2, SIZE, 1).unfold(3, SIZE, 1)
         top, left = torch.randint(2 * self.shift + 1, (2, count), generator=generator)
         return crops[torch.arange(count), :, top, left]

@@ -25,9 +25,7 @@ class FileClassification(Task):
     endings: Sequence[str]
     hub: tuple[str, str, str | None]  # repository, file pattern, revision
 
-    def __init__(
-        self, *, path: Path | None = None, classes: list[str] | Literal["all"] | None = None
-    ) -> None:
+    def __init__(self, *, path: Path | None = None, classes: list[str] | Literal["all"] | None = None) -> None:
         self.path, self.classes = path, classes
 
     @abstractmethod
@@ -56,32 +54,22 @@ class FileClassification(Task):
         items = [item for item in items if item.label in labels]
         inputs = self._decode_all(items)
         targets = torch.tensor([labels.index(item.label) for item in items])
-        splits = np.array(
-            self._assign_splits(items, [hashlib.sha256(row.tobytes()).digest() for row in inputs])
-        )
+        splits = np.array(self._assign_splits(items, [hashlib.sha256(row.tobytes()).digest() for row in inputs]))
         for split in SPLITS:
             if split not in splits:
                 raise InputError(
                     f"task.path: {self.path} leaves no {split} examples. It needs at least three distinct "
                     "files in a class (for speech, from three speakers), so that each split gets its own."
                 )
-        return {
-            split: (torch.from_numpy(inputs[splits == split]), targets[splits == split]) for split in SPLITS
-        }
+        return {split: (torch.from_numpy(inputs[splits == split]), targets[splits == split]) for split in SPLITS}
 
     def _settle_labels(self, found: list[str]) -> list[str]:
-        chosen = (
-            found
-            if self.classes == "all"
-            else list(dict.fromkeys(self.classes or self.default_classes(found)))
-        )
+        chosen = found if self.classes == "all" else list(dict.fromkeys(self.classes or self.default_classes(found)))
         for name in chosen:
             if name not in found:
                 raise unknown("class", name, found)
             if self.labels is not None and name not in self.labels:  # a trained run keeps its own numbering
-                raise InputError(
-                    f"The data has a class {name!r}, and the run knows only {', '.join(self.labels)}."
-                )
+                raise InputError(f"The data has a class {name!r}, and the run knows only {', '.join(self.labels)}.")
         if self.labels is None:
             if len(chosen) < 2:
                 raise InputError(

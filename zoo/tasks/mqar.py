@@ -27,9 +27,7 @@ class MQAR(SyntheticTask):
         if length % 2 or length < 4 * pairs:
             raise InputError(f"length must be even and at least 4 × pairs = {4 * pairs}, not {length}.")
         if vocab // 2 - 1 < pairs:
-            raise InputError(
-                f"vocab must be at least {2 * pairs + 2} for {pairs} distinct keys, not {vocab}."
-            )
+            raise InputError(f"vocab must be at least {2 * pairs + 2} for {pairs} distinct keys, not {vocab}.")
         super().__init__(vocab=vocab, seq_len=length, **sizes)
         self.pairs = pairs
 
@@ -43,9 +41,7 @@ class MQAR(SyntheticTask):
         asked_at = context + 2 * distinct(torch.arange(1.0, (self.seq_len - context) // 2 + 1) ** GAP_POWER)
         inputs = torch.zeros(count, self.seq_len, dtype=torch.int64)
         inputs[:, 0:context:2], inputs[:, 1:context:2] = keys, values
-        return inputs.scatter_(1, asked_at, keys), torch.full_like(inputs, UNSCORED).scatter_(
-            1, asked_at, values
-        )
+        return inputs.scatter_(1, asked_at, keys), torch.full_like(inputs, UNSCORED).scatter_(1, asked_at, values)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float:
         """Name one of the values in the context."""

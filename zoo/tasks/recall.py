@@ -23,13 +23,9 @@ class Recall(SyntheticTask):
 
     def __init__(self, *, vocab: int = 20, length: int = 128, **sizes: Any) -> None:
         if vocab < 6 or vocab % 2:
-            raise InputError(
-                f"vocab must be even and at least 6 (keys, values, two special tokens), not {vocab}."
-            )
+            raise InputError(f"vocab must be even and at least 6 (keys, values, two special tokens), not {vocab}.")
         if length < 2 or length % 2:
-            raise InputError(
-                f"length must be even and at least 2, as it holds key-value pairs, not {length}."
-            )
+            raise InputError(f"length must be even and at least 2, as it holds key-value pairs, not {length}.")
         super().__init__(vocab=vocab, seq_len=length + 2, **sizes)
         self.keys, self.pairs = vocab // 2 - 1, length // 2
 

@@ -52,6 +52,4 @@ class Speech(FileClassification):
 
     def augment(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
         starts = torch.randint(2 * self.shift + 1, (len(inputs),), generator=generator)
-        return F.pad(inputs, (self.shift, self.shift)).unfold(1, SAMPLES, 1)[
-            torch.arange(len(inputs)), starts
-        ]
+        return F.pad(inputs, (self.shift, self.shift)).unfold(1, SAMPLES, 1)[torch.arange(len(inputs)), starts]

@@ -25,13 +25,7 @@ from zoo.training.sizing import check_backbone, examples_at_once
 from zoo.training.tracking import check_tensorboard
 from zoo.training.trainer import Trainer
 
-EVAL_KEYS = (
-    "task.path",
-    "trainer.device",
-    "trainer.precision",
-    "trainer.eval_examples",
-    "trainer.accumulate",
-)
+EVAL_KEYS = ("task.path", "trainer.device", "trainer.precision", "trainer.eval_examples", "trainer.accumulate")
 
 
 def train(*, out: PathLike | None = None, **settings: Any) -> Result:
@@ -87,9 +81,7 @@ def evaluate(run: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, 
     scores = {}
     for split in ("validation", "test"):
         torch.manual_seed(derive_seed(config.seed, split))
-        metrics = scoring.evaluate(
-            prepared, model.task, data.examples(split, most), at_once, accelerator.device
-        )
+        metrics = scoring.evaluate(prepared, model.task, data.examples(split, most), at_once, accelerator.device)
         scores[split] = metrics | data.guessing(split, most)
     return scores
 
@@ -113,17 +105,13 @@ def open_run(run: PathLike, settings: Mapping[str, Any]) -> tuple[RunConfig, Mod
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
-        raise InputError(
-            f"The weights in {folder.path} do not fit its config or its plugins. {error}"
-        ) from error
+        raise InputError(f"The weights in {folder.path} do not fit its config or its plugins. {error}") from error
     return config, model.eval()
 
 
 def _load_named_plugins(stored: Mapping[str, Any], plugins: Plugins | None) -> None:
     loaded = {plugin["sha256"] for plugin in load_plugins(plugins)}
-    needed = [(MIXERS, spec["name"]) for spec in as_specs(stored["mixer"])] + [
-        (TASKS, stored["task"]["name"])
-    ]
+    needed = [(MIXERS, spec["name"]) for spec in as_specs(stored["mixer"])] + [(TASKS, stored["task"]["name"])]
     for registry, name in needed:
         if name not in registry:
             paths = ",".join(plugin["path"] for plugin in stored["plugins"]) or "FILE.py"

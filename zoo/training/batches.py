@@ -27,9 +27,7 @@ class Data:
                 rows = _order(len(inputs), 0, -1)[:most]  # the files may be sorted by class
                 return inputs[rows], targets[rows]
         name = type(self.task).__name__
-        raise InputError(
-            f"{name}.load must give {split!r}: a pair of tensors, inputs and targets, with a row each."
-        )
+        raise InputError(f"{name}.load must give {split!r}: a pair of tensors, inputs and targets, with a row each.")
 
     def guessing(self, split: str, most: int | None) -> dict[str, float]:
         score = self.task.guessing(*self.examples(split, most))
@@ -43,9 +41,7 @@ class Data:
         else:
             count, start = len(train[0]), step * size
             epochs = range(start // count, (start + size - 1) // count + 1)
-            orders = [
-                _order(count, self.seed, epoch)[max(start - epoch * count, 0) :][:size] for epoch in epochs
-            ]
+            orders = [_order(count, self.seed, epoch)[max(start - epoch * count, 0) :][:size] for epoch in epochs]
             rows = torch.cat(orders)[:size]
             inputs, targets = train[0][rows], train[1][rows]
         return self.task.augment(inputs, generator), targets

@@ -105,16 +105,10 @@ def create_task(spec: Mapping[str, Any]) -> Task:
 
 def identity(stored: Mapping[str, Any]) -> dict[str, Any]:
     """What decides the result, by dotted key. Files count by their content, so they may move."""
-    flat = {
-        "seed": stored["seed"],
-        "data": stored["data"],
-        "plugins": sorted(p["sha256"] for p in stored["plugins"]),
-    }
+    flat = {"seed": stored["seed"], "data": stored["data"], "plugins": sorted(p["sha256"] for p in stored["plugins"])}
     mixers = as_specs(stored["mixer"])
     sections = {"mixer" if len(mixers) == 1 else f"mixer[{n}]": spec for n, spec in enumerate(mixers)}
-    for section, options in (
-        sections | {name: stored[name] for name in ("task", "model", "trainer")}
-    ).items():
+    for section, options in (sections | {name: stored[name] for name in ("task", "model", "trainer")}).items():
         flat |= {section if key == "name" else f"{section}.{key}": value for key, value in options.items()}
     ignored = [f"trainer.{name}" for name in INCIDENTAL] + (["task.path"] if stored["data"] else [])
     return {key: value for key, value in flat.items() if key not in ignored}

@@ -20,11 +20,7 @@ class Display:
     def __init__(self, config: RunConfig) -> None:
         self.config = config
         self.console = plain_console(quiet=config.trainer.quiet)
-        columns = (
-            BarColumn(bar_width=20),
-            MofNCompleteColumn(),
-            TextColumn("{task.description}", markup=False),
-        )
+        columns = (BarColumn(bar_width=20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
         is_live = self.console.is_terminal or self.console.is_jupyter
         self.bar = Progress(*columns, console=self.console, transient=True) if is_live else None
 
@@ -44,9 +40,7 @@ class Display:
 
     def stepped(self, step: int, train: Mapping[str, float]) -> None:
         if self.bar is not None:
-            self.bar.update(
-                self.bar_task, completed=step, description=f"{scores(train)}  {self._time_left(step)}"
-            )
+            self.bar.update(self.bar_task, completed=step, description=f"{scores(train)}  {self._time_left(step)}")
         elif time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
             self._line(step, f"train {scores(train)}")
 
@@ -75,16 +69,12 @@ class Display:
         commands = [(["eval", str(result.path), *plugins], "score it again")]
         if "path" in config.task:
             commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
-        commands.append(
-            (["train", f"mixer={rival}", f"task={result.task}", *data, *plugins], "try another mixer")
-        )
+        commands.append((["train", f"mixer={rival}", f"task={result.task}", *data, *plugins], "try another mixer"))
         return [(shlex.join(["zoo", *words]), purpose) for words, purpose in commands]
 
     def _line(self, step: int, text: str) -> None:
         total = str(self.config.trainer.max_steps)
-        self.say(
-            f"step {step:>{len(total)}}/{total}  {text}" + ("" if self.bar else f"  {self._time_left(step)}")
-        )
+        self.say(f"step {step:>{len(total)}}/{total}  {text}" + ("" if self.bar else f"  {self._time_left(step)}"))
         self.last_line = time.monotonic()
 
     def _time_left(self, step: int) -> str:
@@ -115,10 +105,4 @@ def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return (
-        f"{hours} h {minutes:02} min"
-        if hours
-        else f"{minutes} min {seconds:02} s"
-        if minutes
-        else f"{seconds} s"
-    )
+    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {seconds:02} s" if minutes else f"{seconds} s"

@@ -18,9 +18,7 @@ def build_optimizer(model: nn.Module, options: TrainerOptions) -> torch.optim.Ad
     decayed: dict[bool, list[nn.Parameter]] = {True: [], False: []}
     for parameter in model.parameters():
         decayed[parameter.ndim >= 2 and id(parameter) not in exempt].append(parameter)
-    groups = [
-        {"params": group, "weight_decay": options.weight_decay * decays} for decays, group in decayed.items()
-    ]
+    groups = [{"params": group, "weight_decay": options.weight_decay * decays} for decays, group in decayed.items()]
     is_real = not any(parameter.is_complex() for parameter in model.parameters())
     return torch.optim.AdamW(groups, lr=options.lr, betas=(0.9, 0.98), fused=is_real)
 

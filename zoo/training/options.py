@@ -35,9 +35,7 @@ def model_parameters() -> Parameters:
 
 def complete(section: str, parameters: Parameters, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, converted to the annotated types, with the defaults that a config file can hold."""
-    check_options(
-        "option", [f"{section}.{name}" for name in given], [f"{section}.{name}" for name in parameters]
-    )
+    check_options("option", [f"{section}.{name}" for name in given], [f"{section}.{name}" for name in parameters])
     options = {}
     for name, parameter in parameters.items():
         if name in given:

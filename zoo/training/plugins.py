@@ -34,9 +34,7 @@ def _load(path: Path) -> dict[str, str]:
         # From the source that was hashed, never from cached bytecode.
         exec(compile(source, str(path), "exec"), vars(module))
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f" at line {lines[-1]}" if lines else ""
         raise InputError(f"The plugin {path} failed{where}: {type(error).__name__}: {error}") from error
     return {"path": str(path), "sha256": hashlib.sha256(source.encode()).hexdigest()}

@@ -51,13 +51,9 @@ class RunFolder:
     def check_holds_no_other(self, config: RunConfig) -> None:
         if (self.path / CONFIG).exists():
             if changes := differences(self.read_config(), config.to_dict()):
-                raise InputError(
-                    f"{self.path} holds another run: {'; '.join(changes)}. Choose another out=DIR."
-                )
+                raise InputError(f"{self.path} holds another run: {'; '.join(changes)}. Choose another out=DIR.")
         elif self.path.exists() and not (self.path.is_dir() and all(map(_is_clutter, self.path.iterdir()))):
-            raise InputError(
-                f"{self.path} exists, and is not a run or an empty folder. Choose another out=DIR."
-            )
+            raise InputError(f"{self.path} exists, and is not a run or an empty folder. Choose another out=DIR.")
 
     @contextmanager
     def claim(self, config: RunConfig) -> Iterator[None]:
@@ -71,9 +67,7 @@ class RunFolder:
                 f"Another process is training in {self.path}. Wait for it, or choose another out=DIR."
             ) from None
         except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another out=DIR."
-            ) from error
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another out=DIR.") from error
         try:
             self.check_holds_no_other(config)
             if not self.is_finished():
@@ -86,9 +80,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         if not (self.path / CONFIG).exists():
-            raise InputError(
-                f"{self.path} is not a run folder: it has no {CONFIG}. Name one that zoo train wrote."
-            )
+            raise InputError(f"{self.path} is not a run folder: it has no {CONFIG}. Name one that zoo train wrote.")
         with self._reading(CONFIG) as file:
             stored = _check_format(file, yaml.safe_load(read_text(file)))
             differences(stored, stored)  # walks every section, so that damage is met here
@@ -97,18 +89,14 @@ class RunFolder:
     def read_result(self) -> Result:
         with self._reading(RESULT) as file:
             stored = _check_format(file, json.loads(read_text(file)))
-            return Result(
-                path=self.path, **{f.name: stored[f.name] for f in fields(Result) if f.name != "path"}
-            )
+            return Result(path=self.path, **{f.name: stored[f.name] for f in fields(Result) if f.name != "path"})
 
     def write_result(self, result: Result) -> None:
         stored = {"format": FORMAT} | {key: value for key, value in asdict(result).items() if key != "path"}
         write_atomically(self.path / RESULT, json.dumps(stored, indent=2) + "\n")
 
     def write_metrics(self, history: Sequence[Mapping[str, Any]]) -> None:
-        write_atomically(
-            self.path / METRICS, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in history)
-        )
+        write_atomically(self.path / METRICS, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in history))
 
     def read_checkpoint(self) -> dict[str, Any] | None:
         if not (self.path / CHECKPOINT).exists():
@@ -128,9 +116,7 @@ class RunFolder:
             return {name: stored.get_tensor(name) for name in stored.keys()}, about["labels"]  # noqa: SIM118
 
     def write_weights(self, weights: Mapping[str, Tensor], labels: list[str] | None) -> None:
-        copies = {
-            name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()
-        }  # unties them
+        copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}  # unties them
         metadata = {"zoo": json.dumps({"format": FORMAT, "labels": labels})}
         write_atomically(self.path / WEIGHTS, safetensors.torch.save(copies, metadata))
 

@@ -57,9 +57,7 @@ def resolve(settings: Mapping[str, Any]) -> RunConfig:
     )
 
 
-def _sort_settings(
-    settings: Mapping[str, Any],
-) -> tuple[dict[str, Any], dict[str, dict[str, Any]], list[str]]:
+def _sort_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, dict[str, Any]], list[str]]:
     """Each section's chosen name, each section's options, and the keys that belong to no section."""
     choices: dict[str, Any] = dict(DEFAULTS)
     options: dict[str, dict[str, Any]] = {section: {} for section in DEFAULTS}
@@ -84,11 +82,7 @@ def _known_keys(mixers: list[str], task: str) -> list[str]:
     for name in mixers:
         prefixes = ["mixer"] if len(mixers) == 1 else ["mixer", f"mixer.{name}"]
         keys += [f"{prefix}.{option}" for prefix in prefixes for option in mixer_parameters(name)]
-    sections = {
-        "task": task_parameters(task),
-        "model": model_parameters(),
-        "trainer": parameters_of(TrainerOptions),
-    }
+    sections = {"task": task_parameters(task), "model": model_parameters(), "trainer": parameters_of(TrainerOptions)}
     return keys + [f"{section}.{option}" for section, parameters in sections.items() for option in parameters]
 
 
@@ -110,9 +104,7 @@ def _mixer_spec(
         raise InputError(f"The constructor of the mixer {name} must take dim and seq_len.")
     from_task = {"seq_len": task.seq_len} | ({} if task.causal is None else {"causal": task.causal})
     if "causal" in from_task and "causal" not in parameters:
-        raise InputError(
-            f"This task sets the direction, so the constructor of the mixer {name} must take causal."
-        )
+        raise InputError(f"This task sets the direction, so the constructor of the mixer {name} must take causal.")
     shared = {option: value for option, value in options.items() if option in parameters}
     own = {key.partition(".")[2]: value for key, value in options.items() if key.startswith(f"{name}.")}
     merged = {**preset, **from_task, **shared, **spec, **own}

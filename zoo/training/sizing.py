@@ -43,14 +43,8 @@ def examples_at_once(config: RunConfig, task: Task, device: torch.device) -> int
     else:
         passes = options.accumulate
     examples = math.ceil(options.batch_size / passes)
-    fix = (
-        "Raise trainer.accumulate, or leave it out."
-        if examples > 1
-        else "Use a shorter task or a smaller model."
-    )
-    check_fits(
-        f"A pass over {examples} × {task.seq_len:,} tokens", fixed + examples * per_example, fix, device
-    )
+    fix = "Raise trainer.accumulate, or leave it out." if examples > 1 else "Use a shorter task or a smaller model."
+    check_fits(f"A pass over {examples} × {task.seq_len:,} tokens", fixed + examples * per_example, fix, device)
     return examples
 
 
@@ -87,7 +81,5 @@ def _output_bytes(task: Task, dim: int) -> int:
     head = task.head(dim).eval()
     with torch.no_grad():
         if task.seq_len <= PROBE_LENGTH:
-            return (
-                3 * head(torch.zeros(1, task.seq_len, dim)).nbytes
-            )  # the scores, their softmax and its gradient
+            return 3 * head(torch.zeros(1, task.seq_len, dim)).nbytes  # the scores, their softmax and its gradient
         return 3 * head.to("meta")(torch.empty(1, task.seq_len, dim, device="meta")).nbytes

@@ -45,13 +45,7 @@ class Progress:
 
 class Trainer:
     def __init__(
-        self,
-        config: RunConfig,
-        data: Data,
-        folder: RunFolder,
-        accelerator: Accelerator,
-        at_once: int,
-        display: Display,
+        self, config: RunConfig, data: Data, folder: RunFolder, accelerator: Accelerator, at_once: int, display: Display
     ) -> None:
         self.config, self.options, self.data, self.folder = config, config.trainer, data, folder
         self.accelerator, self.at_once, self.display = accelerator, at_once, display
@@ -59,9 +53,7 @@ class Trainer:
         self.model = Model(config, data.task).to(accelerator.device)
         average = copy.deepcopy(self.model, {id(data.task): data.task})
         self.average = accelerator.prepare_model(average, evaluation_mode=True)
-        self.prepared, self.optimizer = accelerator.prepare(
-            self.model, build_optimizer(self.model, self.options)
-        )
+        self.prepared, self.optimizer = accelerator.prepare(self.model, build_optimizer(self.model, self.options))
         if self.options.compile:
             self.prepared = torch.compile(self.prepared)
         self.progress = Progress()
@@ -122,9 +114,7 @@ class Trainer:
         batch = self.data.batch(step, options.batch_size)
         self.prepared.train()
         tally = Tally()
-        for loss, part in score_passes(
-            self.prepared, self.data.task, batch, self.at_once, self.accelerator.device
-        ):
+        for loss, part in score_passes(self.prepared, self.data.task, batch, self.at_once, self.accelerator.device):
             self._check_finite("loss", part.loss)
             self.accelerator.backward(loss)
             tally.add(part)
@@ -180,8 +170,7 @@ class Trainer:
         if self.interrupted.is_set():
             self._save()
             raise KeyboardInterrupt(
-                f"Stopped at step {self.progress.step}, and saved in {self.folder.path}. "
-                "The same command resumes it."
+                f"Stopped at step {self.progress.step}, and saved in {self.folder.path}. The same command resumes it."
             )
         if time.monotonic() >= self.next_save and self.progress.step > self.saved_step:
             self._save()
@@ -189,8 +178,7 @@ class Trainer:
     def _save(self) -> None:
         began = time.monotonic()
         self._check_finite(
-            "largest weight",
-            float(torch.stack([p.detach().abs().max() for p in self.model.parameters()]).max()),
+            "largest weight", float(torch.stack([p.detach().abs().max() for p in self.model.parameters()]).max())
         )
         self.progress.seconds = began - self.started
         scaler = self.accelerator.scaler
@@ -205,9 +193,7 @@ class Trainer:
             }
         )
         self.saved_step = self.progress.step
-        self.next_save = began + max(
-            CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME
-        )
+        self.next_save = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
 
     def _resume(self) -> None:
         if checkpoint := self.folder.read_checkpoint():

@@ -6,20 +6,7 @@ import numpy as np
 
 from zoo.errors import InputError
 
-IMAGE_ENDINGS = (
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-)
+IMAGE_ENDINGS = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 AUDIO_ENDINGS = (".aif", ".aiff", ".au", ".caf", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav")
 
 
@@ -54,9 +41,7 @@ def decode_audio(content: bytes, name: str, rate: int, samples: int) -> np.ndarr
         channels, own_rate = soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".")
-        raise InputError(
-            f"{name} is not audio that libsndfile can read ({reason}). Replace or remove it."
-        ) from error
+        raise InputError(f"{name} is not audio that libsndfile can read ({reason}). Replace or remove it.") from error
     if not len(channels) or not np.isfinite(channels).all():
         raise InputError(f"{name} holds no samples, or some that are not finite. Replace or remove it.")
     wave = channels.mean(1)

@@ -40,9 +40,7 @@ def download(repository: str, pattern: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(
-            snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=pattern)
-        )
+        return Path(snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=pattern))
     except Exception as error:  # the Hub's client lets its transport's own errors through
         raise InputError(
             f"Could not get {repository} from the Hugging Face Hub ({type(error).__name__}). "
@@ -55,9 +53,7 @@ class Source:
 
     def __init__(self, root: Path, endings: Sequence[str]) -> None:
         if not root.exists():
-            raise InputError(
-                f"task.path: {root} does not exist. Name a folder of Parquet files or of classes."
-            )
+            raise InputError(f"task.path: {root} does not exist. Name a folder of Parquet files or of classes.")
         self.root = root if root.is_dir() else root.parent
         found = sorted(_walk(root), key=self._relative) if root.is_dir() else [root]
         self.tables = [file for file in found if file.suffix.lower() == ".parquet"]
@@ -67,16 +63,13 @@ class Source:
         self.unread = [file for file in in_folders if file.suffix.lower() not in (*endings, *CLUTTER)]
         if not self.tables and not self.media:
             raise InputError(
-                f"task.path: {root} has no Parquet files, and no folder per class "
-                f"with {', '.join(endings)} files."
+                f"task.path: {root} has no Parquet files, and no folder per class with {', '.join(endings)} files."
             )
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for file in self.tables + self.media:
-            digest.update(
-                self._relative(file).encode(errors="replace") + hashlib.sha256(read_bytes(file)).digest()
-            )
+            digest.update(self._relative(file).encode(errors="replace") + hashlib.sha256(read_bytes(file)).digest())
         digest.update(repr(sorted(self._listed().items())).encode())
         return digest.hexdigest()[:16]
 
@@ -92,18 +85,12 @@ class Source:
             items += rows
             declared |= dict.fromkeys(names)
         present = {item.label for item in items} - set(NOT_CLASSES)
-        undeclared = sorted(
-            present - set(declared), key=lambda name: (int(name) if name.isdecimal() else -1, name)
-        )
-        return [item for item in items if item.label in present], [
-            n for n in declared if n in present
-        ] + undeclared
+        undeclared = sorted(present - set(declared), key=lambda name: (int(name) if name.isdecimal() else -1, name))
+        return [item for item in items if item.label in present], [n for n in declared if n in present] + undeclared
 
     def _folder_items(self) -> list[Item]:
         if self.unread:
-            warnings.warn(
-                f"Skipped {len(self.unread)} files of other types, such as {self.unread[0]}.", stacklevel=1
-            )
+            warnings.warn(f"Skipped {len(self.unread)} files of other types, such as {self.unread[0]}.", stacklevel=1)
         paths = {file: self._relative(file).split("/") for file in self.media}
         has_split_folders = all(len(parts) > 2 for parts in paths.values()) and any(
             parts[0].lower() in SPLIT_NAMES for parts in paths.values()
@@ -112,14 +99,8 @@ class Source:
         items = []
         for file, parts in paths.items():
             if has_split_folders and parts[0].lower() not in SPLIT_NAMES:
-                raise InputError(
-                    f"{self.root / parts[0]} is not a train, validation or test folder. Move it away."
-                )
-            split = (
-                SPLIT_NAMES[parts[0].lower()]
-                if has_split_folders
-                else listed.get(_key("/".join(parts)), "train")
-            )
+                raise InputError(f"{self.root / parts[0]} is not a train, validation or test folder. Move it away.")
+            split = SPLIT_NAMES[parts[0].lower()] if has_split_folders else listed.get(_key("/".join(parts)), "train")
             items.append(Item(str(file), file, parts[has_split_folders], split, _speaker(file.name)))
         for file in self.lists:
             if not any(item.split == SPLIT_LISTS[file.name.lower()] for item in items):
@@ -129,11 +110,7 @@ class Source:
         return items
 
     def _listed(self) -> dict[str, str]:
-        lines = (
-            (line, SPLIT_LISTS[file.name.lower()])
-            for file in self.lists
-            for line in read_text(file).split("\n")
-        )
+        lines = ((line, SPLIT_LISTS[file.name.lower()]) for file in self.lists for line in read_text(file).split("\n"))
         return {_key(line): split for line, split in lines if line.strip()}
 
     def _relative(self, file: Path) -> str:
@@ -146,9 +123,7 @@ def _walk(root: Path) -> Iterator[Path]:
         real = Path(folder).resolve()
         is_new = real not in visited  # a link may lead back
         visited.add(real)
-        subfolders[:] = sorted(
-            name for name in subfolders if is_new and name[0] != "." and name not in NOT_CLASSES
-        )
+        subfolders[:] = sorted(name for name in subfolders if is_new and name[0] != "." and name not in NOT_CLASSES)
         yield from (Path(folder, name) for name in files if is_new and name[0] != ".")
 
 
@@ -181,23 +156,16 @@ def _read_table(file: Path, split: str) -> tuple[list[Item], list[str]]:
     label = next((name for name in table.column_names if name.lower() in ("label", "labels")), None)
     if not media or label is None:
         raise InputError(
-            f"{file} needs a 'label' column and one with the bytes of files; "
-            f"it has {', '.join(table.column_names)}."
+            f"{file} needs a 'label' column and one with the bytes of files; it has {', '.join(table.column_names)}."
         )
-    features = (
-        json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-        .get("info", {})
-        .get("features", {})
-    )
+    features = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = features.get(label, {}).get("names") or []
     speakers = table["speaker_id"].to_pylist() if "speaker_id" in table.column_names else [None] * len(table)
     rows = zip(table[media[0]].to_pylist(), table[label].to_pylist(), speakers, strict=True)
     return [_row_item(file, number, *row, names, split) for number, row in enumerate(rows)], names
 
 
-def _row_item(
-    file: Path, number: int, cell: Any, label: Any, speaker: Any, names: list[str], split: str
-) -> Item:
+def _row_item(file: Path, number: int, cell: Any, label: Any, speaker: Any, names: list[str], split: str) -> Item:
     name = f"Row {number} of {file}"
     content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
     if content is None and not path:
