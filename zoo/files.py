@@ -9,6 +9,10 @@ from zoo.errors import InputError
 PARTIAL = ".partial"
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on a name such as "~draft")
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()

@@ -51,7 +51,7 @@ class Registry(Generic[Product]):
         return self._constructors[name]
 
 
-def parameters_of(constructor: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def parameters_of(constructor: Callable[..., Any], *, inherited: bool = True) -> dict[str, inspect.Parameter]:
     """The named parameters, with those of base classes where `**kwargs` passes options on."""
     if not inspect.isclass(constructor):
         signatures = [_signature(constructor)]
@@ -64,7 +64,7 @@ def parameters_of(constructor: Callable[..., Any]) -> dict[str, inspect.Paramete
         for parameter in parameters:
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 found.setdefault(parameter.name, parameter)
-        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+        if not inherited or not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
             break
     return found
 

@@ -9,6 +9,7 @@ def test_train_then_eval_in_a_path_with_spaces_and_accents(zoo_command, in_tmp):
     assert code == 0
     assert "step 4/4" in printed
     assert f"The run is in {out}" in printed
+    assert "zoo train mixer=orchid " + " ".join(words(TINY)) in printed
     assert "\x1b" not in printed
     code, scores, _ = zoo_command("eval", out)
     assert code == 0
@@ -48,6 +49,9 @@ def test_list(zoo_command):
     [
         ("trian", "Did you mean 'train'"),
         ("train orchid", "Write key=value"),
+        ("train --mixer orchid", "as in mixer=orchid"),
+        ("train task.path=clips", "add task=cifar10"),
+        ("train task=speech task.classes=[yes]", "at least two names"),
         ("train mixer=orchd", "Did you mean 'orchid'"),
         ("train mixr=orchid", "Did you mean 'mixer'"),
         ("train mixer=", "needs a value"),

@@ -97,6 +97,28 @@ def test_split_folders_and_a_copy_of_a_test_image(tmp_path):
     assert sizes(CIFAR10(path=tmp_path).load(0)) == [16, 2, 2]
 
 
+def test_split_folders_are_never_taken_for_classes(tmp_path):
+    write_images(tmp_path / "seg_train")
+    (tmp_path / "test").mkdir()
+    (tmp_path / "seg_train/red/0.png").rename(tmp_path / "test/unlabelled.png")
+    task = CIFAR10(path=tmp_path)
+    with pytest.warns(UserWarning, match=r"in no class folder.*unlabelled\.png"):
+        assert sizes(task.load(0)) == [15, 2, 2]
+    assert task.labels == ["green", "red"]
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    (write_images(tmp_path) / "red").rename(tmp_path / "train")
+    task = CIFAR10(path=tmp_path)
+    assert (sizes(task.load(0)), task.labels) == ([16, 2, 2], ["green", "train"])
+
+
+def test_lines_of_a_split_list_that_name_no_file_are_mentioned(tmp_path):
+    (write_images(tmp_path) / "testing_list.txt").write_text("red/0.png\ndata/red/1.png\n")
+    with pytest.warns(UserWarning, match="name no file: 1, such as data/red/1"):
+        assert sizes(CIFAR10(path=tmp_path).load(0))[2] == 1
+
+
 @pytest.mark.parametrize("speakers", [3, 30])
 def test_no_speaker_is_in_two_splits(tmp_path, speakers):
     heard = []

@@ -172,7 +172,7 @@ def test_a_run_knows_its_data_by_content(in_tmp):
 def test_divergence_stops_the_run_and_keeps_a_good_checkpoint():
     with pytest.raises(InputError, match=r"diverged.*lower trainer\.lr"):
         zoo.train(out="run", trainer={"lr": 1e30}, **TINY)
-    with pytest.warns(UserWarning, match="has not finished"):
+    with pytest.warns(UserWarning, match="has no final weights"):
         model = zoo.load("run")
     assert model(model.task.load(0)["test"][0]).isfinite().all()
 

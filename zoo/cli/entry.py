@@ -58,7 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv and argv[0] not in COMMANDS and not argv[0].startswith("-"):
             raise unknown("command", argv[0], COMMANDS)
-        parsed = parser.parse_args(argv)
+        parsed, flags = parser.parse_known_args(argv)
+        if flags:
+            raise InputError(f"There is no flag {flags[0]}. Write settings as key=value, as in mixer=orchid.")
         if parsed.command is None:
             parser.print_help()
             return 0

@@ -1,6 +1,5 @@
 """The output of `zoo list`."""
 
-import json
 from typing import Any, Literal, get_args, get_origin
 
 from zoo.errors import unknown
@@ -9,6 +8,7 @@ from zoo.registry import parameters_of
 from zoo.tasks import TASKS
 from zoo.training import presets
 from zoo.training.config import TrainerOptions
+from zoo.training.display import as_typed
 from zoo.training.options import Parameters, mixer_parameters, model_parameters, task_parameters
 
 
@@ -37,7 +37,7 @@ def show_options(name: str) -> None:
         _show_section("task", task_parameters(name), preset.pop("task"))
         for section, options in preset.items():
             for option, value in options.items():
-                print(f"  {section}.{option}={_as_typed(value)}")
+                print(f"  {section}.{option}={as_typed(value)}")
     else:
         raise unknown("name", name, [*MIXERS.names(), *TASKS.names(), "model", "trainer"])
 
@@ -45,10 +45,6 @@ def show_options(name: str) -> None:
 def _show_section(section: str, parameters: Parameters, preset: dict[str, Any]) -> None:
     for option, parameter in parameters.items():
         value = preset.get(option, parameter.default)
-        setting = f"{section}.{option}={'VALUE' if value is parameter.empty else _as_typed(value)}"
+        setting = f"{section}.{option}={'VALUE' if value is parameter.empty else as_typed(value)}"
         choices = get_args(parameter.annotation) if get_origin(parameter.annotation) is Literal else ()
         print(f"  {setting:36} {' | '.join(map(str, choices))}".rstrip())
-
-
-def _as_typed(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str, separators=(",", ":"))

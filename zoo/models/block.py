@@ -1,5 +1,7 @@
 """The residual block that every mixer sits in."""
 
+import inspect
+
 from torch import Tensor, nn
 
 from zoo.errors import InputError
@@ -28,6 +30,8 @@ class Block(nn.Module):
                 raise InputError(f"{option} must be at least 0 and below 1, not {rate}.")
         self.mixer_norm = nn.LayerNorm(mixer.dim)
         self.mixer = mixer
+        mask = inspect.signature(mixer.forward).parameters.get("mask")
+        self.needs_mask = mask is not None and mask.default is mask.empty
         self.mlp = None
         if mlp != "none":
             self.mlp_norm = nn.LayerNorm(mixer.dim)
@@ -43,10 +47,11 @@ class Block(nn.Module):
         check_mask(x, mask)
         x = keep(x, mask)  # NaN in the padding would reach the norm's gradients
         normed = self.mixer_norm(x)
-        mixed = self.mixer(normed) if mask is None else self.mixer(normed, mask=mask)
-        if mixed.shape != x.shape:
+        mixed = self.mixer(normed, mask=mask) if mask is not None or self.needs_mask else self.mixer(normed)
+        if not isinstance(mixed, Tensor) or mixed.shape != x.shape:
+            got = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
             name = type(self.mixer).__name__
-            raise InputError(f"{name} must return the shape of its input, {tuple(x.shape)}, not {tuple(mixed.shape)}.")
+            raise InputError(f"{name} must return the shape of its input, {tuple(x.shape)}, not {got}.")
         x = x + self.drop(mixed)
         if self.mlp is not None:
             x = x + self.drop(self.mlp(self.mlp_norm(x)))

@@ -47,6 +47,8 @@ class Task(ABC):
         if targets.is_floating_point():
             return F.mse_loss(outputs.reshape(targets.shape), targets)
         scored = targets != UNSCORED
+        if outputs.shape[-1] == 1:  # one score for two classes
+            return F.binary_cross_entropy_with_logits(outputs[scored][:, 0], targets[scored].to(outputs.dtype))
         return F.cross_entropy(outputs[scored], targets[scored].long())
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float | None:

@@ -14,7 +14,7 @@ from zoo.tasks.base import register_task
 from zoo.tasks.classification import FileClassification
 from zoo.tasks.files import holdout
 from zoo.tasks.files.decode import IMAGE_ENDINGS, decode_image
-from zoo.tasks.files.sources import Item
+from zoo.tasks.files.items import Item
 
 SIZE = 32
 

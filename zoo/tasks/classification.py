@@ -15,7 +15,8 @@ from zoo.files import read_bytes
 from zoo.memory import check_fits
 from zoo.models.heads import MeanHead
 from zoo.tasks.base import SPLITS, Splits, Task
-from zoo.tasks.files.sources import Item, Source, download
+from zoo.tasks.files.items import Item
+from zoo.tasks.files.sources import Source, download
 
 
 class FileClassification(Task):
@@ -26,6 +27,8 @@ class FileClassification(Task):
     hub: tuple[str, str, str | None]  # repository, file pattern, revision
 
     def __init__(self, *, path: Path | None = None, classes: list[str] | Literal["all"] | None = None) -> None:
+        if isinstance(classes, list) and len(set(classes)) < 2:
+            raise InputError(f"classes needs at least two names, not {classes}.")
         self.path, self.classes = path, classes
 
     @abstractmethod

@@ -14,7 +14,7 @@ from zoo.tasks.base import register_task
 from zoo.tasks.classification import FileClassification
 from zoo.tasks.files import holdout
 from zoo.tasks.files.decode import AUDIO_ENDINGS, decode_audio
-from zoo.tasks.files.sources import Item
+from zoo.tasks.files.items import Item
 
 RATE = SAMPLES = 16_000
 SC10 = ["yes", "no", "up", "down", "left", "right", "on", "off", "stop", "go"]

@@ -8,18 +8,19 @@ from typing import Any
 import torch
 
 from zoo.errors import InputError, unknown
+from zoo.files import user_path
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
-from zoo.seeds import derive_seed
+from zoo.seeds import global_seed
 from zoo.tasks import TASKS
 from zoo.training import scoring
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.devices import start_accelerator
 from zoo.training.display import Display
-from zoo.training.model import Model
+from zoo.training.model import Model, build_model
 from zoo.training.plugins import PathLike, Plugins, load_plugins
-from zoo.training.run_folder import Result, RunFolder
+from zoo.training.run_folder import WEIGHTS, Result, RunFolder
 from zoo.training.settings import resolve
 from zoo.training.sizing import check_backbone, examples_at_once
 from zoo.training.tracking import check_tensorboard
@@ -36,16 +37,16 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
         zoo.train(mixer={"name": "orchid", "transform": "dft"}, task="recall", trainer={"max_steps": 500})
     """
     config = resolve(settings)
-    folder = RunFolder(Path("runs", config.name) if out is None else Path(out).expanduser())
+    folder = RunFolder(Path("runs", config.name) if out is None else user_path(out))
     display = Display(config)
     folder.check_holds_no_other(config)
     if folder.is_finished():
         display.say("This run has finished already. For a new one, change an option, the seed or out=DIR.")
     else:
-        with torch.random.fork_rng(range(torch.cuda.device_count())), torch.enable_grad():
+        with global_seed(config.seed, "set-up"), torch.enable_grad():
             _train(config, folder, display)
     result = folder.read_result()
-    display.summarise(result)
+    display.summarise(result, settings)
     return result
 
 
@@ -78,16 +79,14 @@ def evaluate(run: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, 
     data = Data(model.task, config.seed)
     at_once = examples_at_once(config, model.task, accelerator.device)
     prepared = accelerator.prepare(model)
-    scores = {}
-    for split in ("validation", "test"):
-        torch.manual_seed(derive_seed(config.seed, split))
-        metrics = scoring.evaluate(prepared, model.task, data.examples(split, most), at_once, accelerator.device)
-        scores[split] = metrics | data.guessing(split, most)
-    return scores
+    return {
+        split: scoring.evaluate(prepared, data, split, most, at_once, accelerator.device) | data.about(split, most)
+        for split in ("validation", "test")
+    }
 
 
 def open_run(run: PathLike, settings: Mapping[str, Any]) -> tuple[RunConfig, Model]:
-    folder = RunFolder(Path(run).expanduser())
+    folder = RunFolder(user_path(run))
     stored = folder.read_config()
     stored["trainer"]["device"] = "auto"  # it may have been trained on another machine
     for key, value in settings.items():
@@ -100,8 +99,10 @@ def open_run(run: PathLike, settings: Mapping[str, Any]) -> tuple[RunConfig, Mod
     config = RunConfig.from_dict(stored)
     task = config.create_task()
     weights, task.labels = _stored_weights(folder)
-    with torch.random.fork_rng([]):
-        model = Model(config, task)
+    try:
+        model = build_model(config, task)
+    except AttributeError:  # a user's encoder or head that needs what `load` finds in the data
+        model = build_model(config, Data(task, config.seed).task)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
@@ -124,9 +125,9 @@ def _load_named_plugins(stored: Mapping[str, Any], plugins: Plugins | None) -> N
 
 
 def _stored_weights(folder: RunFolder) -> tuple[dict[str, torch.Tensor], list[str] | None]:
-    checkpoint = None if folder.is_finished() else folder.read_checkpoint()
+    checkpoint = None if (folder.path / WEIGHTS).exists() else folder.read_checkpoint()
     if checkpoint is None:
         return folder.read_weights()
     step = checkpoint["progress"]["step"]
-    warnings.warn(f"{folder.path} has not finished. Using its checkpoint of step {step}.", stacklevel=1)
+    warnings.warn(f"{folder.path} has no final weights. Using its checkpoint of step {step}.", stacklevel=1)
     return checkpoint["average"], checkpoint["labels"]

@@ -10,7 +10,10 @@ from torch import nn
 @torch.no_grad()
 def update_average(average: nn.Module, model: nn.Module, step: int, decay: float) -> None:
     share = max(1 - decay, 10 / (step + 10))  # early on, it reaches back over a tenth of the run
-    for old, new in zip(average.parameters(), model.parameters(), strict=True):
-        old.lerp_(new, share)
-    for buffer, latest in zip(average.buffers(), model.buffers(), strict=True):
-        buffer.copy_(latest)
+    averaged = dict(average.named_parameters()) | dict(average.named_buffers())
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            averaged[name].lerp_(parameter, share)
+    for name, buffer in model.named_buffers():
+        if name in averaged and averaged[name].shape == buffer.shape:  # any other is a cache that forward fills
+            averaged[name].copy_(buffer)

@@ -6,14 +6,17 @@ import torch
 from torch import Tensor
 
 from zoo.errors import InputError
-from zoo.seeds import generator_for
+from zoo.seeds import generator_for, global_seed
 from zoo.tasks.base import SPLITS, Examples, Task
 
 
 class Data:
     def __init__(self, task: Task, seed: int) -> None:
         self.task, self.seed = task, seed
-        self._splits = task.load(seed)
+        with global_seed(seed, "load"):
+            self._splits = task.load(seed)
+        if task.labels is not None:
+            task.labels = [str(label) for label in task.labels]
         for split in SPLITS:
             if not (split == "train" and callable(self._splits.get(split))):
                 self.examples(split)
@@ -29,9 +32,18 @@ class Data:
         name = type(self.task).__name__
         raise InputError(f"{name}.load must give {split!r}: a pair of tensors, inputs and targets, with a row each.")
 
-    def guessing(self, split: str, most: int | None) -> dict[str, float]:
-        score = self.task.guessing(*self.examples(split, most))
-        return {} if score is None else {"guessing": score}
+    def about(self, split: str, most: int | None) -> dict[str, float]:
+        """What stands beside a split's scores."""
+        examples = self.examples(split, most)
+        score = self.task.guessing(*examples)
+        return {"examples": len(examples[0])} | ({} if score is None else {"guessing": float(score)})
+
+    def describe(self) -> str:
+        train = self._splits["train"]
+        sizes = [f"{len(self.examples(split)[0]):,} {split}" for split in SPLITS[callable(train) :]]
+        labels = self.task.labels or []
+        classes = f"; classes: {', '.join(labels[:12])}{', …' * (len(labels) > 12)}" * bool(labels)
+        return f"Examples: {'fresh ones to train on, ' * callable(train)}{', '.join(sizes)}{classes}"
 
     def batch(self, step: int, size: int) -> Examples:
         generator = generator_for(self.seed, "batch", step)

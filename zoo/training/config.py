@@ -9,8 +9,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from zoo.errors import InputError
+from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
 from zoo.registry import parameters_of
+from zoo.seeds import global_seed
 from zoo.tasks import TASKS, Task
 from zoo.training.options import complete, convert, mixer_parameters, model_parameters, task_parameters
 
@@ -81,13 +83,19 @@ class RunConfig:
         return f"{self.task['name']}-{self.mixer_name[:60]}-{digest[:8]}"
 
     def create_task(self) -> Task:
-        return create_task(self.task)
+        with global_seed(self.seed, "task"):
+            return create_task(self.task)
 
 
 def complete_named(section: str, spec: Mapping[str, Any]) -> dict[str, Any]:
     name, given = str(spec["name"]), {key: value for key, value in spec.items() if key != "name"}
     parameters = mixer_parameters(name) if section == "mixer" else task_parameters(name)
-    return {"name": name, **complete(section, parameters, given)}
+    options = complete(section, parameters, given)
+    constructor = (MIXERS if section == "mixer" else TASKS)[name]
+    if not constructor.__module__.startswith("zoo."):  # a user's subclass may set what it inherits by itself
+        own = parameters_of(constructor, inherited=False)
+        options = {option: value for option, value in options.items() if option in own or option in given}
+    return {"name": name, **options}
 
 
 def create_task(spec: Mapping[str, Any]) -> Task:
@@ -110,16 +118,21 @@ def identity(stored: Mapping[str, Any]) -> dict[str, Any]:
     sections = {"mixer" if len(mixers) == 1 else f"mixer[{n}]": spec for n, spec in enumerate(mixers)}
     for section, options in (sections | {name: stored[name] for name in ("task", "model", "trainer")}).items():
         flat |= {section if key == "name" else f"{section}.{key}": value for key, value in options.items()}
+    flat["mixer"] = "+".join(spec["name"] for spec in mixers)
     ignored = [f"trainer.{name}" for name in INCIDENTAL] + (["task.path"] if stored["data"] else [])
     return {key: value for key, value in flat.items() if key not in ignored}
 
 
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """In words. An option that only one side has belongs to another mixer or task, or to a later release."""
-    there, here = identity(stored), identity(wanted)
-    for flat, config in ((there, stored), (here, wanted)):
-        flat["mixer"] = "+".join(spec["name"] for spec in as_specs(config["mixer"]))
-    changed = [key for key in here if key in there and there[key] != here[key]]
-    changed = [key for key in changed if key in ("mixer", "task")] or changed
+def differences(stored: Mapping[str, Any], wanted: RunConfig) -> list[str]:
+    """In words. Options are compared only between the same mixers, task and plugins."""
+    there, here = identity(stored), identity(wanted.to_dict())
+    keys = ["mixer", "task", "plugins"]
+    if all(there[key] == here[key] for key in keys):
+        there = identity(RunConfig.from_dict(stored).to_dict())  # options newer than the run take their defaults
+        keys = list(here | there)
     content = {"data": "the data files differ", "plugins": "the plugins' source differs"}
-    return [content.get(key) or f"{key} is {there[key]} there and {here[key]} here" for key in changed]
+    return [
+        content.get(key) or f"{key} is {there.get(key, 'not set')} there and {here.get(key, 'not set')} here"
+        for key in keys
+        if there.get(key) != here.get(key)
+    ]

@@ -1,5 +1,6 @@
 """What a run shows while it trains and when it ends."""
 
+import json
 import shlex
 import time
 from collections.abc import Mapping
@@ -47,7 +48,7 @@ class Display:
     def validated(self, row: Mapping[str, Any]) -> None:
         self._line(row["step"], f"train {scores(row['train'])}  validation {scores(row['validation'])}")
 
-    def summarise(self, result: Result) -> None:
+    def summarise(self, result: Result, settings: Mapping[str, Any]) -> None:
         target = self.config.trainer.target_accuracy
         ending = {
             None: "Finished",
@@ -57,19 +58,20 @@ class Display:
         self.say(f"\n{ending} {result.steps:,} steps ({duration(result.seconds)}).")
         self.say(split_lines({"validation": result.validation, "test": result.test}))
         self.say(f"The run is in {result.path}\n\nNext:")
-        for command, purpose in self._suggestions(result):
+        for command, purpose in self._suggestions(result, settings):
             self.say(f"  {command}    # {purpose}")
 
-    def _suggestions(self, result: Result) -> list[tuple[str, str]]:
-        config = self.config
-        paths = ",".join(plugin["path"] for plugin in config.plugins)
-        plugins = [f"plugins=[{paths}]"] if paths else []
-        data = [f"task.path={config.task['path']}"] if config.task.get("path") else []
-        rival = "attention" if result.mixer == "orchid" else "orchid"
+    def _suggestions(self, result: Result, settings: Mapping[str, Any]) -> list[tuple[str, str]]:
+        paths = [plugin["path"] for plugin in self.config.plugins]
+        plugins = as_words({"plugins": paths} if paths else {})
         commands = [(["eval", str(result.path), *plugins], "score it again")]
-        if "path" in config.task:
+        if "path" in self.config.task:
             commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
-        commands.append((["train", f"mixer={rival}", f"task={result.task}", *data, *plugins], "try another mixer"))
+        rival = {"mixer": "attention" if result.mixer == "orchid" else "orchid"}
+        shared = {key: value for key, value in settings.items() if not key.startswith(("mixer", "plugins"))}
+        if "mixer.dim" in settings:
+            shared["model.dim"] = settings["mixer.dim"]
+        commands.append((["train", *as_words(rival | shared), *plugins], "compare another mixer"))
         return [(shlex.join(["zoo", *words]), purpose) for words, purpose in commands]
 
     def _line(self, step: int, text: str) -> None:
@@ -89,17 +91,34 @@ def plain_console(*, quiet: bool = False) -> Console:
     return Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def as_words(settings: Mapping[str, Any]) -> list[str]:
+    """Settings as a command line gives them."""
+    words = []
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            words += as_words({key if name == "name" else f"{key}.{name}": item for name, item in value.items()})
+        else:
+            words.append(f"{key}={as_typed(value)}")
+    return words
+
+
+def as_typed(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_typed, value))}]"
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+
+
 def scores(metrics: Mapping[str, float]) -> str:
     accuracy = f" accuracy {metrics['accuracy']:6.1%}" if "accuracy" in metrics else ""
     return f"loss {metrics['loss']:.3f}{accuracy}"
 
 
 def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
-    return "\n".join(
-        f"  {split:10}  {scores(metrics)}"
-        + (f"  (guessing {metrics['guessing']:.1%})" if "guessing" in metrics else "")
-        for split, metrics in splits.items()
-    )
+    lines = []
+    for split, metrics in splits.items():
+        guessing = f"; guessing scores {metrics['guessing']:.1%}" if "guessing" in metrics else ""
+        lines.append(f"  {split:10}  {scores(metrics)}  ({metrics['examples']:,} examples{guessing})")
+    return "\n".join(lines)
 
 
 def duration(seconds: float) -> str:

@@ -1,14 +1,15 @@
 """The model of a run: a task's encoder and head around the backbone."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from zoo.errors import InputError
+from zoo.files import user_path
 from zoo.models import Backbone
+from zoo.seeds import global_seed
 from zoo.tasks import Task
 from zoo.training.config import RunConfig
 from zoo.training.plugins import PathLike
@@ -32,7 +33,13 @@ class Model(nn.Module):
         if not files:
             raise InputError("Name at least one file.")
         device = next(self.parameters()).device
-        return torch.stack([self.task.read(Path(file).expanduser()) for file in files]).to(device)
+        return torch.stack([self.task.read(user_path(file)) for file in files]).to(device)
+
+
+def build_model(config: RunConfig, task: Task) -> Model:
+    """The untrained model. It is the same every time, random tensors outside the state dict included."""
+    with global_seed(config.seed, "weights"):
+        return Model(config, task)
 
 
 def build_backbone(mixers: Sequence[Mapping[str, Any]], options: Mapping[str, Any]) -> Backbone:
@@ -43,4 +50,6 @@ def build_backbone(mixers: Sequence[Mapping[str, Any]], options: Mapping[str, An
 
 
 def count_parameters(module: nn.Module) -> int:
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise InputError("Lazy modules cannot be trained here. Give the layer its input size, as in nn.Linear.")
     return sum(parameter.numel() for parameter in module.parameters())

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from zoo.errors import InputError, unknown
+from zoo.files import user_path
 from zoo.mixers.registry import MIXERS
 from zoo.models import Backbone, Block
 from zoo.registry import check_options, parameters_of
@@ -22,7 +23,9 @@ def mixer_parameters(name: str) -> Parameters:
 
 
 def task_parameters(name: str) -> Parameters:
-    parameters = dict(parameters_of(TASKS[name]))
+    parameters = parameters_of(TASKS[name])
+    if getattr(TASKS[name], "__init__", None) is SyntheticTask.__init__:
+        return parameters
     for inherited, parameter in parameters_of(SyntheticTask).items():
         if parameters.get(inherited) == parameter and parameter.default is parameter.empty:
             del parameters[inherited]  # a subclass supplies `vocab` and `seq_len` itself
@@ -61,7 +64,7 @@ def convert(key: str, value: Any, annotation: Any) -> Any:
         raise InputError(f"{key} cannot be {str(value).lower()}. It is not a switch, and takes a value.")
     if not _is_storable(converted):
         raise InputError(f"{key} cannot be {value!r}. A run stores only numbers, text, and lists of them.")
-    return converted.expanduser().resolve() if isinstance(converted, Path) else converted
+    return user_path(converted).resolve() if isinstance(converted, Path) else converted
 
 
 def _without(constructor: Callable[..., Any], *names: str) -> Parameters:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from zoo.errors import InputError
-from zoo.files import read_text
+from zoo.files import read_text, user_path
 
 PathLike = str | os.PathLike[str]
 Plugins = PathLike | Sequence[PathLike]
@@ -18,7 +18,7 @@ Plugins = PathLike | Sequence[PathLike]
 def load_plugins(plugins: Plugins | None) -> list[dict[str, str]]:
     """Run each file, and return the records that a run keeps of them."""
     listed = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or []
-    return [_load(path) for path in dict.fromkeys(Path(file).expanduser().resolve() for file in listed)]
+    return [_load(path) for path in dict.fromkeys(user_path(file).resolve() for file in listed)]
 
 
 def _load(path: Path) -> dict[str, str]:

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from zoo.errors import InputError
 from zoo.files import PARTIAL, read_text, write_atomically
-from zoo.training.config import FORMAT, RunConfig, differences
+from zoo.training.config import FORMAT, RunConfig, differences, identity
 
 CONFIG, METRICS, WEIGHTS = "config.yaml", "metrics.jsonl", "model.safetensors"
 CHECKPOINT, RESULT, LOCK = "checkpoint.pt", "result.json", ".lock"
@@ -41,6 +41,10 @@ class Result:
     device: str
 
 
+class LaterFormatError(InputError):
+    pass
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,7 +54,7 @@ class RunFolder:
 
     def check_holds_no_other(self, config: RunConfig) -> None:
         if (self.path / CONFIG).exists():
-            if changes := differences(self.read_config(), config.to_dict()):
+            if changes := differences(self.read_config(), config):
                 raise InputError(f"{self.path} holds another run: {'; '.join(changes)}. Choose another out=DIR.")
         elif self.path.exists() and not (self.path.is_dir() and all(map(_is_clutter, self.path.iterdir()))):
             raise InputError(f"{self.path} exists, and is not a run or an empty folder. Choose another out=DIR.")
@@ -83,7 +87,7 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: it has no {CONFIG}. Name one that zoo train wrote.")
         with self._reading(CONFIG) as file:
             stored = _check_format(file, yaml.safe_load(read_text(file)))
-            differences(stored, stored)  # walks every section, so that damage is met here
+            identity(stored)  # walks every section, so that damage is met here
             return stored
 
     def read_result(self) -> Result:
@@ -125,10 +129,11 @@ class RunFolder:
         file = self.path / name
         try:
             yield file
-        except InputError:
+        except LaterFormatError:
             raise
         except _DAMAGE as error:
-            raise InputError(f"{file} is {'damaged' if file.exists() else 'missing'}. {fix}") from error
+            state = f"damaged{_cause(error)}" if file.exists() else "missing"
+            raise InputError(f"{file} is {state}. {fix}") from error
 
 
 _DAMAGE = (
@@ -137,9 +142,17 @@ _DAMAGE = (
 )
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f" at line {error.problem_mark.line + 1}"
+    if isinstance(error, json.JSONDecodeError):
+        return f" at line {error.lineno}"
+    return f": it lacks {error}" if isinstance(error, KeyError) else ""
+
+
 def _check_format(file: Path, stored: dict[str, Any]) -> dict[str, Any]:
-    if stored["format"] > FORMAT:
-        raise InputError(
+    if int(stored["format"]) > FORMAT:
+        raise LaterFormatError(
             f"{file} has format {stored['format']}, and this release reads up to {FORMAT}. Upgrade mixer-zoo."
         )
     return stored

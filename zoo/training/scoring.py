@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from zoo.errors import InputError
+from zoo.seeds import global_seed
 from zoo.tasks.base import UNSCORED, Examples, Task
+from zoo.training.batches import Data
 
 
 @dataclass
@@ -43,29 +45,39 @@ def score_passes(
     for inputs, targets in zip(*(tensor.split(at_once) for tensor in examples), strict=True):
         if scored := count_scored(targets):
             outputs, targets = model(inputs.to(device)), targets.to(device)
-            are_classes = not targets.is_floating_point()
-            if are_classes and outputs.shape[:-1] != targets.shape:
-                raise InputError(
-                    f"The head of {type(task).__name__} gives {tuple(outputs.shape)}, which does not fit "
-                    f"targets of shape {tuple(targets.shape)}: it needs their shape and an axis of classes."
-                )
+            correct = None if targets.is_floating_point() else _count_correct(outputs, targets, task)
             loss = task.loss(outputs, targets)
-            correct = int((outputs.argmax(-1) == targets).sum()) if are_classes else None
             yield loss * (scored / total), Tally(scored, loss.item() * scored, correct)
 
 
 @torch.no_grad()
 def evaluate(
     model: nn.Module,
-    task: Task,
-    examples: Examples,
+    data: Data,
+    split: str,
+    most: int | None,
     at_once: int,
     device: torch.device,
     between_passes: Callable[[], None] = lambda: None,
 ) -> dict[str, float]:
     model.eval()
     tally = Tally()
-    for _, part in score_passes(model, task, examples, at_once, device):
-        tally.add(part)
-        between_passes()
+    with global_seed(data.seed, split):
+        for _, part in score_passes(model, data.task, data.examples(split, most), at_once, device):
+            tally.add(part)
+            between_passes()
     return tally.means()
+
+
+def _count_correct(outputs: Tensor, targets: Tensor, task: Task) -> int:
+    """A single score per target stands for two classes."""
+    name, classes = type(task).__name__, max(outputs.shape[-1], 2)
+    if outputs.shape[:-1] != targets.shape:
+        raise InputError(
+            f"The head of {name} gives {tuple(outputs.shape)}, which does not fit targets of shape "
+            f"{tuple(targets.shape)}: it needs their shape and an axis of classes."
+        )
+    if len(strays := targets[(targets != UNSCORED) & ((targets < 0) | (targets >= classes))]):
+        raise InputError(f"{name} has the target {int(strays[0])}, but its head has the classes 0 to {classes - 1}.")
+    predicted = outputs[..., 0] > 0 if outputs.shape[-1] == 1 else outputs.argmax(-1)
+    return int((predicted == targets).sum())

@@ -90,6 +90,8 @@ def _unknown_key(key: str, keys: list[str]) -> InputError:
     section, _, option = key.rpartition(".")
     if misplaced := [known for known in keys if known.rpartition(".")[2] == option]:
         return InputError(f"Unknown key {key!r}. Did you mean {misplaced[0]!r}?")
+    if key == "task.path":
+        return InputError("This task reads no files. For task.path, add task=cifar10 (images) or task=speech (audio).")
     siblings = {known for known in keys if known.rpartition(".")[0] == section}
     return unknown("key", key, siblings or {known for known in keys if "." not in known})
 
@@ -105,6 +107,8 @@ def _mixer_spec(
     from_task = {"seq_len": task.seq_len} | ({} if task.causal is None else {"causal": task.causal})
     if "causal" in from_task and "causal" not in parameters:
         raise InputError(f"This task sets the direction, so the constructor of the mixer {name} must take causal.")
+    if "causal" in parameters and parameters["causal"].default is parameters["causal"].empty:
+        from_task.setdefault("causal", True)
     shared = {option: value for option, value in options.items() if option in parameters}
     own = {key.partition(".")[2]: value for key, value in options.items() if key.startswith(f"{name}.")}
     merged = {**preset, **from_task, **shared, **spec, **own}

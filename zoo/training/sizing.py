@@ -59,8 +59,14 @@ def _parameter_bytes(build: Callable[[], nn.Module]) -> int:
 
 
 def _saved_per_token(config: RunConfig, task: Task) -> float:
-    """What autograd keeps, measured on two short inputs. Their difference leaves out the weights."""
-    length = min(task.seq_len, PROBE_LENGTH)
+    try:
+        return _probe(config, min(task.seq_len, PROBE_LENGTH))
+    except (AssertionError, RuntimeError, ValueError):  # a user's mixer may take only the task's own length
+        return _probe(config, task.seq_len)
+
+
+def _probe(config: RunConfig, length: int) -> float:
+    """What autograd keeps per token, measured on two small batches. Their difference leaves out the weights."""
     backbone = build_backbone([spec | {"seq_len": length} for spec in config.mixers], config.model)
 
     def saved_bytes(batch: int) -> int:
@@ -78,8 +84,9 @@ def _saved_per_token(config: RunConfig, task: Task) -> float:
 
 
 def _output_bytes(task: Task, dim: int) -> int:
-    head = task.head(dim).eval()
-    with torch.no_grad():
-        if task.seq_len <= PROBE_LENGTH:
-            return 3 * head(torch.zeros(1, task.seq_len, dim)).nbytes  # the scores, their softmax and its gradient
-        return 3 * head.to("meta")(torch.empty(1, task.seq_len, dim, device="meta")).nbytes
+    """The scores of one example, their softmax and its gradient."""
+    try:
+        with torch.device("meta"):
+            return 3 * task.head(dim).eval()(torch.empty(1, task.seq_len, dim)).nbytes
+    except (NotImplementedError, RuntimeError):  # a user's head that reads values
+        return 0

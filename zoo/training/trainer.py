@@ -4,7 +4,6 @@ Batches, dropout and the learning rate are functions of the seed and the step. S
 average, the optimizer and `Progress` are all that a checkpoint needs for an exact resume.
 """
 
-import copy
 import math
 import time
 from contextlib import ExitStack
@@ -15,13 +14,13 @@ import torch
 from accelerate import Accelerator
 
 from zoo.errors import InputError
-from zoo.seeds import derive_seed
+from zoo.seeds import global_seed
 from zoo.training.averaging import update_average
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.display import Display
 from zoo.training.interrupts import deferred_interrupts
-from zoo.training.model import Model, count_parameters
+from zoo.training.model import build_model, count_parameters
 from zoo.training.optimizer import build_optimizer, learning_rate
 from zoo.training.run_folder import Result, RunFolder
 from zoo.training.scoring import Tally, evaluate, score_passes
@@ -49,9 +48,7 @@ class Trainer:
     ) -> None:
         self.config, self.options, self.data, self.folder = config, config.trainer, data, folder
         self.accelerator, self.at_once, self.display = accelerator, at_once, display
-        torch.manual_seed(derive_seed(config.seed, "weights"))
-        self.model = Model(config, data.task).to(accelerator.device)
-        average = copy.deepcopy(self.model, {id(data.task): data.task})
+        self.model, average = (build_model(config, data.task).to(accelerator.device) for _ in range(2))
         self.average = accelerator.prepare_model(average, evaluation_mode=True)
         self.prepared, self.optimizer = accelerator.prepare(self.model, build_optimizer(self.model, self.options))
         if self.options.compile:
@@ -65,6 +62,7 @@ class Trainer:
             f"Training {self.config.mixer_name} on {self.config.task['name']}: {params:,} parameters, "
             f"{self.data.task.seq_len:,} tokens, on {device}, in {self.folder.path}"
         )
+        self.display.say(self.data.describe())
         self._resume()
         self.started = time.monotonic() - self.progress.seconds
         with ExitStack() as stack:
@@ -88,8 +86,8 @@ class Trainer:
             steps=self.progress.step,
             seconds=round(time.monotonic() - self.started, 2),
             validation=self.progress.history[-1]["validation"]
-            | self.data.guessing("validation", self.options.eval_examples),
-            test=test | self.data.guessing("test", self.options.eval_examples),
+            | self.data.about("validation", self.options.eval_examples),
+            test=test | self.data.about("test", self.options.eval_examples),
             reached_target=None if self.options.target_accuracy is None else self._has_reached_target(),
             device=device,
         )
@@ -104,13 +102,13 @@ class Trainer:
                 self._validate()
             if is_last or self._has_reached_target():
                 return
-            self._step()
+            with global_seed(self.config.seed, "step", progress.step):
+                self._step()
             self.display.stepped(progress.step, progress.since_validation.means())
             self._save_if_due()
 
     def _step(self) -> None:
         step, options = self.progress.step, self.options
-        torch.manual_seed(derive_seed(self.config.seed, "dropout", step))
         batch = self.data.batch(step, options.batch_size)
         self.prepared.train()
         tally = Tally()
@@ -146,11 +144,8 @@ class Trainer:
             self.tracker.log(row)
 
     def _evaluate(self, split: str) -> dict[str, float]:
-        examples = self.data.examples(split, self.options.eval_examples)
-        torch.manual_seed(derive_seed(self.config.seed, split))
-        metrics = evaluate(
-            self.average, self.data.task, examples, self.at_once, self.accelerator.device, self._save_if_due
-        )
+        most, device = self.options.eval_examples, self.accelerator.device
+        metrics = evaluate(self.average, self.data, split, most, self.at_once, device, self._save_if_due)
         self._check_finite(f"{split} loss", metrics["loss"])
         return metrics
 

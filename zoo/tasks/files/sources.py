@@ -1,18 +1,17 @@
 """Where labelled files come from: Parquet, a folder per class, or the Hub."""
 
 import hashlib
-import json
 import os
 import re
 import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from zoo.errors import InputError
 from zoo.files import read_bytes, read_text
+from zoo.tasks.files.items import Item, speaker_of
+from zoo.tasks.files.parquet import read_table
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -22,18 +21,6 @@ SPLIT_NAMES = {
 SPLIT_LISTS = {"validation_list.txt": "validation", "testing_list.txt": "test"}  # as in Speech Commands
 NOT_CLASSES = ("__MACOSX", "_background_noise_", "_silence_")
 CLUTTER = (".db", ".ini", ".txt", ".md", ".csv", ".json", "")  # skipped without a word
-
-
-@dataclass(frozen=True)
-class Item:
-    name: str  # for messages
-    content: bytes | Path
-    label: str
-    split: str  # "train" unless the source says otherwise
-    speaker: str
-
-    def read(self) -> bytes:
-        return read_bytes(self.content) if isinstance(self.content, Path) else self.content
 
 
 def download(repository: str, pattern: str, revision: str | None) -> Path:
@@ -70,7 +57,7 @@ class Source:
         digest = hashlib.sha256()
         for file in self.tables + self.media:
             digest.update(self._relative(file).encode(errors="replace") + hashlib.sha256(read_bytes(file)).digest())
-        digest.update(repr(sorted(self._listed().items())).encode())
+        digest.update(repr([(file.name.lower(), sorted(lines)) for file, lines in self._listed().items()]).encode())
         return digest.hexdigest()[:16]
 
     def items(self) -> tuple[list[Item], list[str]]:
@@ -81,7 +68,7 @@ class Source:
         items = []
         declared: dict[str, None] = {}
         for file in self.tables:
-            rows, names = _read_table(file, _split_in(self._relative(file)))
+            rows, names = read_table(file, _split_in(self._relative(file)) or "train")
             items += rows
             declared |= dict.fromkeys(names)
         present = {item.label for item in items} - set(NOT_CLASSES)
@@ -89,29 +76,35 @@ class Source:
         return [item for item in items if item.label in present], [n for n in declared if n in present] + undeclared
 
     def _folder_items(self) -> list[Item]:
-        if self.unread:
-            warnings.warn(f"Skipped {len(self.unread)} files of other types, such as {self.unread[0]}.", stacklevel=1)
+        _warn_of("files of other types", self.unread)
         paths = {file: self._relative(file).split("/") for file in self.media}
-        has_split_folders = all(len(parts) > 2 for parts in paths.values()) and any(
-            parts[0].lower() in SPLIT_NAMES for parts in paths.values()
-        )
-        listed = self._listed()
-        items = []
-        for file, parts in paths.items():
-            if has_split_folders and parts[0].lower() not in SPLIT_NAMES:
-                raise InputError(f"{self.root / parts[0]} is not a train, validation or test folder. Move it away.")
-            split = SPLIT_NAMES[parts[0].lower()] if has_split_folders else listed.get(_key("/".join(parts)), "train")
-            items.append(Item(str(file), file, parts[has_split_folders], split, _speaker(file.name)))
-        for file in self.lists:
-            if not any(item.split == SPLIT_LISTS[file.name.lower()] for item in items):
+        # A class may be called "train", so a split is a folder of that name with folders inside.
+        if any(_split_in(parts[0]) and len(parts) > 2 for parts in paths.values()):
+            return self._items_in_split_folders(paths)
+        keys = {file: _key("/".join(parts)) for file, parts in paths.items()}
+        splits: dict[str, str] = {}
+        for file, lines in self._listed().items():
+            absent = sorted(lines - set(keys.values()))
+            if len(absent) == len(lines):
                 raise InputError(
-                    f"{file} names none of the files. Each line must be like {self._relative(self.media[0])}."
+                    f"{file} names none of the files. A line must be like {self._relative(self.media[0])}."
                 )
+            _warn_of(f"lines of {file} that name no file", absent)
+            splits |= dict.fromkeys(lines, SPLIT_LISTS[file.name.lower()])
+        return [_file_item(file, parts[0], splits.get(keys[file], "train")) for file, parts in paths.items()]
+
+    def _items_in_split_folders(self, paths: dict[Path, list[str]]) -> list[Item]:
+        _warn_of("files that are in no class folder", [file for file, parts in paths.items() if len(parts) == 2])
+        items = []
+        for file, (folder, *inside) in paths.items():
+            if (split := _split_in(folder)) is None:
+                raise InputError(f"{self.root / folder} is not a train, validation or test folder. Move it away.")
+            if len(inside) > 1:
+                items.append(_file_item(file, inside[0], split))
         return items
 
-    def _listed(self) -> dict[str, str]:
-        lines = ((line, SPLIT_LISTS[file.name.lower()]) for file in self.lists for line in read_text(file).split("\n"))
-        return {_key(line): split for line, split in lines if line.strip()}
+    def _listed(self) -> dict[Path, set[str]]:
+        return {file: {_key(line) for line in read_text(file).split("\n") if line.strip()} for file in self.lists}
 
     def _relative(self, file: Path) -> str:
         return unicodedata.normalize("NFC", file.relative_to(self.root).as_posix())
@@ -133,47 +126,15 @@ def _key(line: str) -> str:
     return re.sub(r"\.\w+$", "", path).casefold()
 
 
-def _split_in(relative_path: str) -> str:
+def _file_item(file: Path, label: str, split: str) -> Item:
+    return Item(str(file), file, label, split, speaker_of(file.name))
+
+
+def _warn_of(what: str, skipped: Sequence[object]) -> None:
+    if skipped:
+        warnings.warn(f"Skipped {what}: {len(skipped):,}, such as {skipped[0]}.", stacklevel=1)
+
+
+def _split_in(relative_path: str) -> str | None:
     words = re.findall("[a-z]+", relative_path.lower())
-    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "train")
-
-
-def _speaker(file_name: str) -> str:
-    """Speech Commands names its clips `<speaker>_nohash_<n>`. Any other file is its own speaker."""
-    return Path(file_name).stem.partition("_nohash_")[0]
-
-
-def _read_table(file: Path, split: str) -> tuple[list[Item], list[str]]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with file.open("rb") as stream:
-            table = pyarrow.parquet.ParquetFile(stream).read()
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{file} is not a readable Parquet file ({error}). Replace or remove it.") from error
-    media = [field.name for field in table.schema if "binary" in str(field.type)]
-    label = next((name for name in table.column_names if name.lower() in ("label", "labels")), None)
-    if not media or label is None:
-        raise InputError(
-            f"{file} needs a 'label' column and one with the bytes of files; it has {', '.join(table.column_names)}."
-        )
-    features = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    names = features.get(label, {}).get("names") or []
-    speakers = table["speaker_id"].to_pylist() if "speaker_id" in table.column_names else [None] * len(table)
-    rows = zip(table[media[0]].to_pylist(), table[label].to_pylist(), speakers, strict=True)
-    return [_row_item(file, number, *row, names, split) for number, row in enumerate(rows)], names
-
-
-def _row_item(file: Path, number: int, cell: Any, label: Any, speaker: Any, names: list[str], split: str) -> Item:
-    name = f"Row {number} of {file}"
-    content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
-    if content is None and not path:
-        raise InputError(f"{name} holds no file. Fill or remove that row.")
-    is_number = isinstance(label, int)
-    if label is None or (is_number and (label < 0 or (names and label >= len(names)))):
-        raise InputError(f"{name} has no valid label ({label}). Label or remove that row.")
-    if speaker is None:
-        speaker = _speaker(path) if path else f"{file.name}:{number}"
-    content = file.parent / str(path) if content is None else content
-    return Item(name, content, names[label] if is_number and names else str(label), split, str(speaker))
+    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
