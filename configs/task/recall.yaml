@@ -1,4 +1,4 @@
 # @package _global_
 trainer:
-  max_steps: 8000
+  max_steps: 12000
   target_accuracy: 0.99
