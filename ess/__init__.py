@@ -1,6 +1,20 @@
-"""Effective state-size: how much memory a sequence model really uses."""
+"""Effective state-size (Parnichkun et al., arXiv 2504.19561): how much memory a sequence model really uses."""
 
+from ess.auditing import audit
+from ess.metrics import causal_ess, entropy_ess, tolerance_ess, tss
 from ess.operators import Convolution, Dense, Recurrence
 from ess.realization import Realization
+from ess.report import Report
 
-__all__ = ["Convolution", "Dense", "Realization", "Recurrence"]
+__all__ = [
+    "Convolution",
+    "Dense",
+    "Realization",
+    "Recurrence",
+    "Report",
+    "audit",
+    "causal_ess",
+    "entropy_ess",
+    "tolerance_ess",
+    "tss",
+]

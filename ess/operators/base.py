@@ -1,16 +1,24 @@
 """The interface of every operator."""
 
+import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
+
+Direction = Literal["forward", "backward"]
 
 
 class Operator(ABC):
     """B × G matrices of size L × L, which are built only on request.
 
     `mask` is (B, L), True on real tokens. The rows and columns of other positions are zero.
+    Every other tensor that an operator holds starts with the axes (B or 1, G or 1).
     """
+
+    reach: int | None = None  # the largest lag with an entry, where the structure bounds it
 
     def __init__(self, batch: int, groups: int, length: int, *, causal: bool, mask: Tensor | None) -> None:
         if mask is not None:
@@ -42,6 +50,49 @@ class Operator(ABC):
     @abstractmethod
     def _block(self, rows: slice, columns: slice) -> Tensor:
         """The block before masking, (B or 1, G or 1, rows, columns). Both slices have their bounds."""
+
+    def block_footprint(self, rows: int, columns: int) -> int:
+        """How many numbers building one matrix's block of this size touches."""
+        return rows * columns
+
+    def theoretical_state(self, sources: Tensor) -> Tensor:
+        """The TSS at cuts that have this many real tokens on their sending side."""
+        return sources.clamp(max=self.reach) if self.reach is not None else sources
+
+    def sample(self, index: int) -> tuple["Operator", int]:
+        """One sample's operator, and the position in the batch at which it starts."""
+        part = self.map(lambda tensor: tensor if len(tensor) == 1 else tensor[index : index + 1])
+        return part._resized(1, self.groups, None if self.mask is None else self.mask[index : index + 1]), 0
+
+    def channels(self, groups: list[int]) -> "Operator":
+        """Some of the G matrices of each sample."""
+        part = self.map(lambda tensor: tensor if tensor.shape[1] == 1 else tensor[:, groups])
+        return part._resized(self.batch, len(groups), self.mask)
+
+    def precise(self) -> "Operator":
+        """In double precision and outside autograd. Apple's GPUs have no doubles, so there it moves to the CPU."""
+        device = torch.device("cpu") if self.device.type == "mps" else self.device
+        part = self.map(lambda t: t.detach().to(device).to(torch.complex128 if t.is_complex() else torch.float64))
+        return part._resized(self.batch, self.groups, None if self.mask is None else self.mask.to(device))
+
+    @property
+    def device(self) -> torch.device:
+        return self.tensors()[0].device
+
+    def tensors(self) -> list[Tensor]:
+        return [value for name, value in vars(self).items() if isinstance(value, Tensor) and name != "mask"]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor) and name != "mask":
+                setattr(changed, name, change(value))
+        return changed
+
+    def _resized(self, batch: int, groups: int, mask: Tensor | None) -> Self:
+        """Finish a copy that `map` made."""
+        self.batch, self.groups, self.mask = batch, groups, mask
+        return self
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, causal={self.causal})"

@@ -1,7 +1,7 @@
 """Operators that are made of others."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,20 @@ class Product(Operator):
         self.factors = list(factors)
         causal = all(factor.causal for factor in factors)
         super().__init__(*factors[0].shape[:3], causal=causal, mask=factors[0].mask)
+
+    def block_footprint(self, rows: int, columns: int) -> int:
+        return self.length**2
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for factor in self.factors for tensor in factor.tensors()]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)([factor.map(change) for factor in self.factors])
+
+    def _resized(self, batch: int, groups: int, mask: Tensor | None) -> Self:
+        for factor in self.factors:
+            factor._resized(batch, groups, mask)
+        return super()._resized(batch, groups, mask)
 
     def _block(self, rows: slice, columns: slice) -> Tensor:
         first, *middle, last = self.factors
@@ -43,6 +57,16 @@ class Ragged(Operator):
     def __init__(self, parts: Sequence[tuple[Group, Operator]], *, mask: Tensor) -> None:
         self.parts = list(parts)
         super().__init__(len(mask), parts[0][1].groups, mask.shape[1], causal=False, mask=mask)
+
+    def sample(self, index: int) -> tuple[Operator, int]:
+        for group, operator in self.parts:
+            if index in (samples := group.samples.tolist()):
+                row = samples.index(index)
+                return operator.sample(row)[0], int(group.positions[row, 0])
+        raise IndexError(f"Sample {index} is all padding.")
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for _, operator in self.parts for tensor in operator.tensors()]
 
     def _block(self, rows: slice, columns: slice) -> Tensor:
         blocks: dict[int, Tensor] = {}

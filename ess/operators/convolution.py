@@ -81,6 +81,7 @@ class Convolution(GatedFilter):
         if mode == "bidirectional" and taps % 2 == 0:
             raise ValueError(f"A bidirectional kernel needs an odd number of taps, not {taps}.")
         self.mode = mode
+        self.reach = {"causal": taps - 1, "bidirectional": taps // 2, "circular": None}[mode]
         if length is None:
             lengths = [tensor.shape[-1] for tensor in (pre_gate, post_gate, mask) if tensor is not None]
             length = lengths[0] if lengths else taps // 2 + 1 if mode == "bidirectional" else taps

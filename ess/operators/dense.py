@@ -22,6 +22,8 @@ class Dense(Operator):
 class Identity(Operator):
     """Leaves `values`, (B, G, L, P), as they are."""
 
+    reach = 0
+
     def __init__(self, values: Tensor, *, mask: Tensor | None = None) -> None:
         self.one = values.new_ones(1, 1, 1, 1)
         super().__init__(*values.shape[:3], causal=True, mask=mask)
@@ -41,6 +43,7 @@ class Softmax(Operator):
         self, query: Tensor, key: Tensor, *, causal: bool, window: int | None = None, mask: Tensor | None = None
     ) -> None:
         self.query, self.key, self.window = query, key, window
+        self.reach = None if window is None else window - 1
         super().__init__(*query.shape[:3], causal=causal, mask=mask)
 
     def visible(self, rows: slice) -> Tensor:
@@ -51,6 +54,9 @@ class Softmax(Operator):
         if self.mask is None:
             return visible
         return (visible & self.mask[:, None, None]) | (i == j)  # a row of padding must see something
+
+    def block_footprint(self, rows: int, columns: int) -> int:
+        return rows * self.length  # the softmax needs whole rows
 
     def _block(self, rows: slice, columns: slice) -> Tensor:
         scores = (self.query[:, :, rows] * self.query.shape[-1] ** -0.5) @ self.key.mT

@@ -38,6 +38,9 @@ class Recurrence(Operator):
         self.skip = None if skip is None else skip[None]  # (1, G)
         super().__init__(batch, groups, length, causal=causal, mask=mask)
 
+    def theoretical_state(self, sources: Tensor) -> Tensor:
+        return torch.full_like(sources, self.state_size)
+
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         """Query, key and log-decay with the step and the mask folded in. Each has all L positions."""
         query, key, log_decay = self.query, self.key, self.log_decay

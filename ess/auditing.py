@@ -1,0 +1,149 @@
+"""The audit: every operator of a model, measured as well as a budget allows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any, Literal, get_args
+
+from torch import Tensor, nn
+
+from ess import capture, huggingface
+from ess.cuts import Cuts, limits
+from ess.errors import AuditError
+from ess.measurement import Measurement
+from ess.measuring import measure
+from ess.metrics import as_operator, check_tolerance
+from ess.operators import Dense, Operator
+from ess.operators.base import Direction
+from ess.planning import Method, Request, make_plan
+from ess.report import Picture, Report
+from ess.spectra import MEMORY, checked_finite
+
+SECONDS, MOST_SECONDS = 4.0, 90.0
+PICTURE_SIZE = 160
+
+
+def audit(
+    model: nn.Module | Operator | Tensor,
+    inputs: Any = None,
+    *,
+    mask: Tensor | None = None,
+    cuts: Cuts | Literal["all"] = None,
+    channels: int | Literal["all"] | None = None,
+    tol: float | Sequence[float] = (1e-3, 1e-2, 1e-1),
+    relative: bool = False,
+    method: Method | None = None,
+    seconds: float | None = None,
+    memory: int = MEMORY,
+    saturated: float = 0.7,
+    collapsed: float = 0.1,
+    seed: int = 0,
+) -> Report:
+    """Measure the effective state-size of every layer that has `realize`, or of a `transformers` model.
+
+    `inputs` is what the model takes: a tensor, a tuple of arguments or a mapping of keywords. An operator
+    or a (..., L, L) tensor can stand for the model, and needs none. The model is left as it was found.
+
+    By default, `cuts` (positions), `channels` (a count) and `method` are chosen to take a few seconds, or up
+    to a minute and a half for long sequences. `seconds` sets that time, and `memory` the bytes at work.
+    A layer reads as `saturated` or `collapsed` beyond those shares of its ceiling.
+    """
+    tols = [float(value) for value in (tol if isinstance(tol, Sequence) else [tol])]
+    request = Request(cuts, channels, method, tols, relative, int(memory), seed)
+    _check_options(request, seconds, saturated, collapsed)
+    measurements: list[Measurement] = []
+    picture, highest = None, -1.0
+    with capture.left_as_found(model) if isinstance(model, nn.Module) else nullcontext():
+        layers = _layers(model, inputs, mask, request.memory)
+        budget = (seconds or SECONDS) / len(layers), (seconds or MOST_SECONDS) / len(layers)
+        for name, realize in layers:
+            try:
+                for op, measurement in _measure_layer(name, realize(), request, *budget):
+                    measurements.append(measurement)
+                    if measurement.average("entropy") > highest:
+                        picture, highest = _picture(op, measurement), measurement.average("entropy")
+            except AuditError as error:
+                raise AuditError(f"In {name}: {error}") from None
+    return Report(
+        name=type(model).__name__,
+        measurements=measurements,
+        tols=tols,
+        relative=relative,
+        saturated=saturated,
+        collapsed=collapsed,
+        picture=picture,
+    )
+
+
+def _layers(model: Any, inputs: Any, mask: Tensor | None, memory: int) -> list[capture.Layer]:
+    if not isinstance(model, nn.Module):
+        op = Dense(model, mask=mask) if mask is not None and isinstance(model, Tensor) else as_operator(model)
+        return [("operator", lambda: {"main": (op, 1)})]
+    if inputs is None:
+        raise AuditError("A model's operators depend on its inputs. Give a batch: ess.audit(model, inputs).")
+    if capture.realizing_layers(model):
+        return capture.capture_layers(model, *capture.call_arguments(inputs, mask))
+    if huggingface.is_transformers_model(model):
+        return huggingface.capture_layers(model, *capture.call_arguments(inputs, mask), memory)
+    raise AuditError(f"{type(model).__name__} has no layer to audit: none of its modules has a realize method.")
+
+
+def _measure_layer(
+    layer: str, branches: capture.Branches, request: Request, seconds: float, most_seconds: float
+) -> Iterator[tuple[Operator, Measurement]]:
+    work = [(branch, direction) for branch, (op, _) in branches.items() for direction in _directions(op)]
+    for branch, direction in work:
+        op, width = branches[branch]
+        _check_operator(op)
+        plan = make_plan(op, direction, request, seconds / len(work), most_seconds / len(work))
+        if limits(op, plan.cuts, direction)[0].isnan().all():
+            raise AuditError(f"None of the cuts {plan.cuts} lies inside a sample.")
+        about = {"layer": layer, "branch": branch, "is_parallel": branch != work[0][0], "direction": direction}
+        sizes = {"length": op.length, "groups": op.groups, "width": width}
+        yield op, Measurement(**about, **sizes, **asdict(plan), **measure(op, direction, plan, request))
+
+
+def _directions(op: Operator) -> list[Direction]:
+    """A plain matrix does not say whether it is causal, so look."""
+    is_causal = op.causal or (
+        isinstance(op, Dense)
+        and not any(op.block(slice(row, row + 64), slice(row, None)).triu(1).any() for row in range(0, op.length, 64))
+    )
+    return ["forward"] if is_causal else ["forward", "backward"]
+
+
+def _check_operator(op: Operator) -> None:
+    if op.length < 2 or (op.mask is not None and op.mask.sum(1).max() < 2):
+        raise AuditError("A cut needs a sample of at least two tokens.")
+    if op.mask is None:  # this covers the channels that a sample leaves out; masked positions may hold anything
+        for tensor in op.tensors():
+            checked_finite(tensor.abs().amax() if tensor.is_complex() else tensor.amax())  # a log-decay may be -inf
+
+
+def _picture(op: Operator, measurement: Measurement) -> Picture:
+    """The middle of the matrix of the channel with the highest ESS."""
+    sample = int(measurement.ceiling.nansum(1).argmax())
+    channel = measurement.channels[int(measurement.entropy[sample].nanmean(1).argmax())]
+    whole, offset = op.sample(sample)
+    start = max((whole.length - PICTURE_SIZE) // 2, 0)
+    span = slice(start, start + PICTURE_SIZE)
+    rows = whole.channels([channel]).precise().block(span, span)[0, 0].tolist()
+    return Picture(measurement.name, channel, offset + start, [[float(f"{x:.2g}") for x in row] for row in rows])
+
+
+def _check_options(request: Request, seconds: float | None, saturated: float, collapsed: float) -> None:
+    for tol in request.tols:
+        check_tolerance(tol)
+    channels = request.channels
+    problems = {
+        "tol needs at least one value": not request.tols,
+        "cuts must be positions or 'all'": isinstance(request.cuts, str) and request.cuts != "all",
+        "channels must be a positive count or 'all'": channels not in (None, "all")
+        and not (isinstance(channels, int) and channels > 0),
+        f"method must be one of {', '.join(get_args(Method))}": request.method not in (None, *get_args(Method)),
+        "seconds and memory must be positive": request.memory <= 0 or not (seconds is None or seconds > 0),
+        "The thresholds must keep 0 ≤ collapsed < saturated ≤ 1": not 0 <= collapsed < saturated <= 1,
+    }
+    for problem, holds in problems.items():
+        if holds:
+            raise AuditError(f"{problem}.")

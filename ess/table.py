@@ -1,0 +1,105 @@
+"""A report as a table, in plain text and in HTML."""
+
+import html
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ess.report import Report
+
+TEXT_COLUMNS = ("layer", "direction", "reading", "model")
+
+
+def number(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+
+
+def percent(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.0%}" if value >= 0.01 else f"{value:.2%}"
+
+
+def span(bounds: tuple[float, float]) -> str:
+    return "-" if math.isnan(bounds[0]) else f"{number(bounds[0])}–{number(bounds[1])}"
+
+
+def layer_rows(report: "Report") -> list[dict[str, str]]:
+    """The cells of the table, without the columns that nothing fills."""
+    untrained = {(one.name, one.direction): one for one in report.untrained.measurements} if report.untrained else {}
+    rows = []
+    for one, row in zip(report.measurements, report.summary(), strict=True):
+        before = untrained.get((one.name, one.direction))
+        rows.append(
+            {
+                "layer": one.name,
+                "direction": one.direction,
+                "ESS": ("≈" if one.method == "estimated" else "") + number(row["entropy"]),
+                "95%": span(row["interval"]),
+                "untrained": number(before.average("entropy") if before else math.nan),
+                "max": number(row["max"]),
+                "total": number(row["total"]),
+                f"σ>{report.tols[0]:g}{'σ₁' * report.relative}": ("≈" if one.method == "estimated" else "")
+                + number(row["tolerance"]),
+                "causal": number(row["causal"]),
+                "ceiling": number(row["ceiling"]),
+                "TSS": number(row["tss"]),
+                "used": percent(row["utilisation"]),
+                "reading": row["reading"],
+            }
+        )
+    return without_empty_columns(rows)
+
+
+def without_empty_columns(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    return [{name: cell for name, cell in row.items() if any(other[name] != "-" for other in rows)} for row in rows]
+
+
+def footnotes(report: "Report") -> list[str]:
+    layers_by_coverage: dict[str, dict[str, None]] = {}
+    for one in report.measurements:
+        layers_by_coverage.setdefault(one.coverage(), {})[f"{one.name} {one.direction}"] = None
+    if len(layers_by_coverage) == 1:
+        coverage = [f"Measured: {next(iter(layers_by_coverage))}."]
+    else:
+        coverage = [f"Measured: {how} ({', '.join(layers)})." for how, layers in layers_by_coverage.items()]
+    if any(one.window for one in report.measurements):
+        coverage.append("The budget did not allow whole blocks. Within a window, the count of σ is a lower bound.")
+    return [
+        *coverage,
+        f"ESS is entropy-ESS per channel, and used is ESS / TSS. Saturated: at least {report.saturated:.0%} of the "
+        f"ceiling. Collapsed: at most {report.collapsed:.0%}.",
+        *report.notes,
+    ]
+
+
+def title(report: "Report") -> str:
+    inputs, length = (
+        max(values) for values in zip(*((len(m.entropy), m.length) for m in report.measurements), strict=True)
+    )
+    accuracy = f", validation accuracy {report.facts['accuracy']:.1%}" if "accuracy" in report.facts else ""
+    return f"{report.name}: {inputs} input{'s' * (inputs > 1)} of length {length:,}{accuracy}"
+
+
+def aligned(rows: Sequence[dict[str, str]]) -> str:
+    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
+    lines = [
+        "  ".join(cell.ljust(widths[n]) if n in TEXT_COLUMNS else cell.rjust(widths[n]) for n, cell in row.items())
+        for row in ({name: name for name in widths}, *rows)
+    ]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def as_text(report: "Report") -> str:
+    notes = (textwrap.fill(note, 110, subsequent_indent="  ") for note in footnotes(report))
+    return "\n".join([title(report), aligned(layer_rows(report)), *notes])
+
+
+def as_html(report: "Report") -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    rows = layer_rows(report)
+    body = line("th", list(rows[0])) + "".join(line("td", list(row.values())) for row in rows)
+    notes = "".join(f"<p><small>{html.escape(note)}</small></p>" for note in footnotes(report))
+    return f"<table><caption>{html.escape(title(report))}</caption>{body}</table>{notes}"
