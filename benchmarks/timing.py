@@ -11,15 +11,17 @@ from pathlib import Path
 import torch
 
 
-def median_ms(contenders: Mapping[str, Callable[[], object]], *, rounds: int = 15) -> dict[str, float]:
+def median_ms(
+    contenders: Mapping[str, Callable[[], object]], *, rounds: int = 15, warm_up: int = 2
+) -> dict[str, float]:
     """Contenders take turns, so that a slow spell of the machine hits them all."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(2 + rounds):
+    for _ in range(warm_up + rounds):
         for name, work in contenders.items():
             start = time.perf_counter()
             work()
             times[name].append(time.perf_counter() - start)
-    return {name: round(1000 * statistics.median(taken[2:]), 2) for name, taken in times.items()}
+    return {name: round(1000 * statistics.median(taken[warm_up:]), 2) for name, taken in times.items()}
 
 
 def check_close(name: str, got: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:

@@ -87,10 +87,7 @@ class _Solver:
 
     def quadrature(self, steps: int, until: Callable[[Rules], bool] = lambda _: False) -> Rules:
         """Rules for the singular values that the basis leaves out."""
-        v = self._off_basis(self._signs(PROBES))
-        mass = v.square().sum(1)
-        mass = mass * (self.size - len(self.basis)) / mass.clamp(min=1e-300)  # every probe counts all of them
-        v, _ = _normalised(v)
+        v, _ = _normalised(self._off_basis(self._signs(PROBES)))
         u, beta = v.new_zeros(PROBES, 1), v.new_zeros(PROBES, 1)
         alphas, betas = [], []
         for step in range(1, steps + 1):
@@ -99,7 +96,7 @@ class _Solver:
             alphas.append(alpha)
             betas.append(beta)
             if step % STEPS_BETWEEN_CHECKS == 0 or step == steps:
-                rules = _rules(torch.cat(alphas, 1), torch.cat(betas, 1), mass)
+                rules = _rules(torch.cat(alphas, 1), torch.cat(betas, 1), self.size - len(self.basis))
                 if until(rules):
                     break
         return rules
@@ -118,10 +115,10 @@ class _Solver:
 
     def count_above(self, rules: Rules, tol: float) -> tuple[float, float]:
         """How many values exceed `tol`, and the error. The nodes next to `tol` could lie on either side."""
-        above = rules.nodes > tol
+        above = (rules.nodes > tol) & (rules.weights > 1e-6)  # round-off brings back weightless copies of the top
         counts = (rules.weights * above).sum(-1).mean(0)
-        edge = torch.cat([above[..., :-1] != above[..., 1:], above[..., -1:]], dim=-1)  # the last node above
-        doubtful = (rules.weights * (edge | F.pad(edge, (1, -1)))).sum(-1).amin(0).mean()
+        last_above = above & (above.flip(-1).cumsum(-1).flip(-1) == 1)
+        doubtful = (rules.weights * (last_above | F.pad(last_above, (1, -1)))).amax(-1).amin(0).mean()
         return float((self.top > tol).sum() + counts.mean()), float(doubtful) + _twice_standard_error(counts)
 
     def _outward(self, vectors: Tensor) -> Tensor:
@@ -138,12 +135,12 @@ class _Solver:
         return (2 * bits - 1).to(self.block.device)
 
 
-def _rules(alphas: Tensor, betas: Tensor, mass: Tensor) -> Rules:
+def _rules(alphas: Tensor, betas: Tensor, count: int) -> Rules:
     """From the upper bidiagonal matrix: square for Gauss, and with one more column for Gauss–Radau."""
     radau = torch.diag_embed(F.pad(alphas, (0, 1))) + torch.diag_embed(betas, offset=1)
     gauss = F.pad(radau[:, :-1, :-1], (0, 1, 0, 1))
     _, nodes, right = torch.linalg.svd(torch.stack([gauss, radau]))
-    return Rules(nodes, right[..., 0].square() * mass[:, None])
+    return Rules(nodes, right[..., 0].square() * count)
 
 
 def _normalised(vectors: Tensor) -> tuple[Tensor, Tensor]:

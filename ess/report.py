@@ -3,8 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -116,20 +116,38 @@ class Report:
             raise AuditError(f"direction must be 'forward' or 'backward', not {direction!r}.")
         return [one for one in self.measurements if one.direction == direction and not one.is_parallel]
 
+    def before_training(self, one: Measurement) -> Measurement | None:
+        others = self.untrained.measurements if self.untrained else []
+        return next((other for other in others if _identity(other) == _identity(one)), None)
+
+    def rename_layers(self, names: Mapping[str, str]) -> None:
+        renamed = [replace(one, layer=names.get(one.layer, one.layer)) for one in self.measurements]
+        if self.picture is not None:
+            shown = next(
+                new for old, new in zip(self.measurements, renamed, strict=True) if old.name == self.picture.layer
+            )
+            self.picture = self.picture._replace(layer=shown.name)
+        self.measurements = renamed
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON."""
         target = Path(path)
         partial = target.with_name(f".{target.name}.partial")
-        partial.write_text(json.dumps(self._to_json(), allow_nan=False, separators=(",", ":")), encoding="utf-8")
+        partial.write_text(to_json([self]), encoding="utf-8")
         partial.replace(target)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Report":
+    def load(cls, path: str | os.PathLike[str], *, name: str | None = None) -> "Report":
+        """`name` picks one report from an audit of several models."""
         try:
             stored = json.loads(Path(path).read_bytes())
             if stored["format"] > FORMAT:
                 raise AuditError(f"{path} has format {stored['format']}. Upgrade mixer-zoo to read it.")
-            return cls._from_json(stored)
+            chosen = [report for report in stored["reports"] if name in (None, report["name"])]
+            if len(chosen) != 1:
+                names = [report["name"] for report in stored["reports"]]
+                raise AuditError(f"{path} holds the reports {names}. Pick one with name=.")
+            return cls._from_json(chosen[0])
         except AuditError:
             raise
         except (LookupError, TypeError, ValueError) as error:
@@ -158,15 +176,12 @@ class Report:
         return 0 if tol is None else self.tols.index(tol)
 
     def _to_json(self) -> dict[str, Any]:
-        return (
-            {"format": FORMAT}
-            | {f.name: getattr(self, f.name) for f in fields(self)}
-            | {
-                "measurements": [one.to_json() for one in self.measurements],
-                "picture": self.picture and self.picture._asdict(),
-                "untrained": self.untrained and self.untrained._to_json(),
-            }
-        )
+        nested = {
+            "measurements": [one.to_json() for one in self.measurements],
+            "picture": self.picture and self.picture._asdict(),
+            "untrained": self.untrained and self.untrained._to_json(),
+        }
+        return {f.name: getattr(self, f.name) for f in fields(self)} | nested
 
     @classmethod
     def _from_json(cls, stored: dict[str, Any]) -> "Report":
@@ -176,6 +191,11 @@ class Report:
             "untrained": stored["untrained"] and cls._from_json(stored["untrained"]),
         }
         return cls(**{f.name: stored[f.name] for f in fields(cls)} | nested)
+
+
+def to_json(reports: Sequence[Report]) -> str:
+    stored = {"format": FORMAT, "reports": [report._to_json() for report in reports]}
+    return json.dumps(stored, allow_nan=False, separators=(",", ":"))
 
 
 def _identity(one: Measurement) -> dict[str, Any]:

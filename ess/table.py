@@ -26,10 +26,9 @@ def span(bounds: tuple[float, float]) -> str:
 
 def layer_rows(report: "Report") -> list[dict[str, str]]:
     """The cells of the table, without the columns that nothing fills."""
-    untrained = {(one.name, one.direction): one for one in report.untrained.measurements} if report.untrained else {}
     rows = []
     for one, row in zip(report.measurements, report.summary(), strict=True):
-        before = untrained.get((one.name, one.direction))
+        before = report.before_training(one)
         rows.append(
             {
                 "layer": one.name,
@@ -71,6 +70,43 @@ def footnotes(report: "Report") -> list[str]:
         f"ceiling. Collapsed: at most {report.collapsed:.0%}.",
         *report.notes,
     ]
+
+
+def in_words(report: "Report") -> str:
+    """What the readings mean, for a person who has not met ESS."""
+    meanings = {
+        "saturated": "ESS is pinned near the ceiling, so a larger state may help if accuracy falls short.",
+        "collapsed": "ESS is far below the ceiling, so a larger state is unlikely to help: the layer forgets "
+        "quickly, or the task needs little from it.",
+        "no state": "Nothing crosses a cut.",
+    }
+    sentences = []
+    for reading, meaning in meanings.items():
+        found = [one for one in report.measurements if report.reading(one) == reading]
+        names = ", ".join(one.name + " backward" * (one.direction == "backward") for one in found)
+        if found:
+            sentences.append(f"{reading.capitalize()}: {names}. {meaning}")
+    return " ".join(sentences) or "No layer is saturated or collapsed: each uses part of its state, with room to spare."
+
+
+def comparison(reports: Sequence["Report"]) -> str:
+    """A row for each model and direction."""
+    rows = [
+        {
+            "model": report.name,
+            "accuracy": f"{report.facts['accuracy']:.1%}" if "accuracy" in report.facts else "-",
+            "direction": direction,
+            "ESS": number(report.average(direction=direction)),
+            "95%": span(report.interval(direction=direction)),
+            "untrained": number(report.untrained.average(direction=direction) if report.untrained else math.nan),
+            "total": number(report.total(direction=direction)),
+            "ceiling": number(report.average("ceiling", direction=direction)),
+            "reading": ", ".join(dict.fromkeys(map(report.reading, report.main_branches(direction)))),
+        }
+        for report in reports
+        for direction in dict.fromkeys(one.direction for one in report.measurements)
+    ]
+    return aligned(without_empty_columns(rows))
 
 
 def title(report: "Report") -> str:

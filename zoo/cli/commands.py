@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 
+from ess.errors import AuditError
+from ess.table import comparison, in_words
+from zoo.auditing import api as auditing
 from zoo.cli.allocator import keep_freed_memory
 from zoo.cli.listing import show_catalogue, show_options
 from zoo.cli.words import parse_words
@@ -19,7 +22,8 @@ LABELS_SHOWN = 3
 
 
 def run(command: str, words: Sequence[str]) -> None:
-    {"list": list_, "train": train, "eval": evaluate, "predict": predict}[command](*parse_words(words))
+    commands = {"list": list_, "train": train, "eval": evaluate, "predict": predict, "audit": audit}
+    commands[command](*parse_words(words))
 
 
 def list_(names: list[str], settings: Settings) -> None:
@@ -55,3 +59,18 @@ def predict(names: list[str], settings: Settings) -> None:
         labels = model.labels or range(len(chances))
         likeliest = chances.argsort(descending=True)[:LABELS_SHOWN].tolist()
         print(f"{file}\t" + "\t".join(f"{labels[n]} {chances[n]:.1%}" for n in likeliest))
+
+
+def audit(names: list[str], settings: Settings) -> None:
+    if not names:
+        raise InputError("Name some runs, or a pretrained model: zoo audit runs/my-run, or zoo audit hf:NAME text=FILE")
+    keep_freed_memory()
+    try:
+        reports, out = auditing.audit(
+            names, settings, lambda report: print(f"{report}\n{in_words(report)}\n", flush=True)
+        )
+    except AuditError as error:
+        raise InputError(str(error)) from error
+    if len(reports) > 1:
+        print(f"{comparison(reports)}\n")
+    print(f"Open {out / auditing.PAGE} in a browser. The numbers are in {out / auditing.DATA}.")

@@ -16,6 +16,7 @@ EXAMPLES = """examples:
   zoo list orchid                              one's options and their defaults
   zoo eval runs/my-run
   zoo predict runs/my-run yes.wav no.flac
+  zoo audit runs/my-run                        how much memory each layer uses
 
 `zoo COMMAND --help` says more."""
 
@@ -47,6 +48,22 @@ The sections are mixer, task, model and trainer. `zoo list NAME` shows the optio
         "label images or audio files with a run",
         "RUN FILE ... [plugins=[FILE.py]]",
         "  zoo predict runs/my-run cat.png dog.jpg",
+    ),
+    "audit": (
+        "measure the effective state-size (ESS) of runs or pretrained models",
+        "RUN ... | hf:MODEL text=FILE  [out=DIR] [OPTION=VALUE ...]",
+        """  zoo audit runs/my-run
+  zoo audit runs/orchid runs/mamba runs/attention out=comparison
+  zoo audit hf:distilbert/distilgpt2 text=story.txt tokens=96
+
+options:
+  inputs=N  channels=N|all  cuts=[I,J]|all  seed=N    what is sampled
+  seconds=S  memory=BYTES                             the budget
+  method=exact|estimated|windowed                     in place of the auditor's choice
+  tol=[1e-3,1e-2]  relative=true                      for tolerance-ESS
+  saturated=0.7  collapsed=0.1                        the shares of the ceiling for the reading
+  untrained=true|false                                also audit the model as it was before training
+  plugins=[FILE.py]  task.path=DIR  trainer.device=cpu""",
     ),
 }
 
@@ -95,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
         command = subparsers.add_parser(
             name,
             help=summary,
-            description=f"{summary.capitalize()}.",
+            description=f"{summary[0].upper()}{summary[1:]}.",
             usage=f"zoo {name} {arguments}",
             epilog=f"examples:\n{examples}",
             formatter_class=raw,

@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 from zoo.errors import InputError
 
 SETTING = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
-PATH_KEYS = ("out", "task.path")
+PATH_KEYS = ("out", "task.path", "text")
 
 
 def parse_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:

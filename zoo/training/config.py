@@ -32,6 +32,7 @@ class TrainerOptions:
     target_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
     eval_every: PositiveInt = 100
     eval_examples: PositiveInt | None = None
+    ess_every: PositiveInt | None = None
     accumulate: PositiveInt | None = None
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     compile: bool = False
@@ -40,7 +41,7 @@ class TrainerOptions:
 
 
 # These change how a run is carried out and not what it is, so they may differ when it resumes.
-INCIDENTAL = ("accumulate", "device", "compile", "tensorboard", "quiet")
+INCIDENTAL = ("ess_every", "accumulate", "device", "compile", "tensorboard", "quiet")
 
 
 @dataclass(frozen=True, kw_only=True)

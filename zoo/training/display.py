@@ -45,8 +45,11 @@ class Display:
         elif time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
             self._line(step, f"train {scores(train)}")
 
-    def validated(self, row: Mapping[str, Any]) -> None:
-        self._line(row["step"], f"train {scores(row['train'])}  validation {scores(row['validation'])}")
+    def logged(self, row: Mapping[str, Any]) -> None:
+        if "ess" in row:
+            self._line(row["step"], f"ESS {memory_use(row['ess']) or 'not available'}")
+        else:
+            self._line(row["step"], f"train {scores(row['train'])}  validation {scores(row['validation'])}")
 
     def summarise(self, result: Result, settings: Mapping[str, Any]) -> None:
         target = self.config.trainer.target_accuracy
@@ -57,6 +60,8 @@ class Display:
         }[result.reached_target]
         self.say(f"\n{ending} {result.steps:,} steps ({duration(result.seconds)}).")
         self.say(split_lines({"validation": result.validation, "test": result.test}))
+        used, note = memory_use(result.ess), result.ess["note"]
+        self.say(f"  {'ESS':10}  {used}  ({note.rstrip('.')})" if used else f"  {note}")
         self.say(f"The run is in {result.path}\n\nNext:")
         for command, purpose in self._suggestions(result, settings):
             self.say(f"  {command}    # {purpose}")
@@ -65,6 +70,8 @@ class Display:
         paths = [plugin["path"] for plugin in self.config.plugins]
         plugins = as_words({"plugins": paths} if paths else {})
         commands = [(["eval", str(result.path), *plugins], "score it again")]
+        if "forward" in result.ess:
+            commands.insert(0, (["audit", str(result.path), *plugins], "see how much memory each layer uses"))
         if "path" in self.config.task:
             commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
         rival = {"mixer": "attention" if result.mixer == "orchid" else "orchid"}
@@ -82,6 +89,8 @@ class Display:
     def _time_left(self, step: int) -> str:
         options = self.config.trainer
         per_step = (time.monotonic() - self.started) / max(step - self.first_step, 1)
+        if step == self.first_step:
+            return ""
         left = f"{duration(per_step * (options.max_steps - step))} left"
         return f"at most {left}" if options.target_accuracy else left
 
@@ -111,6 +120,12 @@ def as_typed(value: Any) -> str:
 def scores(metrics: Mapping[str, float]) -> str:
     accuracy = f" accuracy {metrics['accuracy']:6.1%}" if "accuracy" in metrics else ""
     return f"loss {metrics['loss']:.3f}{accuracy}"
+
+
+def memory_use(audit: Mapping[str, Any]) -> str:
+    """Entropy-ESS per channel, out of its ceiling."""
+    found = ((direction, audit[direction]) for direction in ("forward", "backward") if direction in audit)
+    return ", ".join(f"{ess['entropy']:.1f} of {ess['ceiling']:.1f} {direction}" for direction, ess in found)
 
 
 def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:

@@ -39,6 +39,7 @@ class Result:
     test: dict[str, float]
     reached_target: bool | None  # None without a target
     device: str
+    ess: dict[str, Any]  # a brief audit: "forward" and "backward" where they apply, and a "note"
 
 
 class LaterFormatError(InputError):
@@ -99,8 +100,8 @@ class RunFolder:
         stored = {"format": FORMAT} | {key: value for key, value in asdict(result).items() if key != "path"}
         write_atomically(self.path / RESULT, json.dumps(stored, indent=2) + "\n")
 
-    def write_metrics(self, history: Sequence[Mapping[str, Any]]) -> None:
-        write_atomically(self.path / METRICS, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in history))
+    def write_metrics(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        write_atomically(self.path / METRICS, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in rows))
 
     def read_checkpoint(self) -> dict[str, Any] | None:
         if not (self.path / CHECKPOINT).exists():

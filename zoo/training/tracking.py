@@ -23,10 +23,13 @@ class TensorBoard:
             self.log(row)
 
     def log(self, row: Mapping[str, Any]) -> None:
-        self.writer.add_scalar("lr", row["lr"], row["step"])
-        for split in ("train", "validation"):
-            for metric, value in row[split].items():
-                self.writer.add_scalar(f"{split}/{metric}", value, row["step"])
+        sections = {split: row.get(split, {}) for split in ("train", "validation")}
+        sections |= {f"ess/{direction}": row.get("ess", {}).get(direction, {}) for direction in ("forward", "backward")}
+        if "lr" in row:
+            self.writer.add_scalar("lr", row["lr"], row["step"])
+        for section, metrics in sections.items():
+            for metric, value in metrics.items():
+                self.writer.add_scalar(f"{section}/{metric}", value, row["step"])
         self.writer.flush()
 
     def close(self) -> None:

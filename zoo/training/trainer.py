@@ -20,6 +20,7 @@ from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.display import Display
 from zoo.training.interrupts import deferred_interrupts
+from zoo.training.memory_use import brief_audit
 from zoo.training.model import build_model, count_parameters
 from zoo.training.optimizer import build_optimizer, learning_rate
 from zoo.training.run_folder import Result, RunFolder
@@ -39,7 +40,15 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)  # one row per validation
+    audits: list[dict[str, Any]] = field(default_factory=list)
     since_validation: Tally = field(default_factory=Tally)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each step that had a validation or an audit."""
+        merged: dict[int, dict[str, Any]] = {}
+        for row in self.history + self.audits:
+            merged.setdefault(row["step"], {}).update(row)
+        return [merged[step] for step in sorted(merged)]
 
 
 class Trainer:
@@ -69,7 +78,7 @@ class Trainer:
             self.interrupted = stack.enter_context(deferred_interrupts())
             self._save()
             if self.options.tensorboard:
-                self.tracker = TensorBoard(self.folder.path, self.progress.history)
+                self.tracker = TensorBoard(self.folder.path, self.progress.rows())
                 stack.callback(self.tracker.close)
             self.display.start(self.progress.step)
             stack.callback(self.display.stop)
@@ -90,6 +99,7 @@ class Trainer:
             test=test | self.data.about("test", self.options.eval_examples),
             reached_target=None if self.options.target_accuracy is None else self._has_reached_target(),
             device=device,
+            ess=brief_audit(self.average, self.data),
         )
         self.folder.write_result(result)
         return result
@@ -100,6 +110,8 @@ class Trainer:
             is_last = progress.step == options.max_steps
             if progress.since_validation.scored and (is_last or progress.step % options.eval_every == 0):
                 self._validate()
+            if options.ess_every and progress.step % options.ess_every == 0:
+                self._audit()
             if is_last or self._has_reached_target():
                 return
             with global_seed(self.config.seed, "step", progress.step):
@@ -138,8 +150,17 @@ class Trainer:
         }
         progress.history.append(row)
         progress.since_validation = Tally()
-        self.folder.write_metrics(progress.history)
-        self.display.validated(row)
+        self._log(row)
+
+    def _audit(self) -> None:
+        progress = self.progress
+        if not progress.audits or progress.audits[-1]["step"] != progress.step:  # a resumed run may have it
+            progress.audits.append({"step": progress.step, "ess": brief_audit(self.average, self.data)})
+            self._log(progress.audits[-1])
+
+    def _log(self, row: dict[str, Any]) -> None:
+        self.folder.write_metrics(self.progress.rows())
+        self.display.logged(row)
         if self.tracker is not None:
             self.tracker.log(row)
 
@@ -201,4 +222,4 @@ class Trainer:
             self.progress = Progress(**stored | {"since_validation": Tally(**stored["since_validation"])})
             self.display.say(f"Resuming from step {self.progress.step}.")
         self.saved_step = self.progress.step
-        self.folder.write_metrics(self.progress.history)
+        self.folder.write_metrics(self.progress.rows())

@@ -1,0 +1,1 @@
+"""Auditing runs and pretrained models, for the command line."""

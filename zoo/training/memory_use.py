@@ -1,0 +1,53 @@
+"""The effective state-size of a run's model."""
+
+from typing import Any
+
+from torch import Tensor
+
+import ess
+from ess.errors import AuditError
+from zoo.training.batches import Data
+from zoo.training.model import Model
+
+BRIEF_SECONDS = 0.7
+BRIEF_INPUTS, BRIEF_TOKENS = 4, 4096
+
+
+def audit_model(model: Model, inputs: Tensor, **options: Any) -> ess.Report:
+    """`ess.audit`, with the layers named by their place, and a note for each mixer that cannot be audited."""
+    mixers = [block.mixer for block in model.backbone.blocks]
+    missing = [
+        f"layer {n} ({type(mixer).__name__})"
+        for n, mixer in enumerate(mixers)
+        if not any(hasattr(part, "realize") for part in mixer.modules())  # type: ignore[union-attr]
+    ]
+    note = f"ESS is not available for {', '.join(missing)}: a mixer needs a realize method."
+    if len(missing) == len(mixers):
+        raise AuditError(note)
+    report = ess.audit(model, inputs, **options)
+    report.rename_layers({f"backbone.blocks.{n}.mixer": f"layer {n}" for n in range(len(mixers))})
+    report.notes += [note] * bool(missing)
+    return report
+
+
+def brief_audit(model: Model, data: Data) -> dict[str, Any]:
+    """A small sample, in plain values. It never fails: no run is lost over its audit."""
+    count = max(1, min(BRIEF_INPUTS, BRIEF_TOKENS // data.task.seq_len))
+    inputs = data.examples("validation", count)[0].to(next(model.parameters()).device)
+    try:
+        report = audit_model(model, inputs, seconds=BRIEF_SECONDS)
+    except AuditError as error:
+        return {"note": str(error)}
+    except Exception as error:  # a fault in a user's `realize`, which training never calls
+        return {"note": f"The audit failed with {type(error).__name__}: {error}. zoo audit shows where."}
+    directions = {
+        direction: {
+            metric: report.average(metric, direction=direction) for metric in ("entropy", "tolerance", "ceiling", "tss")
+        }  # type: ignore[arg-type]
+        for direction in dict.fromkeys(one.direction for one in report.measurements)
+    }
+    coverage = "; ".join(dict.fromkeys(one.coverage() for one in report.measurements))
+    return {
+        **directions,
+        "note": " ".join([f"{len(inputs)} input{'s' * (len(inputs) > 1)}, {coverage}.", *report.notes]),
+    }
