@@ -3,8 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -119,15 +119,6 @@ class Report:
     def before_training(self, one: Measurement) -> Measurement | None:
         others = self.untrained.measurements if self.untrained else []
         return next((other for other in others if _identity(other) == _identity(one)), None)
-
-    def rename_layers(self, names: Mapping[str, str]) -> None:
-        renamed = [replace(one, layer=names.get(one.layer, one.layer)) for one in self.measurements]
-        if self.picture is not None:
-            shown = next(
-                new for old, new in zip(self.measurements, renamed, strict=True) if old.name == self.picture.layer
-            )
-            self.picture = self.picture._replace(layer=shown.name)
-        self.measurements = renamed
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 import ess
 from ess.errors import AuditError
@@ -13,19 +13,31 @@ BRIEF_SECONDS = 0.7
 BRIEF_INPUTS, BRIEF_TOKENS = 4, 4096
 
 
+class _ByLayer(nn.Module):
+    """The model, with its mixers known first as "layer 0", "layer 1" and so on."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        for n, block in enumerate(model.backbone.blocks):
+            self.add_module(f"layer {n}", block.get_submodule("mixer"))
+        self.model = model
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.model.backbone(self.model.encoder(inputs))
+
+
 def audit_model(model: Model, inputs: Tensor, **options: Any) -> ess.Report:
     """`ess.audit`, with the layers named by their place, and a note for each mixer that cannot be audited."""
-    mixers = [block.mixer for block in model.backbone.blocks]
+    mixers = [block.get_submodule("mixer") for block in model.backbone.blocks]
     missing = [
         f"layer {n} ({type(mixer).__name__})"
         for n, mixer in enumerate(mixers)
-        if not any(hasattr(part, "realize") for part in mixer.modules())  # type: ignore[union-attr]
+        if not any(hasattr(part, "realize") for part in mixer.modules())
     ]
     note = f"ESS is not available for {', '.join(missing)}: a mixer needs a realize method."
     if len(missing) == len(mixers):
         raise AuditError(note)
-    report = ess.audit(model, inputs, **options)
-    report.rename_layers({f"backbone.blocks.{n}.mixer": f"layer {n}" for n in range(len(mixers))})
+    report = ess.audit(_ByLayer(model), inputs, **options)
     report.notes += [note] * bool(missing)
     return report
 

@@ -1,0 +1,103 @@
+import json
+
+import pytest
+import safetensors.torch
+import torch
+
+import ess
+import zoo
+from tests.helpers import TINY, write_clips, write_images
+
+
+def test_several_runs_side_by_side_on_the_same_inputs(zoo_command, in_tmp):
+    for mixer, seed in (("gla", 0), ("orchid", 1)):
+        zoo.train(mixer=mixer, seed=seed, out=f"<{mixer}>", **TINY)
+    code, printed, _ = zoo_command("audit", "<gla>", "<orchid>", "out=mon audit", "inputs=3")
+    assert code == 0
+    assert all(word in printed for word in ("layer 1", "backward", "untrained", "Measured: exact"))
+    assert "&lt;orchid&gt;" in (in_tmp / "mon audit/ess.html").read_text(encoding="utf-8")
+    with pytest.raises(ValueError, match="Pick one"):
+        ess.Report.load("mon audit/ess.json")
+    stored = ess.Report.load("mon audit/ess.json", name="<orchid>")
+    inputs = zoo.training.batches.Data(zoo.load("<gla>").task, 0).examples("validation", 3)[0]
+    assert stored.average() == pytest.approx(ess.audit(zoo.load("<orchid>"), inputs).average())
+    assert stored.untrained.average() != pytest.approx(stored.average())
+
+
+@pytest.mark.parametrize(("task", "write"), [("cifar10", write_images), ("speech", write_clips)])
+def test_one_run_gets_its_audit_in_its_folder(zoo_command, in_tmp, task, write):
+    settings = {
+        "task": {"name": task, "path": write(in_tmp / "data")},
+        "model": {"dim": 8},
+        "trainer": {"max_steps": 1},
+    }
+    zoo.train(mixer="attention", out="run", **settings)
+    assert zoo_command("audit", "run", "cuts=[30]", "tol=0.01")[0] == 0
+    report = ess.Report.load("run/ess.json")
+    assert (report.tols, report.measurements[0].cuts) == ([0.01], [30])
+    assert report.average(direction="backward") > 1
+    assert zoo.train(mixer="attention", out="run", **settings).steps == 1
+
+
+def test_ess_during_training_leaves_the_weights_alone(in_tmp, capsys):
+    settings = TINY | {"model.dropout": 0.1}
+    plain, logged = zoo.train(out="plain", **settings), zoo.train(out="logged", trainer={"ess_every": 2}, **settings)
+    weights = (safetensors.torch.load_file(run.path / "model.safetensors") for run in (plain, logged))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    rows = [json.loads(line) for line in (logged.path / "metrics.jsonl").read_text().splitlines()]
+    assert [row["step"] for row in rows] == [0, 2, 4]
+    assert rows[-1]["ess"] == logged.ess == plain.ess != rows[0]["ess"]
+    assert f"{plain.ess['backward']['entropy']:.1f} of" in capsys.readouterr().out.partition("logged")[0]
+
+
+def test_a_mixer_without_realize_shows_as_not_available(zoo_command, own_registries):
+    @zoo.register_mixer("mine")
+    class Mine(zoo.Mixer):
+        def forward(self, x):
+            return x.cumsum(1)
+
+    assert "not available for layer 0 (Mine)" in zoo.train(mixer="mine", out="alone", **TINY).ess["note"]
+    assert "needs a realize method" in zoo_command("audit", "alone")[2]
+    zoo.train(mixer=["mine", "gla"], out="hybrid", **TINY)
+    code, printed, _ = zoo_command("audit", "hybrid")
+    assert (code, "not available for layer 0" in printed, "layer 1  forward" in printed) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "Name some runs"),
+        ("nowhere", "not a run folder"),
+        ("run cut=3", "Did you mean 'cuts'"),
+        ("run cuts=[99]", "layer 0: The cut 99 is out of range"),
+        ("run method=guess", "Unknown method"),
+        ("run out=run/config.yaml", "must be a folder"),
+        ("hf:gpt2", "text=FILE"),
+        ("hf:gpt2 text=nothing.txt", "Cannot read"),
+        ("hf:./run text=run/config.yaml", "Could not load './run'"),
+    ],
+)
+def test_bad_input_is_named(zoo_command, command, message):
+    zoo.train(out="run", **TINY)
+    code, _, error = zoo_command("audit", *command.split())
+    assert code == 2
+    assert message in error
+
+
+@pytest.mark.slow
+def test_a_pretrained_model_on_text_however_it_was_saved(zoo_command, in_tmp):
+    text = "The café was empty.\nNobody came.\n" * 4
+    reports = []
+    for name, content in (("clean", text.encode()), ("windows", text.replace("\n", "\r\n").encode("utf-8-sig"))):
+        (in_tmp / f"{name}.txt").write_bytes(content)
+        code, _, error = zoo_command(
+            "audit", "hf:distilbert/distilgpt2", f"text={name}.txt", "tokens=16", f"out={name}"
+        )
+        if "Could not load" in error:
+            pytest.skip("the Hugging Face Hub is out of reach")
+        assert code == 0
+        reports.append(ess.Report.load(f"{name}/ess.json"))
+    assert str(reports[0]) == str(reports[1])
+    assert "".join(reports[1].tokens).startswith(text[:32])
+    assert [(one.groups, one.width, len(one.cuts)) for one in reports[0].measurements] == [(12, 64, 15)] * 6
+    assert "token by token" in (in_tmp / "clean/ess.html").read_text(encoding="utf-8")
