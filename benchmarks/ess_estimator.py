@@ -9,6 +9,7 @@ import torch
 import ess
 import zoo
 from benchmarks.timing import machine
+from zoo.tasks.recall import Recall
 
 LENGTH = 4096
 CUTS = [LENGTH // 4, LENGTH // 2]
@@ -48,15 +49,15 @@ def compare(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--run", type=Path, help="also a run of the recall task, with task.length=4094")
+    parser.add_argument("runs", nargs="*", type=Path, help="runs of the default recall task, at any length")
     parser.add_argument("--out", type=Path, help="write the results to this JSON file")
     arguments = parser.parse_args()
     torch.manual_seed(0)
     rows = [compare(name, ess.Convolution(kernel)) for name, kernel in filters().items()]
-    if arguments.run:
-        model = zoo.load(arguments.run)
-        inputs = model.task.load(0)["validation"][0][:1]
-        rows.append(compare("a trained Orchid", model, inputs))
+    inputs = Recall(length=LENGTH - 2).sample(1, torch.Generator().manual_seed(0))[0]
+    for model in map(zoo.load, arguments.runs):
+        mixer = model.backbone.blocks[0].mixer
+        rows.append(compare(f"{type(mixer).__name__}, trained at length {mixer.seq_len}", model, inputs))
     if arguments.out:
         arguments.out.write_text(
             json.dumps({"format": 1, **machine(), "length": LENGTH, "rows": rows}, indent=1) + "\n"

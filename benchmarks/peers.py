@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import multiprocessing
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -62,9 +64,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="write the results to this JSON file")
     out = parser.parse_args().out
-    torch.manual_seed(0)
-    rows = [convolution(shape, per_sample) for per_sample in (False, True) for shape in CONVOLUTION_SHAPES]
-    rows += [mamba(shape) for shape in MAMBA_SHAPES]
+    # A process per row, since the heap that one row leaves behind decides the page faults of the next.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        jobs = [pool.submit(convolution, shape, each) for each in (False, True) for shape in CONVOLUTION_SHAPES]
+        jobs += [pool.submit(mamba, shape) for shape in MAMBA_SHAPES]
+        rows = [job.result() for job in jobs]
     if out:
         report = {"format": 1, "dtype": "float32", **machine("torch-fftconv", "mambapy"), "rows": rows}
         out.write_text(json.dumps(report, indent=1) + "\n")

@@ -15,9 +15,9 @@ from ess.measuring import measure
 from ess.metrics import as_operator, check_tolerance
 from ess.operators import Dense, Operator
 from ess.operators.base import Direction
-from ess.planning import Method, Request, make_plan
+from ess.planning import Method, Request, distinct_samples, make_plan
 from ess.report import Picture, Report
-from ess.spectra import MEMORY, checked_finite
+from ess.spectra import BYTES_PER_NUMBER, MEMORY, checked_finite
 
 SECONDS, MOST_SECONDS = 4.0, 90.0
 PICTURE_SIZE = 160
@@ -49,6 +49,7 @@ def audit(
     A layer reads as `saturated` or `collapsed` beyond those shares of its ceiling.
     """
     tols = [float(value) for value in (tol if isinstance(tol, Sequence) else [tol])]
+    cuts = list(cuts) if isinstance(cuts, Iterator) else cuts  # every layer reads them
     request = Request(cuts, channels, method, tols, relative, int(memory), seed)
     _check_options(request, seconds, saturated, collapsed)
     measurements: list[Measurement] = []
@@ -60,10 +61,11 @@ def audit(
             try:
                 for op, measurement in _measure_layer(name, realize(), request, *budget):
                     measurements.append(measurement)
-                    if measurement.average("entropy") > highest:
+                    can_draw = BYTES_PER_NUMBER * op.block_footprint(PICTURE_SIZE, PICTURE_SIZE) <= request.memory
+                    if can_draw and measurement.average("entropy") > highest:
                         picture, highest = _picture(op, measurement), measurement.average("entropy")
-            except AuditError as error:
-                raise AuditError(f"In {name}: {error}") from None
+            except ValueError as error:  # an operator's own checks of shapes too
+                raise AuditError(f"In {name}: {error}") from error
     return Report(
         name=type(model).__name__,
         measurements=measurements,
@@ -92,10 +94,12 @@ def _measure_layer(
     layer: str, branches: capture.Branches, request: Request, seconds: float, most_seconds: float
 ) -> Iterator[tuple[Operator, Measurement]]:
     work = [(branch, direction) for branch, (op, _) in branches.items() for direction in _directions(op)]
+    samples = sum(distinct_samples(branches[branch][0]) for branch, _ in work)
     for branch, direction in work:
         op, width = branches[branch]
         _check_operator(op)
-        plan = make_plan(op, direction, request, seconds / len(work), most_seconds / len(work))
+        share = distinct_samples(op) / samples
+        plan = make_plan(op, direction, request, share * seconds, share * most_seconds)
         if limits(op, plan.cuts, direction)[0].isnan().all():
             raise AuditError(f"None of the cuts {plan.cuts} lies inside a sample.")
         about = {"layer": layer, "branch": branch, "is_parallel": branch != work[0][0], "direction": direction}

@@ -18,10 +18,10 @@ Layer = tuple[str, Callable[[], Branches]]  # a name, and a way to build its ope
 
 
 def call_arguments(inputs: Any, mask: Tensor | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    args, kwargs = (
-        ((), dict(inputs)) if isinstance(inputs, Mapping) else (inputs if isinstance(inputs, tuple) else (inputs,), {})
-    )
-    return args, kwargs if mask is None else kwargs | {"mask": mask}
+    keywords = {} if mask is None else {"mask": mask}
+    if isinstance(inputs, Mapping):
+        return (), {**inputs, **keywords}
+    return inputs if isinstance(inputs, tuple) else (inputs,), keywords
 
 
 def realizing_layers(model: nn.Module) -> dict[str, nn.Module]:

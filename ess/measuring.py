@@ -11,7 +11,7 @@ from ess.cuts import crossing, limits
 from ess.estimator import estimate
 from ess.operators import Operator
 from ess.operators.base import Direction
-from ess.planning import Plan, Request, is_shared
+from ess.planning import Plan, Request, distinct_samples
 from ess.spectra import entropy_count, exact_spectra, samples_of, tolerance_count
 
 SPECTRA_KEPT, VALUES_KEPT = 8, 64
@@ -33,7 +33,7 @@ def measure(op: Operator, direction: Direction, plan: Plan, request: Request) ->
     inside = (~ceiling[shown_sample].isnan()).nonzero()[:, 0].tolist() or [0]
     shown_cut = inside[len(inside) // 2]
 
-    shared = is_shared(op)
+    shared = distinct_samples(op) < op.batch
     pieces = _estimated if plan.method == "estimated" else _exact
     found: dict[str, Tensor] = {}
     spectra = []

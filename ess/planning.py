@@ -58,7 +58,6 @@ def make_plan(op: Operator, direction: Direction, request: Request, seconds: flo
         fixed_cuts = sorted(set(checked_cuts(request.cuts, op.length)))
     fixed_channels = ALL if request.channels == "all" else request.channels
     shuffled = random.Random(request.seed).sample(range(op.groups), op.groups)
-    inputs = 1 if is_shared(op) else op.batch
 
     def plan(method: Method, sample: tuple[int, int], window: int | None = None) -> Plan:
         channels = sorted(shuffled[: fixed_channels or sample[0]])
@@ -66,14 +65,13 @@ def make_plan(op: Operator, direction: Direction, request: Request, seconds: flo
 
     def fits(candidate: Plan, allowed: float) -> bool:
         cost, size = _cost_per_channel(op, direction, candidate)
-        return inputs * len(candidate.channels) * cost <= allowed and size <= request.memory
+        return distinct_samples(op) * len(candidate.channels) * cost <= allowed and size <= request.memory
 
-    smallest = [plan("exact", SAMPLES[-1])]
+    smallest = [exact := plan("exact", SAMPLES[-1])]  # each method's smallest sample, in order of preference
     if has_block_map(op):
-        smallest.append(plan("estimated", SAMPLES[-1]))
-        smallest.sort(key=lambda candidate: not fits(candidate, seconds))  # exact, unless it is too slow
-        if not fits(smallest[0], seconds):
-            smallest.sort(key=lambda candidate: _cost_per_channel(op, direction, candidate))
+        estimated = plan("estimated", SAMPLES[-1])
+        is_cheaper = _cost_per_channel(op, direction, estimated) < _cost_per_channel(op, direction, exact)
+        smallest = [estimated, exact] if is_cheaper and not fits(exact, seconds) else [exact, estimated]
     if not isinstance(op, Recurrence):
         smallest += [plan("windowed", SAMPLES[-1], window) for window in WINDOWS if window < op.length]
     if any(candidate.method == request.method for candidate in smallest):
@@ -88,9 +86,9 @@ def make_plan(op: Operator, direction: Direction, request: Request, seconds: flo
     return next((candidate for candidate in candidates if fits(candidate, seconds)), least)
 
 
-def is_shared(op: Operator) -> bool:
-    """Whether every sample has the same matrices."""
-    return op.mask is None and all(len(tensor) == 1 for tensor in op.tensors())
+def distinct_samples(op: Operator) -> int:
+    """1 where every sample has the same matrices."""
+    return 1 if op.mask is None and all(len(tensor) == 1 for tensor in op.tensors()) else op.batch
 
 
 def _cost_per_channel(op: Operator, direction: Direction, plan: Plan) -> tuple[float, int]:

@@ -111,6 +111,9 @@ class Report:
         share = one.average("entropy") / one.average("ceiling")
         return "saturated" if share >= self.saturated else "collapsed" if share <= self.collapsed else "neither"
 
+    def directions(self) -> list[Direction]:
+        return list(dict.fromkeys(one.direction for one in self.measurements if not one.is_parallel))
+
     def main_branches(self, direction: Direction) -> list[Measurement]:
         if direction not in ("forward", "backward"):
             raise AuditError(f"direction must be 'forward' or 'backward', not {direction!r}.")

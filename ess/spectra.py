@@ -74,7 +74,8 @@ def exact_spectra(
                 yield Spectra(sample, some, inside, torch.linalg.svdvals(readout @ state.mT), state_values)
                 continue
             reach = part.reach if window is None else window
-            if len(inside) > 8 and reach is None and part.groups * part.length**2 * BYTES_PER_NUMBER <= memory:
+            spans_all = reach is None or reach >= part.length - 1
+            if len(inside) > 8 and spans_all and part.groups * part.length**2 * BYTES_PER_NUMBER <= memory:
                 part = Dense(part.dense())  # build it once, and slice it for every cut
             for index, cut in zip(inside, own_cuts, strict=True):
                 block = checked_finite(part.block(*crossing(part.length, cut, direction, reach))[0])

@@ -104,7 +104,7 @@ def comparison(reports: Sequence["Report"]) -> str:
             "reading": ", ".join(dict.fromkeys(map(report.reading, report.main_branches(direction)))),
         }
         for report in reports
-        for direction in dict.fromkeys(one.direction for one in report.measurements)
+        for direction in report.directions()
     ]
     return aligned(without_empty_columns(rows))
 

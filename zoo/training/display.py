@@ -60,7 +60,7 @@ class Display:
         }[result.reached_target]
         self.say(f"\n{ending} {result.steps:,} steps ({duration(result.seconds)}).")
         self.say(split_lines({"validation": result.validation, "test": result.test}))
-        used, note = memory_use(result.ess), result.ess["note"]
+        used, note = memory_use(result.ess), result.ess.get("note", "")
         self.say(f"  {'ESS':10}  {used}  ({note.rstrip('.')})" if used else f"  {note}")
         self.say(f"The run is in {result.path}\n\nNext:")
         for command, purpose in self._suggestions(result, settings):

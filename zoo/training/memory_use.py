@@ -6,9 +6,11 @@ from torch import Tensor, nn
 
 import ess
 from ess.errors import AuditError
+from ess.measurement import Metric
 from zoo.training.batches import Data
 from zoo.training.model import Model
 
+BRIEF_METRICS: tuple[Metric, ...] = ("entropy", "tolerance", "ceiling", "tss")
 BRIEF_SECONDS = 0.7
 BRIEF_INPUTS, BRIEF_TOKENS = 4, 4096
 
@@ -53,13 +55,9 @@ def brief_audit(model: Model, data: Data) -> dict[str, Any]:
     except Exception as error:  # a fault in a user's `realize`, which training never calls
         return {"note": f"The audit failed with {type(error).__name__}: {error}. zoo audit shows where."}
     directions = {
-        direction: {
-            metric: report.average(metric, direction=direction) for metric in ("entropy", "tolerance", "ceiling", "tss")
-        }  # type: ignore[arg-type]
-        for direction in dict.fromkeys(one.direction for one in report.measurements)
+        direction: {metric: report.average(metric, direction=direction) for metric in BRIEF_METRICS}
+        for direction in report.directions()
     }
-    coverage = "; ".join(dict.fromkeys(one.coverage() for one in report.measurements))
-    return {
-        **directions,
-        "note": " ".join([f"{len(inputs)} input{'s' * (len(inputs) > 1)}, {coverage}.", *report.notes]),
-    }
+    methods = {one.method for one in report.measurements}
+    how = "within windows of " if "windowed" in methods else "estimated on " if "estimated" in methods else ""
+    return {**directions, "note": " ".join([f"per channel, {how}a small sample.", *report.notes])}

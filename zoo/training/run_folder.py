@@ -5,7 +5,7 @@ import json
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ class Result:
     test: dict[str, float]
     reached_target: bool | None  # None without a target
     device: str
-    ess: dict[str, Any]  # a brief audit: "forward" and "backward" where they apply, and a "note"
+    ess: dict[str, Any] = field(default_factory=dict)  # a brief audit, by direction, with a "note"
 
 
 class LaterFormatError(InputError):
@@ -94,7 +94,7 @@ class RunFolder:
     def read_result(self) -> Result:
         with self._reading(RESULT) as file:
             stored = _check_format(file, json.loads(read_text(file)))
-            return Result(path=self.path, **{f.name: stored[f.name] for f in fields(Result) if f.name != "path"})
+            return Result(path=self.path, **{f.name: stored[f.name] for f in fields(Result) if f.name in stored})
 
     def write_result(self, result: Result) -> None:
         stored = {"format": FORMAT} | {key: value for key, value in asdict(result).items() if key != "path"}
