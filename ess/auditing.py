@@ -102,9 +102,9 @@ def _measure_layer(
         plan = make_plan(op, direction, request, share * seconds, share * most_seconds)
         if limits(op, plan.cuts, direction)[0].isnan().all():
             raise AuditError(f"None of the cuts {plan.cuts} lies inside a sample.")
-        about = {"layer": layer, "branch": branch, "is_parallel": branch != work[0][0], "direction": direction}
+        fields = {"layer": layer, "branch": branch, "is_parallel": branch != work[0][0], "direction": direction}
         sizes = {"length": op.length, "groups": op.groups, "width": width}
-        yield op, Measurement(**about, **sizes, **asdict(plan), **measure(op, direction, plan, request))
+        yield op, Measurement(**asdict(plan) | fields | sizes | measure(op, direction, plan, request))
 
 
 def _directions(op: Operator) -> list[Direction]:

@@ -93,7 +93,7 @@ class Measurement:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Measurement":
-        tensors = {
+        tensors: dict[str, Any] = {
             field.name: torch.tensor(_nans(stored[field.name]), dtype=torch.float64)
             for field in fields(cls)
             if field.type in (Tensor, Tensor | None) and stored[field.name] is not None

@@ -10,7 +10,7 @@ import jinja2
 from ess import plots, table
 from ess.report import Report
 
-TOKEN_INCHES = 0.115
+TOKEN_INCHES = 0.11
 
 
 def render(reports: Sequence[Report]) -> str:
@@ -24,7 +24,7 @@ def render(reports: Sequence[Report]) -> str:
 def _model(report: Report) -> dict[str, Any]:
     token_plot = None
     if report.tokens:
-        token_plot = plots.svg(plots.by_token, report, (1.5 + TOKEN_INCHES * len(report.tokens), 3.4))
+        token_plot = plots.svg(plots.by_token, report, (1.5 + TOKEN_INCHES * len(report.tokens), 4.6))
     rows = report.summary()
     for row, one in zip(rows, report.measurements, strict=True):
         before = report.before_training(one)

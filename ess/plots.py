@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import matplotlib
 import torch
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from ess.measurement import Measurement
 from ess.report import Report
 
-STYLE = {
+STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ess",
     "text.parse_math": False,
@@ -24,12 +25,12 @@ STYLE = {
     "legend.fontsize": 8,
 }
 MOST_NAMED_LAYERS = 6
+TREND_TOKENS = 11
 SEPARATORS = set(".!?\n")
 
 
 def svg(draw: Callable[[Axes, Report], None], report: Report, size: tuple[float, float] = (4.2, 2.7)) -> bytes:
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcParams.update(STYLE)
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
         figure = Figure(figsize=size, layout="constrained")
         draw(figure.subplots(), report)
@@ -68,7 +69,8 @@ def by_channel(axes: Axes, report: Report) -> None:
     axes.set_yticks(range(0, len(layers), step), [_label(one.name) for one in layers[::step]])
     channels = layers[0].channels
     if len(channels) <= 16 and all(one.channels == channels for one in layers):
-        axes.set_xticks([(n + 0.5) / len(channels) for n in range(len(channels))], map(str, channels), fontsize=7)
+        ticks = [(n + 0.5) / len(channels) for n in range(len(channels))]
+        axes.set_xticks(ticks, map(str, channels), fontsize=7, rotation=90 * (len(channels) > 12))
     else:
         axes.set_xticks([])
     axes.set(xlabel="head or channel", ylim=(len(layers) - 0.5, -0.5))
@@ -100,19 +102,27 @@ def operator(axes: Axes, report: Report) -> None:
 
 
 def by_token(axes: Axes, report: Report) -> None:
-    """Total tolerance-ESS after each token of the first input, as the mean over layers."""
+    """Total tolerance-ESS after each token of the first input, as the mean over layers, and its dips."""
     assert report.tokens is not None
     layers = report.main_branches("forward")
-    cuts = layers[0].cuts
+    cuts, figure = layers[0].cuts, axes.figure
+    axes.remove()
+    above, below = figure.subplots(2, sharex=True)
     for n, tol in enumerate(report.tols):
-        totals = torch.stack([_total_on_first_input(one, n) for one in layers if one.cuts == cuts])
-        axes.plot(cuts, totals.mean(0), lw=1.3, label=f"σ > {tol:g}")
+        total = torch.stack([_total_on_first_input(one, n) for one in layers if one.cuts == cuts]).mean(0)
+        above.plot(cuts, total, lw=1.3, label=f"σ > {tol:g}")
+        if len(cuts) >= TREND_TOKENS:
+            inner, trend = slice(TREND_TOKENS // 2, -(TREND_TOKENS // 2)), total.unfold(0, TREND_TOKENS, 1).mean(1)
+            below.plot(cuts[inner], total[inner] / trend - 1, lw=1.3)
     for cut in cuts:
-        if SEPARATORS & set(report.tokens[cut - 1]):
-            axes.axvspan(cut - 0.5, cut + 0.5, color="#eef0f3", lw=0, zorder=0)
-    axes.set_xticks(cuts, [_label(report.tokens[cut - 1]) for cut in cuts], rotation=90, fontsize=7)
-    axes.set(ylabel="total tolerance-ESS", xlim=(0, cuts[-1] + 1), ylim=(0, None))
-    axes.legend(loc="upper left")
+        for panel in (above, below) if SEPARATORS & set(report.tokens[cut - 1]) else ():
+            panel.axvspan(cut - 0.5, cut + 0.5, color="#e4e7eb", lw=0, zorder=0)
+    above.set(ylabel="total tolerance-ESS", xlim=(0, cuts[-1] + 1), ylim=(0, None))
+    above.legend(loc="upper left")
+    below.axhline(0, color="#9aa1ab", lw=0.8)
+    below.set_ylabel(f"against the mean\nof {TREND_TOKENS} tokens")
+    below.yaxis.set_major_formatter("{x:+.0%}")
+    below.set_xticks(cuts, [_label(report.tokens[cut - 1]) for cut in cuts], rotation=90, fontsize=7)
 
 
 def _total_on_first_input(one: Measurement, tolerance: int) -> torch.Tensor:

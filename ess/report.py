@@ -170,7 +170,7 @@ class Report:
         return 0 if tol is None else self.tols.index(tol)
 
     def _to_json(self) -> dict[str, Any]:
-        nested = {
+        nested: dict[str, Any] = {
             "measurements": [one.to_json() for one in self.measurements],
             "picture": self.picture and self.picture._asdict(),
             "untrained": self.untrained and self.untrained._to_json(),
@@ -179,7 +179,7 @@ class Report:
 
     @classmethod
     def _from_json(cls, stored: dict[str, Any]) -> "Report":
-        nested = {
+        nested: dict[str, Any] = {
             "measurements": [Measurement.from_json(one) for one in stored["measurements"]],
             "picture": stored["picture"] and Picture(**stored["picture"]),
             "untrained": stored["untrained"] and cls._from_json(stored["untrained"]),

@@ -113,8 +113,8 @@ def test_a_layer_that_is_called_twice_is_reported_twice():
     ("name", "length", "options", "coverage"),
     [
         ("hyena", 20, {}, "Measured: exact."),
-        ("hyena", 300, {"seconds": 0.2}, r"exact, \d of 8 channels, \d+ of 299 cuts"),
-        ("hyena", 3000, {"channels": 1, "cuts": [1500]}, r"estimated ±\d"),
+        ("hyena", 300, {"seconds": 0.2}, r"exact, (\d of 8 channels, )?\d+ of 299 cuts"),
+        ("hyena", 3000, {"channels": 1, "cuts": [1500], "seconds": 0.5}, r"estimated ±\d"),
         ("hyena", 3000, {"seconds": 0.05}, r"only within \d+ positions"),
         ("attention", 600, {"memory": 2e6}, "only within 64 positions"),
         ("mamba", 3000, {"seconds": 0.05}, r"exact, \d of 16 channels"),

@@ -94,7 +94,7 @@ def test_theoretical_state_sizes():
 def test_the_bounds_of_a_recurrence(length, size, decay, seed):
     torch.manual_seed(seed)
     op = ess.Recurrence(*randn(2, 1, 2, length, size), -decay * randn(1, 2, length, size).abs(), causal=False)
-    cuts = torch.arange(1, length)
+    cuts = torch.arange(1, length, dtype=torch.float64)
     for direction in DIRECTIONS:
         entropy, rank = ess.entropy_ess(op, direction=direction), ess.tolerance_ess(op, tol=0, direction=direction)
         assert_same(entropy, one_svd_per_cut(op.dense(), direction))
@@ -109,7 +109,7 @@ def test_the_bounds_of_a_recurrence(length, size, decay, seed):
 @given(length=st.integers(2, 16), scale=st.floats(1e-20, 1e20), seed=st.integers(0, 99))
 def test_the_bounds_and_symmetries_of_any_matrix(length, scale, seed):
     torch.manual_seed(seed)
-    matrix, cuts = randn(2, 1, 3, length, length), torch.arange(1, length)
+    matrix, cuts = randn(2, 1, 3, length, length), torch.arange(1, length, dtype=torch.float64)
     entropy = ess.entropy_ess(matrix)
     assert entropy.shape == (2, 1, 3, length - 1)
     assert ((entropy >= 1 - 1e-9) & (entropy <= torch.minimum(cuts, length - cuts) + 1e-9)).all()

@@ -54,7 +54,7 @@ def brief_audit(model: Model, data: Data) -> dict[str, Any]:
         return {"note": str(error)}
     except Exception as error:  # a fault in a user's `realize`, which training never calls
         return {"note": f"The audit failed with {type(error).__name__}: {error}. zoo audit shows where."}
-    directions = {
+    directions: dict[str, Any] = {
         direction: {metric: report.average(metric, direction=direction) for metric in BRIEF_METRICS}
         for direction in report.directions()
     }

@@ -10,11 +10,10 @@ from zoo.training.config import TrainerOptions
 
 def build_optimizer(model: nn.Module, options: TrainerOptions) -> torch.optim.AdamW:
     """Biases, norms and whatever a module names in `no_weight_decay()` take no decay."""
-    exempt = {
-        id(module.get_parameter(name))
-        for module in model.modules()
-        for name in getattr(module, "no_weight_decay", set)()
-    }
+    exempt = set()
+    for module in model.modules():
+        names = getattr(module, "no_weight_decay", set)()
+        exempt |= {id(parameter) for name, parameter in module.named_parameters() if name in names}
     decayed: dict[bool, list[nn.Parameter]] = {True: [], False: []}
     for parameter in model.parameters():
         decayed[parameter.ndim >= 2 and id(parameter) not in exempt].append(parameter)
