@@ -1,14 +1,17 @@
 """The audit: every operator of a model, measured as well as a budget allows."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
+from numbers import Integral
 from typing import Any, Literal, get_args
 
+import torch
 from torch import Tensor, nn
 
 from ess import capture, huggingface
-from ess.cuts import Cuts, limits
+from ess.cuts import Cuts, limits, real_span
 from ess.errors import AuditError
 from ess.measurement import Measurement
 from ess.measuring import measure
@@ -30,7 +33,7 @@ def audit(
     mask: Tensor | None = None,
     cuts: Cuts | Literal["all"] = None,
     channels: int | Literal["all"] | None = None,
-    tol: float | Sequence[float] = (1e-3, 1e-2, 1e-1),
+    tol: float | Iterable[float] = (1e-3, 1e-2, 1e-1),
     relative: bool = False,
     method: Method | None = None,
     seconds: float | None = None,
@@ -43,14 +46,15 @@ def audit(
 
     `inputs` is what the model takes: a tensor, a tuple of arguments or a mapping of keywords. An operator
     or a (..., L, L) tensor can stand for the model, and needs none. The model is left as it was found.
+    `mask` is (B, L), True on real tokens. The model gets it as a keyword, and padding counts for nothing.
 
     By default, `cuts` (positions), `channels` (a count) and `method` are chosen to take a few seconds, or up
     to a minute and a half for long sequences. `seconds` sets that time, and `memory` the bytes at work.
     A layer reads as `saturated` or `collapsed` beyond those shares of its ceiling.
     """
-    tols = [float(value) for value in (tol if isinstance(tol, Sequence) else [tol])]
+    tols = torch.as_tensor(list(tol) if isinstance(tol, Iterator) else tol, dtype=torch.float64).flatten().tolist()
     cuts = list(cuts) if isinstance(cuts, Iterator) else cuts  # every layer reads them
-    request = Request(cuts, channels, method, tols, relative, int(memory), seed)
+    request = Request(cuts, channels, method, tols, relative, int(min(memory, sys.maxsize)), int(seed))
     _check_options(request, seconds, saturated, collapsed)
     measurements: list[Measurement] = []
     picture, highest = None, -1.0
@@ -59,7 +63,8 @@ def audit(
         budget = (seconds or SECONDS) / len(layers), (seconds or MOST_SECONDS) / len(layers)
         for name, realize in layers:
             try:
-                for op, measurement in _measure_layer(name, realize(), request, *budget):
+                branches = {branch: (_masked(op, mask), width) for branch, (op, width) in realize().items()}
+                for op, measurement in _measure_layer(name, branches, request, *budget):
                     measurements.append(measurement)
                     can_draw = BYTES_PER_NUMBER * op.block_footprint(PICTURE_SIZE, PICTURE_SIZE) <= request.memory
                     if can_draw and measurement.average("entropy") > highest:
@@ -79,7 +84,13 @@ def audit(
 
 def _layers(model: Any, inputs: Any, mask: Tensor | None, memory: int) -> list[capture.Layer]:
     if not isinstance(model, nn.Module):
-        op = Dense(model, mask=mask) if mask is not None and isinstance(model, Tensor) else as_operator(model)
+        op = as_operator(model)
+        if inputs is not None:
+            raise AuditError("An operator takes no inputs. Give a mask as mask=.")
+        if mask is not None and isinstance(model, Tensor) and model.ndim == 3:
+            raise AuditError("Three axes read as (G, L, L). With a mask, give (B, G, L, L), such as matrix[:, None].")
+        if mask is not None and (op.mask is not None or not _covers(mask, op)):
+            raise AuditError(f"mask must be bool {op.batch, op.length}, for an operator that has none of its own.")
         return [("operator", lambda: {"main": (op, 1)})]
     if inputs is None:
         raise AuditError("A model's operators depend on its inputs. Give a batch: ess.audit(model, inputs).")
@@ -88,6 +99,16 @@ def _layers(model: Any, inputs: Any, mask: Tensor | None, memory: int) -> list[c
     if huggingface.is_transformers_model(model):
         return huggingface.capture_layers(model, *capture.call_arguments(inputs, mask), memory)
     raise AuditError(f"{type(model).__name__} has no layer to audit: none of its modules has a realize method.")
+
+
+def _covers(mask: Tensor, op: Operator) -> bool:
+    """Not an additive mask, nor one for another length than the layer's, as after pooling."""
+    return not mask.is_floating_point() and mask.shape[1:] == (op.length,) and op.batch in (1, len(mask))
+
+
+def _masked(op: Operator, mask: Tensor | None) -> Operator:
+    """A layer need not hand the mask on to its operator, and a plain tensor cannot carry one."""
+    return op.masked(mask.bool()) if mask is not None and op.mask is None and _covers(mask, op) else op
 
 
 def _measure_layer(
@@ -102,9 +123,18 @@ def _measure_layer(
         plan = make_plan(op, direction, request, share * seconds, share * most_seconds)
         if limits(op, plan.cuts, direction)[0].isnan().all():
             raise AuditError(f"None of the cuts {plan.cuts} lies inside a sample.")
-        fields = {"layer": layer, "branch": branch, "is_parallel": branch != work[0][0], "direction": direction}
-        sizes = {"length": op.length, "groups": op.groups, "width": width}
-        yield op, Measurement(**asdict(plan) | fields | sizes | measure(op, direction, plan, request))
+        measurement = Measurement(
+            layer=layer,
+            branch=branch,
+            is_parallel=branch != work[0][0],
+            direction=direction,
+            length=op.length,
+            groups=op.groups,
+            width=width,
+            **asdict(plan),
+            **measure(op, direction, plan, request),
+        )
+        yield op, measurement
 
 
 def _directions(op: Operator) -> list[Direction]:
@@ -117,21 +147,23 @@ def _directions(op: Operator) -> list[Direction]:
 
 
 def _check_operator(op: Operator) -> None:
-    if op.length < 2 or (op.mask is not None and op.mask.sum(1).max() < 2):
+    if op.length < 2 or not op.batch or (op.mask is not None and op.mask.sum(1).max() < 2):
         raise AuditError("A cut needs a sample of at least two tokens.")
     if op.mask is None:  # this covers the channels that a sample leaves out; masked positions may hold anything
         for tensor in op.tensors():
-            checked_finite(tensor.abs().amax() if tensor.is_complex() else tensor.amax())  # a log-decay may be -inf
+            largest = (tensor.abs() if tensor.is_complex() else tensor).amax()
+            checked_finite(largest[largest != -torch.inf])  # a log-decay may be -inf
 
 
 def _picture(op: Operator, measurement: Measurement) -> Picture:
-    """The middle of the matrix of the channel with the highest ESS."""
+    """The channel with the highest ESS, around the middle of the longest sample. The real part, if complex."""
     sample = int(measurement.ceiling.nansum(1).argmax())
     channel = measurement.channels[int(measurement.entropy[sample].nanmean(1).argmax())]
     whole, offset = op.sample(sample)
-    start = max((whole.length - PICTURE_SIZE) // 2, 0)
-    span = slice(start, start + PICTURE_SIZE)
-    rows = whole.channels([channel]).precise().block(span, span)[0, 0].tolist()
+    first, end = real_span(whole)
+    start = max((first + end - PICTURE_SIZE) // 2, first)
+    span = slice(start, min(start + PICTURE_SIZE, end))
+    rows = checked_finite(whole.channels([channel]).precise().block(span, span))[0, 0].real.tolist()
     return Picture(measurement.name, channel, offset + start, [[float(f"{x:.2g}") for x in row] for row in rows])
 
 
@@ -143,7 +175,7 @@ def _check_options(request: Request, seconds: float | None, saturated: float, co
         "tol needs at least one value": not request.tols,
         "cuts must be positions or 'all'": isinstance(request.cuts, str) and request.cuts != "all",
         "channels must be a positive count or 'all'": channels not in (None, "all")
-        and not (isinstance(channels, int) and channels > 0),
+        and not (isinstance(channels, Integral) and channels > 0),
         f"method must be one of {', '.join(get_args(Method))}": request.method not in (None, *get_args(Method)),
         "seconds and memory must be positive": request.memory <= 0 or not (seconds is None or seconds > 0),
         "The thresholds must keep 0 ≤ collapsed < saturated ≤ 1": not 0 <= collapsed < saturated <= 1,

@@ -1,9 +1,11 @@
 """Running a model once, to get the operators of its layers."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from inspect import getattr_static
 from typing import Any
 
 import torch
@@ -25,7 +27,8 @@ def call_arguments(inputs: Any, mask: Tensor | None) -> tuple[tuple[Any, ...], d
 
 
 def realizing_layers(model: nn.Module) -> dict[str, nn.Module]:
-    found = {name: module for name, module in model.named_modules() if callable(getattr(module, "realize", None))}
+    """A compiled wrapper lends its layer's attributes, and is no layer itself."""
+    found = {name: module for name, module in model.named_modules() if getattr_static(module, "realize", None)}
     return {name or type(module).__name__: module for name, module in found.items()}
 
 
@@ -51,7 +54,7 @@ def capture_layers(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
 
 @contextmanager
 def left_as_found(model: nn.Module) -> Iterator[None]:
-    """Eval mode without gradients. Modes, buffers and the random generators come back afterwards."""
+    """Eager eval mode without gradients. Modes, buffers and the random generators come back afterwards."""
     modes = {module: module.training for module in model.modules()}
     buffers = [
         (module, name, buffer, buffer.clone())
@@ -59,8 +62,10 @@ def left_as_found(model: nn.Module) -> Iterator[None]:
         for name, buffer in module.named_buffers(recurse=False)
     ]
     gpus = {parameter.device.index for parameter in model.parameters() if parameter.is_cuda}
+    # Compiled code skips hooks that came after it. Importing the compiler is slow, and no model needs it before then.
+    eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
     try:
-        with torch.no_grad(), torch.random.fork_rng(gpus):
+        with eager, torch.no_grad(), torch.random.fork_rng(gpus):
             model.eval()
             yield
     finally:
@@ -76,12 +81,15 @@ def _realize(module: Any, args: list[Any], kwargs: dict[str, Any]) -> Branches:
     branches = getattr(module.realize(*args, **kwargs), "branches", None)
     if not isinstance(branches, Mapping) or not branches:
         raise AuditError("realize must return an ess.Realization with at least one branch.")
+    if not all(isinstance(branch, tuple | list) and len(branch) == 2 for branch in branches.values()):
+        raise AuditError("Each branch must be a pair: (operator, values).")
     return {name: _fitted(as_operator(op), values) for name, (op, values) in branches.items()}
 
 
 def _fitted(op: Operator, values: Tensor) -> tuple[Operator, int]:
     """An operator may leave out the batch, and one matrix may serve every group of values."""
-    if values.ndim != 4 or values.shape[2] != op.length or op.groups not in (1, values.shape[1]):
+    fits = values.ndim == 4 and values.shape[2] == op.length
+    if not fits or op.batch not in (1, len(values)) or op.groups not in (1, values.shape[1]):
         raise AuditError(f"Values must be (B, G, L, P) to fit an operator of {op.shape}, not {tuple(values.shape)}.")
     return op, values.shape[1] * values.shape[3] // op.groups
 

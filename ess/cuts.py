@@ -12,6 +12,7 @@ from torch import Tensor
 from ess.errors import AuditError
 from ess.operators import Operator
 from ess.operators.base import Direction
+from ess.operators.composite import spans
 
 Cuts = int | Iterable[int] | Tensor | None
 
@@ -28,6 +29,14 @@ def checked_cuts(cuts: Cuts, length: int) -> list[int]:
         if not 1 <= cut < length:
             raise AuditError(f"The cut {cut} is out of range: at length {length}, cuts run from 1 to {length - 1}.")
     return numbers
+
+
+def real_span(op: Operator) -> tuple[int, int]:
+    """The first real position of any sample, and the one past the last."""
+    if op.mask is None:
+        return 0, op.length
+    starts, ends = spans(op.mask[op.mask.any(1)])
+    return int(starts.min()), int(ends.max())
 
 
 def even_cuts(count: int, start: int, end: int) -> list[int]:

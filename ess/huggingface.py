@@ -50,16 +50,27 @@ def _attention_layers(model: Any, run: partial[Any], mask: Tensor | None, tokens
     if not weights:
         raise AuditError(f"{type(model).__name__} has no layer to audit: it returned no attention weights.")
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * len(weights)
+    window = getattr(config, "sliding_window", None)
 
-    def branches(matrix: Tensor, kind: str) -> Branches:
+    def branches(matrix: Tensor) -> Branches:
         op = Dense(matrix, mask=mask)  # under grouped queries too, every query head has its own
-        if kind == "sliding_attention" and getattr(config, "sliding_window", None):
-            far = config.sliding_window  # some families count the position itself, and some do not
-            op.reach = far if op.dense().tril(-far).any() else far - 1
+        # Not every layer keeps to the config's window. Some families count the position itself, and some do not.
+        for reach in (window, window - 1) if window else ():
+            if not (op.dense().tril(-reach - 1).any() or op.dense().triu(reach + 1).any()):
+                op.reach = reach
         return {"main": (op, width)}
 
-    return [(f"layer {n}", partial(branches, matrix, kinds[n])) for n, matrix in enumerate(weights)]
+    names = _layer_names(config, len(weights))
+    return [(name, partial(branches, matrix)) for name, matrix in zip(names, weights, strict=True)]
+
+
+def _layer_names(config: Any, count: int) -> list[str]:
+    """A hybrid returns weights only for its attention layers."""
+    if count == config.num_hidden_layers:
+        return [f"layer {n}" for n in range(count)]
+    kinds = getattr(config, "layer_types", None) or []
+    places = [n for n, kind in enumerate(kinds) if kind in ("attention", "full_attention", "sliding_attention")]
+    return [f"layer {n}" for n in places] if len(places) == count else [f"attention {n}" for n in range(count)]
 
 
 def _mamba_layers(mixers: dict[str, nn.Module], run: partial[Any], mask: Tensor | None) -> list[Layer]:

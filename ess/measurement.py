@@ -7,7 +7,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ess.errors import AuditError
 from ess.operators.base import Direction
 from ess.planning import Method
 
@@ -57,8 +56,6 @@ class Measurement:
             "ceiling": self.ceiling[:, None].expand_as(missing),
             "utilisation": self.entropy / self.tss[:, None],
         }
-        if metric not in known:
-            raise AuditError(f"Unknown metric {metric!r}. Choose from: {', '.join(known)}.")
         return known[metric]
 
     def per_input(self, metric: Metric, tolerance: int = 0) -> Tensor:

@@ -5,6 +5,7 @@ float64. `cuts` are positions from 1 to L - 1, all by default. A cut outside a s
 `memory` is a budget in bytes; work that cannot stay within it is refused.
 """
 
+import sys
 from collections.abc import Callable
 from typing import get_args
 
@@ -97,7 +98,7 @@ def _per_cut(
     positions, channels = checked_cuts(cuts, operator.length), list(range(operator.groups))
     result = torch.full((operator.batch, operator.groups, len(positions)), torch.nan, dtype=torch.float64)
     for found in exact_spectra(
-        operator, positions, direction, channels=channels, memory=int(memory), with_state=with_state
+        operator, positions, direction, channels=channels, memory=int(min(memory, sys.maxsize)), with_state=with_state
     ):
         result[found.sample, found.channels, found.cuts] = count(found).cpu()
     return _shaped_like(op, result)

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ess.block_maps import has_block_map
-from ess.cuts import Cuts, checked_cuts, crossing, even_cuts
+from ess.cuts import Cuts, checked_cuts, crossing, even_cuts, real_span
 from ess.errors import AuditError
 from ess.operators import Operator, Recurrence
 from ess.operators.base import Direction
-from ess.operators.composite import spans
 from ess.spectra import bytes_per_channel
 
 Method = Literal["exact", "estimated", "windowed"]
@@ -48,14 +47,13 @@ class Plan:
 
 def make_plan(op: Operator, direction: Direction, request: Request, seconds: float, most_seconds: float) -> Plan:
     """Aim at `seconds`. Up to `most_seconds` may go to the smallest sample before the method gives way."""
-    start, end = 0, op.length
-    if op.mask is not None:
-        starts, ends = spans(op.mask[op.mask.any(1)])
-        start, end = int(starts.min()), int(ends.max())
+    start, end = real_span(op)
     if request.cuts is None or isinstance(request.cuts, str):
         fixed_cuts = None if request.cuts is None else even_cuts(ALL, start, end)
     else:
         fixed_cuts = sorted(set(checked_cuts(request.cuts, op.length)))
+        if not fixed_cuts:
+            raise AuditError("cuts needs at least one position.")
     fixed_channels = ALL if request.channels == "all" else request.channels
     shuffled = random.Random(request.seed).sample(range(op.groups), op.groups)
 
@@ -73,7 +71,8 @@ def make_plan(op: Operator, direction: Direction, request: Request, seconds: flo
         is_cheaper = _cost_per_channel(op, direction, estimated) < _cost_per_channel(op, direction, exact)
         smallest = [estimated, exact] if is_cheaper and not fits(exact, seconds) else [exact, estimated]
     if not isinstance(op, Recurrence):
-        smallest += [plan("windowed", SAMPLES[-1], window) for window in WINDOWS if window < op.length]
+        reach = op.length if op.reach is None else min(op.reach, op.length)  # a wider window would be exact
+        smallest += [plan("windowed", SAMPLES[-1], window) for window in WINDOWS if window < reach]
     if any(candidate.method == request.method for candidate in smallest):
         smallest = [candidate for candidate in smallest if candidate.method == request.method]
     possible = [candidate for candidate in smallest if fits(candidate, float("inf"))]

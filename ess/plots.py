@@ -26,7 +26,7 @@ STYLE: dict[Any, Any] = {
 }
 MOST_NAMED_LAYERS = 6
 TREND_TOKENS = 11
-SEPARATORS = set(".!?\n")
+SEPARATORS = set(".!?\n\u3002\uff01\uff1f")  # with the full-width marks of Chinese and Japanese
 
 
 def svg(draw: Callable[[Axes, Report], None], report: Report, size: tuple[float, float] = (4.2, 2.7)) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import torch
 
@@ -67,7 +67,7 @@ class Report:
         self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None
     ) -> tuple[float, float]:
         """The 95% interval of `average` over inputs. It is NaN for a single input."""
-        index, layers = self._tolerance_index(tol), self.main_branches(direction)
+        index, layers = self._tolerance_index(metric, tol), self.main_branches(direction)
         if not layers:
             return 0.0, 0.0
         per_layer = torch.stack(torch.broadcast_tensors(*(one.per_input(metric, index) for one in layers)))
@@ -127,8 +127,14 @@ class Report:
         """As JSON."""
         target = Path(path)
         partial = target.with_name(f".{target.name}.partial")
-        partial.write_text(to_json([self]), encoding="utf-8")
-        partial.replace(target)
+        try:
+            partial.write_text(to_json([self]), encoding="utf-8")
+            partial.replace(target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(target)) from None
+        finally:
+            if partial.is_file():
+                partial.unlink()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, name: str | None = None) -> "Report":
@@ -161,10 +167,15 @@ class Report:
         tol: float | None,
     ) -> list[float]:
         """A causal layer sends nothing backward, and counts as 0 there."""
-        figures = [figure(one, metric, self._tolerance_index(tol)) for one in self.main_branches(direction)]
+        index = self._tolerance_index(metric, tol)
+        figures = [figure(one, metric, index) for one in self.main_branches(direction)]
         return figures + [0.0] * (len(self.main_branches("forward")) - len(figures))
 
-    def _tolerance_index(self, tol: float | None) -> int:
+    def _tolerance_index(self, metric: Metric, tol: float | None) -> int:
+        if metric not in get_args(Metric):
+            raise AuditError(f"Unknown metric {metric!r}. Choose from: {', '.join(get_args(Metric))}.")
+        if tol is not None and metric != "tolerance":
+            raise AuditError(f"tol is for the metric 'tolerance', not {metric!r}.")
         if tol is not None and tol not in self.tols:
             raise AuditError(f"This audit has the tolerances {self.tols}, and not {tol}.")
         return 0 if tol is None else self.tols.index(tol)

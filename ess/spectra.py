@@ -64,7 +64,9 @@ def exact_spectra(
                 f"An exact spectrum at length {op.length:,} needs {size / 1e6:,.1f} MB, and the budget is "
                 f"{memory / 1e6:,.1f} MB. Raise memory, choose cuts near the ends, or let ess.audit pick a method."
             )
-        at_once = memory // size
+        # `precise` copies all of a channel's tensors, which for a plain matrix is far more than a small block.
+        copied = BYTES_PER_NUMBER * whole.length**2 // 2 if isinstance(whole, Dense) else 0
+        at_once = max(memory // max(size, copied), 1)
         for first in range(0, len(channels), at_once):
             some = slice(first, first + at_once)
             part = whole.channels(channels[some]).precise()

@@ -63,11 +63,11 @@ def footnotes(report: "Report") -> list[str]:
     else:
         coverage = [f"Measured: {how} ({', '.join(layers)})." for how, layers in layers_by_coverage.items()]
     if any(one.window for one in report.measurements):
-        coverage.append("The budget did not allow whole blocks. Within a window, the count of σ is a lower bound.")
+        coverage.append("A window leaves out distant tokens, so its count of σ is a lower bound.")
     return [
         *coverage,
-        f"ESS is entropy-ESS per channel, and used is ESS / TSS. Saturated: at least {report.saturated:.0%} of the "
-        f"ceiling. Collapsed: at most {report.collapsed:.0%}.",
+        f"ESS is entropy-ESS per channel, and used is the mean over cuts of ESS / TSS. Saturated: ESS is at least "
+        f"{report.saturated:.0%} of the ceiling. Collapsed: at most {report.collapsed:.0%}.",
         *report.notes,
     ]
 
@@ -86,7 +86,14 @@ def in_words(report: "Report") -> str:
         names = ", ".join(one.name + " backward" * (one.direction == "backward") for one in found)
         if found:
             sentences.append(f"{reading.capitalize()}: {names}. {meaning}")
-    return " ".join(sentences) or "No layer is saturated or collapsed: each uses part of its state, with room to spare."
+    if not sentences:
+        sentences.append("No layer is saturated or collapsed: each uses part of its state, with room to spare.")
+    if windowed := dict.fromkeys(one.name for one in report.measurements if one.window):
+        sentences.append(
+            f"For {', '.join(windowed)}, ESS, the ceiling and this reading hold only for a window around each cut. "
+            "Raise seconds or memory to widen it."
+        )
+    return " ".join(sentences)
 
 
 def comparison(reports: Sequence["Report"]) -> str:

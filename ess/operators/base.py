@@ -69,6 +69,10 @@ class Operator(ABC):
         part = self.map(lambda tensor: tensor if tensor.shape[1] == 1 else tensor[:, groups])
         return part._resized(self.batch, len(groups), self.mask)
 
+    def masked(self, mask: Tensor) -> "Operator":
+        """With a mask, for an operator that has none."""
+        return self.map(lambda tensor: tensor)._resized(len(mask), self.groups, mask.to(self.device))
+
     def precise(self) -> "Operator":
         """In double precision and outside autograd. Apple's GPUs have no doubles, so there it moves to the CPU."""
         device = torch.device("cpu") if self.device.type == "mps" else self.device

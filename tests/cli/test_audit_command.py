@@ -1,8 +1,10 @@
 import json
+import unicodedata
 
 import pytest
 import safetensors.torch
 import torch
+import transformers
 
 import ess
 import zoo
@@ -72,16 +74,41 @@ def test_a_mixer_without_realize_shows_as_not_available(zoo_command, own_registr
         ("run cuts=[99]", "layer 0: The cut 99 is out of range"),
         ("run method=guess", "Unknown method"),
         ("run out=run/config.yaml", "must be a folder"),
-        ("hf:gpt2", "text=FILE"),
+        ("run out=run/config.yaml/audit", "must be a folder"),
+        ("run/config.yaml", "not a run folder"),
+        ("run cuts=[]", "at least one position"),
+        ("run tokens=8", "tokens= is for a pretrained model"),
+        ("run hf:gpt2", "text=FILE"),
         ("hf:gpt2 text=nothing.txt", "Cannot read"),
         ("hf:./run text=run/config.yaml", "Could not load './run'"),
     ],
 )
 def test_bad_input_is_named(zoo_command, command, message):
     zoo.train(out="run", **TINY)
-    code, _, error = zoo_command("audit", *command.split())
+    code, printed, error = zoo_command("audit", *command.split())
     assert code == 2
     assert message in error
+    assert "Measured" not in printed
+
+
+def test_every_stretch_of_a_text_gets_the_tokenizers_marks(zoo_command, in_tmp):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "café", "b", "c", "d"]
+    (in_tmp / "bert").mkdir()
+    (in_tmp / "bert/vocab.txt").write_text("\n".join(words), encoding="utf-8")
+    transformers.BertTokenizer.from_pretrained("bert", do_lower_case=False).save_pretrained("bert")
+    config = transformers.BertConfig(
+        vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=2, initializer_range=0.5
+    )
+    model = transformers.BertModel(config)
+    model.save_pretrained("bert")
+    (in_tmp / "story.txt").write_text(unicodedata.normalize("NFD", "café b c d b"), encoding="utf-8")
+    assert zoo_command("audit", "hf:bert", "text=story.txt", "tokens=4", "out=audit")[0] == 0
+    report, expected = ess.Report.load("audit/ess.json"), ess.audit(model, torch.tensor([[2, 5, 6, 3], [2, 7, 8, 3]]))
+    assert report.tokens == ["[CLS]", "café", "b", "[SEP]"]
+    torch.testing.assert_close(report.measurements[0].entropy, expected.measurements[0].entropy, rtol=1e-4, atol=0)
+    assert "raise tokens=" in zoo_command("audit", "hf:bert", "text=story.txt", "tokens=2")[2]
+    (in_tmp / "story.txt").write_text(" \n\n ")
+    assert "holds no text" in zoo_command("audit", "hf:bert", "text=story.txt")[2]
 
 
 @pytest.mark.slow

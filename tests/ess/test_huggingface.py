@@ -49,3 +49,16 @@ def test_weights_past_the_budget_are_refused():
     model = transformers.BertModel(transformers.BertConfig(**ATTENTION))
     with pytest.raises(ValueError, match="fewer or shorter inputs"):
         ess.audit(model, torch.randint(50, (1, 500)), memory=10**6)
+
+
+def test_a_window_that_the_layers_ignore_cuts_nothing_off():
+    model, tokens = transformers.LlamaModel(transformers.LlamaConfig(**ATTENTION)), torch.randint(50, (1, 12))
+    expected = ess.audit(model, tokens)
+    model.config.sliding_window = 2
+    assert str(ess.audit(model, {"input_ids": tokens, "use_cache": False})) == str(expected)
+
+
+def test_a_hybrids_attention_is_named_by_its_place():
+    config = transformers.Lfm2Config(**ATTENTION, num_key_value_heads=2, layer_types=["conv", "full_attention"])
+    report = ess.audit(transformers.Lfm2Model(config), torch.randint(50, (1, 12)))
+    assert [one.layer for one in report.measurements] == ["layer 1"]

@@ -10,7 +10,7 @@ from typing import Any
 import ess
 from ess.report import to_json
 from zoo.auditing.options import AuditOptions, sort_settings
-from zoo.auditing.pretrained import PREFIX, audit_pretrained
+from zoo.auditing.pretrained import PREFIX, audit_pretrained, text_for
 from zoo.auditing.runs import audit_runs
 from zoo.errors import InputError
 from zoo.files import user_path, write_atomically
@@ -27,16 +27,18 @@ def audit(
     options, audit_options, run_settings = sort_settings(settings)
     runs = [name for name in dict.fromkeys(names) if not name.startswith(PREFIX)]
     models = [name.removeprefix(PREFIX) for name in dict.fromkeys(names) if name.startswith(PREFIX)]
-    if options.text and not models:
-        raise InputError(f"text= is for a pretrained model, named as {PREFIX}NAME. A run is audited on its own task.")
+    for key in ("text", "tokens"):
+        if key in settings and not models:
+            raise InputError(f"{key}= is for a pretrained model, named as {PREFIX}NAME. A run has its own task.")
+    text = text_for(models[0], options) if models else ""
+    if options.out and any(path.is_file() for path in (options.out, *options.out.parents)):
+        raise InputError(f"out={options.out} must be a folder, which gets {DATA} and {PAGE}.")
     out = options.out or _default_folder(runs, models, options)
-    if out.exists() and not out.is_dir():
-        raise InputError(f"out={out} must be a folder, which gets {DATA} and {PAGE}.")
     device = run_settings.get("trainer.device", "auto")
     reports = []
     for report in chain(
         audit_runs(runs, options, audit_options, run_settings),
-        (audit_pretrained(name, options, audit_options, device) for name in models),
+        (audit_pretrained(name, text, options, audit_options, device) for name in models),
     ):
         show(report)
         reports.append(report)
