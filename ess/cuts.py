@@ -40,10 +40,12 @@ def real_span(op: Operator) -> tuple[int, int]:
 
 
 def even_cuts(count: int, start: int, end: int) -> list[int]:
-    """At most `count` cuts, evenly spaced between the positions `start` and `end`."""
-    if count >= end - start - 1:
-        return list(range(start + 1, end))
-    return [start + (end - start) * k // (count + 1) for k in range(1, count + 1)]
+    """At most `count` cuts between the positions `start` and `end`, at the middles of equal stretches.
+
+    The stretches' own ends would leave out both ends of the sequence, where ESS is low, and overstate its mean.
+    """
+    cuts = range(start + 1, end)
+    return list(cuts) if count >= len(cuts) else [cuts[len(cuts) * (2 * k + 1) // (2 * count)] for k in range(count)]
 
 
 def crossing(length: int, cut: int, direction: Direction, reach: int | None = None) -> tuple[slice, slice]:

@@ -49,10 +49,12 @@ def by_position(axes: Axes, report: Report) -> None:
         label = _label(one.name) if one.direction == "forward" else None
         axes.plot(one.cuts, one.per_cut("entropy"), style + marker, color=colours[one.name], lw=1.3, label=label)
     highest = max(one.max("ceiling") for one in report.measurements)
+    axes.set_ylabel("ESS")
     if highest > 20 * max(report.max(), 1):
+        axes.set_ylabel("ESS, log scale")
         axes.set_yscale("symlog", linthresh=1, linscale=0.3)
         axes.yaxis.set_major_formatter("{x:,.0f}")
-    axes.set(xlabel="cut", ylabel="ESS", xlim=(0, max(one.length for one in report.measurements)), ylim=(0, None))
+    axes.set(xlabel="cut", xlim=(0, max(one.length for one in report.measurements)), ylim=(0, None))
     if len(colours) <= MOST_NAMED_LAYERS:
         axes.figure.legend(loc="outside upper center", ncols=2)
 

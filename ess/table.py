@@ -84,6 +84,7 @@ def in_words(report: "Report") -> str:
     for reading, meaning in meanings.items():
         found = [one for one in report.measurements if report.reading(one) == reading]
         names = ", ".join(one.name + " backward" * (one.direction == "backward") for one in found)
+        names = "every layer" if len(found) == len(report.measurements) > 1 else names
         if found:
             sentences.append(f"{reading.capitalize()}: {names}. {meaning}")
     if not sentences:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import ess
+from ess.cuts import even_cuts
 from ess.page import render
 from ess.spectra import exact_spectra
 from ess.table import in_words
@@ -139,3 +140,15 @@ def test_small_blocks_of_a_large_matrix_keep_to_the_budget():
     memory = 2_000_000
     for some in exact_spectra(ess.Dense(randn(16, 200, 200)), [1], "forward", channels=list(range(16)), memory=memory):
         assert 2 * 8 * len(some.values) * 200**2 <= memory  # the chosen channels, and their copy in float64
+
+
+@pytest.mark.parametrize(("count", "bias"), [(3, 0.12), (7, 0.025), (16, 0.01), (32, 0.01)])
+def test_a_sample_of_cuts_stands_for_them_all(count, bias):
+    cuts = even_cuts(count, 0, 1000)
+    assert len(set(cuts)) == count
+    assert np.mean([min(cut, 1000 - cut) for cut in cuts]) == pytest.approx(250, rel=bias)
+
+
+def test_a_reading_that_all_layers_share_is_said_once():
+    report = ess.audit(nn.Sequential(Layer(recurrence), Layer(recurrence)), randn(1, 8, 1))
+    assert in_words(report).startswith("Saturated: every layer.")
