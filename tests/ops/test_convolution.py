@@ -9,7 +9,8 @@ from tests.helpers import assert_near, assert_near_with_grads, randn
 from zoo.errors import InputError
 from zoo.ops import fft_conv, spectral_filter, tiled_filter
 from zoo.ops.bases import fast_size
-from zoo.ops.cosine import dct
+from zoo.ops.convolution import spectrum
+from zoo.ops.registered import filter_op
 
 MODES = ["causal", "circular", "bidirectional"]
 KINDS = [*MODES, "dct", "dft"]
@@ -119,22 +120,24 @@ def test_the_op_is_registered_correctly(kind):
     u, *others = inputs(kind, 6)
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
     transposed = u.detach().mT.contiguous().mT.requires_grad_()
-    report = torch.library.opcheck(tiled_filter.tiled_filter, (transposed, *others, kind), test_utils=checks)
+    report = torch.library.opcheck(filter_op, (transposed, *others, kind, "auto"), test_utils=checks)
     assert set(report.values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("length", [1, 2, 7, 512, 513, 600])
-def test_dct_matches_scipy(length):
+def test_the_bare_transforms_match_scipy(length):
     z = randn(2, length, 3, requires_grad=True)
     basis = torch.from_numpy(scipy.fft.dct(np.eye(length), norm="ortho"))
-    assert_near_with_grads(dct(z.mT), z.mT @ basis, [z])
+    assert_near_with_grads(spectrum(z.mT, "dct"), z.mT @ basis, [z])
+    basis = torch.from_numpy(scipy.fft.rfft(np.eye(length), norm="ortho"))
+    assert_near_with_grads(spectrum(z.mT, "dft"), z.mT.to(basis.dtype) @ basis, [z])
 
 
 @given(st.integers(1, 10**6))
 def test_fft_sizes_are_smooth_and_close(least):
     size = fast_size(least)
     assert least <= size < 1.34 * least + 1
-    assert size // (size & -size) in (1, 3, 5, 9)
+    assert size // (size & -size) in (1, 3, 5, 9, 125)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from ess.table import comparison, in_words
 from zoo.auditing import api as auditing
 from zoo.cli.allocator import keep_freed_memory
 from zoo.cli.listing import show_catalogue, show_options
+from zoo.cli.tune import tune
 from zoo.cli.words import parse_words
 from zoo.errors import InputError
 from zoo.registry import check_options
@@ -22,7 +23,7 @@ LABELS_SHOWN = 3
 
 
 def run(command: str, words: Sequence[str]) -> None:
-    commands = {"list": list_, "train": train, "eval": evaluate, "predict": predict, "audit": audit}
+    commands = {"list": list_, "train": train, "eval": evaluate, "predict": predict, "audit": audit, "tune": tune}
     commands[command](*parse_words(words))
 
 

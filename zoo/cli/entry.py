@@ -23,7 +23,7 @@ EXAMPLES = """examples:
 # name: (summary, arguments, examples)
 COMMANDS = {
     "list": (
-        "show the mixers and tasks, or the options of one",
+        "show the mixers, tasks and backends, or the options of one",
         "[NAME ...] [plugins=[FILE.py]]",
         """  zoo list
   zoo list orchid speech model trainer""",
@@ -58,12 +58,19 @@ The sections are mixer, task, model and trainer. `zoo list NAME` shows the optio
 
 options:
   inputs=N  channels=N|all  cuts=[I,J]|all  seed=N    what is sampled
+  tokens=N                                            the length of each stretch of a text
   seconds=S  memory=BYTES                             the budget
   method=exact|estimated|windowed                     in place of the auditor's choice
   tol=[1e-3,1e-2]  relative=true                      for tolerance-ESS
   saturated=0.7  collapsed=0.1                        the shares of the ceiling for the reading
   untrained=true|false                                also audit the model as it was before training
   plugins=[FILE.py]  task.path=DIR  trainer.device=cpu""",
+    ),
+    "tune": (
+        "check and time the fused kernels on this GPU, so that backend=auto can use them",
+        "[lengths=[L,...]] [dtypes=[bfloat16,float16,float32]] [again=true]",
+        """  zoo tune                                     powers of two from 128 to 131072, in bfloat16
+  zoo tune lengths=[16000] dtypes=[float32]""",
     ),
 }
 

@@ -2,8 +2,11 @@
 
 from typing import Any, Literal, get_args, get_origin
 
+from zoo.cli.tune import default_device
 from zoo.errors import unknown
 from zoo.mixers.registry import MIXERS
+from zoo.ops.fused import table
+from zoo.ops.fused.choice import why_unavailable
 from zoo.registry import parameters_of
 from zoo.tasks import TASKS
 from zoo.training import presets
@@ -16,11 +19,32 @@ def show_catalogue() -> None:
     for registry in (MIXERS, TASKS):
         print(f"{registry.kind}s")
         for name in registry.names():
-            print(f"  {name:12} {registry.summary(name)}")
+            print(f"  {name:14} {registry.summary(name)}")
         print()
+    _show_backends()
     for group in ("model", "trainer"):
         print(f"{group} presets: {', '.join(presets.preset_names(group))}")
     print("\nFor options and their defaults: zoo list NAME, zoo list model, zoo list trainer")
+
+
+def _show_backends() -> None:
+    device = default_device()
+    obstacle, entries = why_unavailable(device), table.in_use(device) if table.may_hold(device) else {}
+    wins = sum(entry["backend"] == "triton" for entry in entries.values())
+    tuned = (
+        f"triton in {wins} of {len(entries)} tuned cases, else torch" if entries else "torch, until `zoo tune` has run"
+    )
+    backends = {
+        "auto": "The default. Here: " + ("torch." if obstacle or not table.may_hold(device) else f"{tuned}."),
+        "torch": "torch.fft on any device, with a backward pass that keeps only the inputs.",
+        "triton": "Fused GPU kernels." + (f" Unavailable: {obstacle}." if obstacle else ""),
+        "torch-fftconv": "The library of that name. It cannot serve Orchid.",
+        "reference": "Autograd through rfft.",
+    }
+    print("backends of the long convolutions (mixer.backend)")
+    for name, summary in backends.items():
+        print(f"  {name:14} {summary}")
+    print()
 
 
 def show_options(name: str) -> None:

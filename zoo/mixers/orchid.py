@@ -21,11 +21,11 @@ from ess.operators.composite import group_by_length
 from zoo.errors import InputError, check_choice, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
 from zoo.mixers.implicit_filter import DECAY, FilterOptions, ImplicitFilter
-from zoo.mixers.orchid_conditioning import Conditioning, ConditioningKind, Padding, Placement, Sigma, spectrum
+from zoo.mixers.orchid_conditioning import Conditioning, ConditioningKind, Padding, Placement, Sigma
 from zoo.mixers.registry import register_mixer
 from zoo.mixers.short_conv import ShortConv
 from zoo.ops.backends import Backend, check_backend
-from zoo.ops.convolution import Transform
+from zoo.ops.convolution import Transform, spectrum
 
 
 @register_mixer("orchid")
@@ -93,7 +93,7 @@ class Orchid(StructuredMixer):
         length = v.shape[1]
         response = self.static(length)  # (D, bins)
         if self.conditioning is not None:
-            response = self.conditioning(v, mask).mT + response  # (B, D, bins)
+            response = self.conditioning(v, mask, self.backend).mT + response  # (B, D, bins)
         return SpectralFilter(
             response, transform=self.transform, length=length, pre_gate=g_in.mT, post_gate=g_out.mT, mask=mask
         )
@@ -114,7 +114,7 @@ class StaticResponse(nn.Module):
         self.skip = nn.Parameter(torch.randn(dim))
 
     def forward(self, length: int) -> Tensor:
-        return spectrum(self.filter(length), self.transform) + self.skip[:, None]
+        return spectrum(self.filter(length)[None], self.transform)[0] + self.skip[:, None]
 
 
 def _per_length(build: Callable[..., Operator], mask: Tensor | None, *streams: Tensor) -> Operator:

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 
 from zoo.mixers.base import keep
 from zoo.mixers.short_conv import Alignment, ShortConv
-from zoo.ops.convolution import Transform
-from zoo.ops.cosine import dct
+from zoo.ops.backends import Backend
+from zoo.ops.convolution import Transform, spectrum
 from zoo.ops.precision import no_autocast, widen
 
 ConditioningKind = Literal["type1", "type2", "none"]
@@ -63,13 +63,13 @@ class Conditioning(nn.Module):
             NormedConv(dim, taps, "centred", n, parts) for n in parts_in[: 2 - in_time]
         )
 
-    def forward(self, v: Tensor, mask: Tensor | None) -> Tensor:
+    def forward(self, v: Tensor, mask: Tensor | None, backend: Backend) -> Tensor:
         """(B, L, D) -> (B, bins, D), in at least float32: a product of spectra overflows float16."""
         with no_autocast(v.device):
             v = widen(v)
-            key = self._spectrum(self.key_convs, v, mask)
+            key = self._spectrum(self.key_convs, v, mask, backend)
             if self.query_convs is not None:
-                h = key.conj() * self._squash(self._spectrum(self.query_convs, v, mask))
+                h = key.conj() * self._squash(self._spectrum(self.query_convs, v, mask, backend))
             else:
                 h = key.abs() if self.transform == "dct" else key.real.square() + key.imag.square()
             if not self.frequency_convs:
@@ -80,10 +80,10 @@ class Conditioning(nn.Module):
                 h = conv(h)
             return h if self.transform == "dct" else torch.complex(h[..., 0::2], h[..., 1::2])
 
-    def _spectrum(self, convs: nn.ModuleList, v: Tensor, mask: Tensor | None) -> Tensor:
+    def _spectrum(self, convs: nn.ModuleList, v: Tensor, mask: Tensor | None, backend: Backend) -> Tensor:
         for conv in convs:
             v = conv(keep(v, mask))
-        return spectrum(keep(v, mask).mT, self.transform).mT
+        return spectrum(keep(v, mask).mT, self.transform, backend).mT
 
     def _squash(self, query: Tensor) -> Tensor:
         return query if self.sigma == "identity" else query.sgn() * SIGMAS[self.sigma](query.abs())
@@ -98,8 +98,3 @@ class NormedConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.norm.weight.to(x.dtype), self.norm.bias.to(x.dtype)
         return F.layer_norm(self.conv(x), weight.shape, weight, bias)
-
-
-def spectrum(signal: Tensor, transform: Transform) -> Tensor:
-    """The orthonormal transform along the last axis."""
-    return dct(signal) if transform == "dct" else torch.fft.rfft(signal, norm="ortho")

@@ -30,14 +30,18 @@ class ShortConv(nn.Conv1d):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         x, taps, length = keep(x, mask), self.kernel_size[0], x.shape[1]
         past = taps - 1 if self.alignment == "causal" else taps // 2
+        padding = 0
         if self.alignment == "circular":
             x = x[:, (torch.arange(length + taps - 1, device=x.device) - past) % length]
+        elif 2 * past == taps - 1:  # the convolution can pad both ends alike, without a copy
+            padding = past
         else:
             x = F.pad(x, (0, 0, past, taps - 1 - past))
         assert self.bias is not None
         # As a channels-last image, x needs no transposing: several times faster than conv1d on a CPU.
-        image = x.contiguous().unsqueeze(2).permute(0, 3, 1, 2)  # (B, C, L + taps - 1, 1)
-        y = F.conv2d(image, self.weight.to(x.dtype)[..., None], self.bias.to(x.dtype), groups=self.groups)
+        image = x.contiguous().unsqueeze(2).permute(0, 3, 1, 2)  # (B, C, ·, 1)
+        weight, bias = self.weight.to(x.dtype)[..., None], self.bias.to(x.dtype)
+        y = F.conv2d(image, weight, bias, padding=(padding, 0), groups=self.groups)
         return y.permute(0, 2, 3, 1).squeeze(2)
 
 

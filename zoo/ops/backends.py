@@ -1,19 +1,20 @@
 """The interchangeable implementations behind `fft_conv` and `spectral_filter`."""
 
-from collections.abc import Callable
+import operator
 from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.errors import InputError, check_choice
 from zoo.ops import reference
+from zoo.ops.fused.any_length import through_taps
+from zoo.ops.fused.plan import LINEAR_MODES, longest, plan_for
 from zoo.ops.precision import common_dtype, no_autocast, working_dtype
-from zoo.ops.tiled_filter import tiled_filter
+from zoo.ops.registered import filter_op
 
-Backend = Literal["auto", "torch", "torch-fftconv", "reference"]
-# (u, weights, pre_gate, post_gate, mode or transform) -> y
-Filter = Callable[[Tensor, Tensor, Tensor | None, Tensor | None, str], Tensor]
+Backend = Literal["auto", "torch", "triton", "torch-fftconv", "reference"]
 
 
 def check_backend(backend: str, kind: str) -> None:
@@ -25,10 +26,31 @@ def check_backend(backend: str, kind: str) -> None:
         )
 
 
-def implementation(backend: str) -> Filter:
+def gated_filter(
+    u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str, backend: str
+) -> Tensor:
+    """`weights` is (B or 1, D, K), with every tap within reach. `kind` is a mode or a transform."""
+    if backend == "reference":
+        return reference.gated_filter(u, weights, pre, post, kind)
     if backend == "torch-fftconv":
-        return _through_torch_fftconv
-    return reference.gated_filter if backend == "reference" else tiled_filter
+        return _through_torch_fftconv(u, weights, pre, post, kind)
+    if backend == "triton":
+        return _through_triton(u, weights, pre, post, kind)
+    return filter_op(u, weights, pre, post, kind, backend)
+
+
+def _through_triton(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str) -> Tensor:
+    length, dtype = u.shape[-1], common_dtype(u, pre, post)
+    if working_dtype(u, weights, pre, post) == torch.float64:
+        raise InputError("The triton backend has no float64. Use float32, or the backend 'auto'.")
+    if length > longest(dtype):
+        raise InputError(
+            f"In {dtype}, the triton backend takes lengths up to {longest(dtype):,}, not {length:,}. "
+            "Use the backend 'auto'."
+        )
+    if kind in LINEAR_MODES or plan_for(kind, operator.index(length), dtype):
+        return filter_op(u, weights, pre, post, kind, "triton")
+    return through_taps(lambda *tensors: filter_op(*tensors, "bidirectional", "triton"), u, weights, pre, post, kind)
 
 
 def _through_torch_fftconv(u: Tensor, kernel: Tensor, pre: Tensor | None, post: Tensor | None, mode: str) -> Tensor:

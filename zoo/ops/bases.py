@@ -13,8 +13,8 @@ from zoo.ops.precision import widen
 
 
 def fast_size(least: int) -> int:
-    """The smallest FFT size from `least` up that is a power of two times 1, 3, 5 or 9."""
-    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 6, 20, 72))
+    """The smallest FFT size from `least` up that is a power of two times 1, 3, 5, 9 or 125."""
+    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 6, 20, 72, 4000))
 
 
 class Basis(ABC):
@@ -73,7 +73,11 @@ class Fourier(Basis):
         return torch.fft.rfft(self._padded)
 
     def synthesise(self, spectrum: Tensor) -> Tensor:
-        return torch.fft.irfft(spectrum, self.size)[..., : self.length]
+        return torch.fft.irfft(spectrum, self.size, norm="forward")[..., : self.length]
+
+    def gains(self, weights: Tensor) -> Tensor:
+        """They carry the inverse transform's scale, which saves it a pass."""
+        return widen(weights, self.dtype) / self.size
 
     def weights_grad(self, correlation: Tensor) -> Tensor:
         correlation[..., 1 : (self.size + 1) // 2] *= 2  # these bins stand for their mirror images too
@@ -89,9 +93,10 @@ class Taps(Fourier):
 
     def gains(self, weights: Tensor) -> Tensor:
         circle = weights.new_empty(*weights.shape[:-1], self.size, dtype=self.dtype)
-        circle[..., : self.past] = weights[..., self.future :]
+        weights, scale = weights.to(self.dtype), 1 / self.size
+        torch.mul(weights[..., self.future :], scale, out=circle[..., : self.past])
         circle[..., self.past : self.size - self.future] = 0
-        circle[..., self.size - self.future :] = weights[..., : self.future]
+        torch.mul(weights[..., : self.future], scale, out=circle[..., self.size - self.future :])
         return torch.fft.rfft(circle)
 
     def weights_grad(self, correlation: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.errors import InputError, check_choice
-from zoo.ops.backends import Backend, check_backend, implementation
+from zoo.ops.backends import Backend, check_backend, gated_filter
 from zoo.ops.precision import common_dtype, widen
+from zoo.ops.registered import transform_op
 
 Mode = Literal["causal", "circular", "bidirectional"]
 Transform = Literal["dct", "dft"]
@@ -70,11 +71,16 @@ def spectral_filter(
     return _filter(u, response, pre_gate, post_gate, transform, backend)
 
 
+def spectrum(signal: Tensor, transform: Transform, backend: Backend = "auto") -> Tensor:
+    """The orthonormal transform along the last axis of (B, D, L), in float32 or float64."""
+    return transform_op(signal, transform, signal.shape[-1], False, backend)
+
+
 def _filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str, backend: str) -> Tensor:
     check_backend(backend, kind)
     if u.numel() == 0:
         return u.to(common_dtype(u, pre, post), copy=True)
-    return implementation(backend)(u, weights if weights.ndim == 3 else weights[None], pre, post, kind)
+    return gated_filter(u, weights if weights.ndim == 3 else weights[None], pre, post, kind, backend)
 
 
 def _check_shapes(u: Tensor, name: str, weights: Tensor, pre: Tensor | None, post: Tensor | None) -> None:

@@ -1,13 +1,11 @@
 """The orthonormal DCT-II along the last axis, and its inverse, which is its transpose."""
 
 import math
-from functools import lru_cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from zoo.ops.precision import no_autocast
+from zoo.ops.constants import device_constant
 
 # Up to this length, one product with the DCT matrix beats an FFT and its reordering.
 LONGEST_BY_MATRIX = 512
@@ -16,10 +14,10 @@ LONGEST_BY_MATRIX = 512
 def transform(z: Tensor) -> Tensor:
     length = z.shape[-1]
     if length <= LONGEST_BY_MATRIX:
-        return _multiply(_matrix(length, z.dtype, z.device), z)
+        return _multiply(_matrix(z.device, length, z.dtype), z)
     # Makhoul (1980): even samples, then odd ones reversed, need an FFT of size L only.
     shuffled = torch.cat([z[..., ::2], z[..., 1::2].flip(-1)], dim=-1)
-    spectrum = torch.fft.rfft(shuffled).mul_(_twiddles(length, z.dtype, z.device))
+    spectrum = torch.fft.rfft(shuffled).mul_(_twiddles(z.device, length, z.dtype))
     upper = spectrum.imag[..., 1 : (length + 1) // 2].flip(-1).neg_()
     return torch.cat([spectrum.real, upper], dim=-1)
 
@@ -27,35 +25,18 @@ def transform(z: Tensor) -> Tensor:
 def invert(coefficients: Tensor) -> Tensor:
     length, dtype, device = coefficients.shape[-1], coefficients.dtype, coefficients.device
     if length <= LONGEST_BY_MATRIX:
-        return _multiply(_matrix(length, dtype, device).T, coefficients)
+        return _multiply(_matrix(device, length, dtype).T, coefficients)
     bins, evens = length // 2 + 1, (length + 1) // 2
     parts = coefficients.new_empty(*coefficients.shape[:-1], bins, 2)
     parts[..., 0] = coefficients[..., :bins]
     parts[..., 0, 1] = 0
     torch.neg(coefficients[..., evens:].flip(-1), out=parts[..., 1:, 1])
-    spectrum = torch.view_as_complex(parts).mul_(_twiddles(length, dtype, device).reciprocal())
+    spectrum = torch.view_as_complex(parts).mul_(_twiddles(device, length, dtype).reciprocal())
     shuffled = torch.fft.irfft(spectrum, length)
     z = torch.empty_like(shuffled)
     z[..., ::2] = shuffled[..., :evens]
     z[..., 1::2] = shuffled[..., evens:].flip(-1)
     return z
-
-
-@torch.library.custom_op("zoo::dct", mutates_args=())
-def dct(z: Tensor, inverse: bool = False) -> Tensor:
-    """The differentiable form, for float32 or float64. The result is laid out like `z`."""
-    with no_autocast(z.device):
-        result = invert(z) if inverse else transform(z)
-    like_z = torch.empty_like(z)
-    return result if result.stride() == like_z.stride() else like_z.copy_(result)
-
-
-def _keep_direction(ctx: Any, inputs: tuple[Tensor, bool], output: Tensor) -> None:
-    ctx.inverse = inputs[1]
-
-
-dct.register_fake(lambda z, inverse=False: torch.empty_like(z))
-dct.register_autograd(lambda ctx, grad: (dct(grad, not ctx.inverse), None), setup_context=_keep_direction)
 
 
 def _multiply(matrix: Tensor, z: Tensor) -> Tensor:
@@ -64,15 +45,15 @@ def _multiply(matrix: Tensor, z: Tensor) -> Tensor:
     return z @ matrix.T
 
 
-@lru_cache(maxsize=32)
-def _matrix(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+@device_constant
+def _matrix(device: torch.device, length: int, dtype: torch.dtype) -> Tensor:
     n = torch.arange(length, dtype=torch.float64, device="cpu")
     matrix = _scales(length)[:, None] * torch.cos(math.pi / length * n[:, None] * (n + 0.5))
     return matrix.to(device, dtype)
 
 
-@lru_cache(maxsize=32)
-def _twiddles(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+@device_constant
+def _twiddles(device: torch.device, length: int, dtype: torch.dtype) -> Tensor:
     k = torch.arange(length // 2 + 1, dtype=torch.float64, device="cpu")
     return torch.polar(_scales(length)[: len(k)], -math.pi * k / (2 * length)).to(device, dtype.to_complex())
 

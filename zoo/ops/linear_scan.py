@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo.ops import fla
 from zoo.ops.carry import carry
 from zoo.ops.precision import no_autocast, working_dtype
 
@@ -21,6 +22,8 @@ def linear_scan(query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor) ->
     `query`, `key` and `log_decay` (at most 0) broadcast to (B, G, L, N), and have all L positions.
     `value` and the result are (B, G, L, P). The result has at least float32.
     """
+    if fla.serves(query, value):
+        return fla.scan(query, key, value, log_decay)
     length, dtype = value.shape[-2], working_dtype(query, key, value, log_decay)
     chunk = 32 if value.device.type == "cpu" and query.shape[-1] <= 32 else 64
     q, k, v, g = (_pad(tensor.to(dtype), chunk) for tensor in (query, key, value, log_decay))

@@ -5,7 +5,9 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 
 from zoo.errors import InputError
-from zoo.training.config import TrainerOptions
+from zoo.ops.fused import table
+from zoo.ops.fused.choice import why_unavailable
+from zoo.training.config import RunConfig, TrainerOptions
 
 
 def start_accelerator(options: TrainerOptions) -> Accelerator:
@@ -21,3 +23,16 @@ def start_accelerator(options: TrainerOptions) -> Accelerator:
     # accelerate keeps one state per process, and would refuse a second run with other settings.
     AcceleratorState._reset_state(reset_partial_state=True)
     return Accelerator(cpu=device == "cpu", mixed_precision="no" if precision == "fp32" else precision)
+
+
+def tuning_advice(config: RunConfig, length: int, accelerator: Accelerator) -> str | None:
+    """For a run whose long convolutions could be faster on this GPU."""
+    device = accelerator.device
+    if not any(mixer.get("backend") == "auto" for mixer in config.mixers):
+        return None
+    if not table.may_hold(device) or why_unavailable(device):
+        return None
+    dtype = {"bf16": "bfloat16", "fp16": "float16"}.get(accelerator.mixed_precision, "float32")
+    if table.Case("causal", "static", getattr(torch, dtype), length).key in table.in_use(device):
+        return None
+    return f"This GPU is not tuned for this run. To try the fused kernels: zoo tune lengths={length} dtypes={dtype}"

@@ -12,7 +12,7 @@ def build_optimizer(model: nn.Module, options: TrainerOptions) -> torch.optim.Ad
     """Biases, norms and whatever a module names in `no_weight_decay()` take no decay."""
     exempt = set()
     for module in model.modules():
-        names = getattr(module, "no_weight_decay", set)()
+        names: set[str] = getattr(module, "no_weight_decay", set)()
         exempt |= {id(parameter) for name, parameter in module.named_parameters() if name in names}
     decayed: dict[bool, list[nn.Parameter]] = {True: [], False: []}
     for parameter in model.parameters():

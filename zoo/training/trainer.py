@@ -18,6 +18,7 @@ from zoo.seeds import global_seed
 from zoo.training.averaging import update_average
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig
+from zoo.training.devices import tuning_advice
 from zoo.training.display import Display
 from zoo.training.interrupts import deferred_interrupts
 from zoo.training.memory_use import brief_audit
@@ -72,6 +73,8 @@ class Trainer:
             f"{self.data.task.seq_len:,} tokens, on {device}, in {self.folder.path}"
         )
         self.display.say(self.data.describe())
+        if advice := tuning_advice(self.config, self.data.task.seq_len, self.accelerator):
+            self.display.say(advice)
         self._resume()
         self.started = time.monotonic() - self.progress.seconds
         with ExitStack() as stack:

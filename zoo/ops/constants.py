@@ -1,0 +1,32 @@
+"""Constant tensors that are built once and kept on a device."""
+
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, wraps
+from typing import Any, TypeVar, cast
+
+import torch
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+def device_constant(build: Builder) -> Builder:
+    """Cache `build(device, ...)` in a way that CUDA graphs allow."""
+    captured: dict[int, Any] = {}  # a graph keeps only their addresses, so they must outlive the cache
+
+    @lru_cache(maxsize=64)
+    def cached(device: torch.device, *key: Hashable) -> Any:
+        if device.type != "cuda":
+            return build(device, *key)
+        # While torch.compile warms a graph up, this thread allocates from a pool that no tensor may outlive.
+        with ThreadPoolExecutor(1) as elsewhere:
+            return elsewhere.submit(build, device, *key).result()
+
+    @wraps(build)
+    def get(device: torch.device, *key: Hashable) -> Any:
+        constant = cached(device, *key)
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            captured[id(constant)] = constant
+        return constant
+
+    return cast(Builder, get)

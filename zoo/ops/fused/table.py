@@ -1,0 +1,82 @@
+"""What `zoo tune` measured: one file for each GPU model, Triton version and revision of the kernels."""
+
+import hashlib
+import json
+import os
+import re
+import warnings
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from zoo.errors import InputError
+from zoo.files import read_text, write_atomically
+from zoo.ops.fused.plan import LINEAR_MODES, octave
+
+FORMAT = 1
+KERNEL_SOURCES = ("kernels.py", "launch.py", "memory.py", "monarch.py", "plan.py")
+
+Entries = dict[str, dict[str, Any]]  # by `Case.key`; each has at least "backend"
+
+
+class Case(NamedTuple):
+    kind: str
+    form: str  # "static" or "per-sample" weights, or "bare" for the transform alone
+    dtype: torch.dtype
+    length: int
+
+    @property
+    def key(self) -> str:
+        """Linear convolutions share their tile up to the next power of two. Other kinds depend on the length."""
+        size = octave(self.length) if self.kind in LINEAR_MODES else self.length
+        return f"{self.kind} {self.form} {str(self.dtype).removeprefix('torch.')} {size}"
+
+
+def may_hold(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def prefers_fused(device: torch.device, case: Case) -> bool:
+    return in_use(device).get(case.key, {}).get("backend") == "triton"
+
+
+@cache
+def in_use(device: torch.device) -> Entries:
+    """Read once, so that a backward pass goes the way of its forward pass."""
+    try:
+        return read(device)
+    except metadata.PackageNotFoundError:
+        return {}
+    except InputError as error:
+        warnings.warn(f"{error} Until then, convolutions use cuFFT.", stacklevel=1)
+        return {}
+
+
+def path_for(device: torch.device) -> Path:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    revision = hashlib.sha256(b"".join(Path(__file__).with_name(file).read_bytes() for file in KERNEL_SOURCES))
+    stem = re.sub(r"[^\w.]+", "-", f"{name} triton {metadata.version('triton')} {revision.hexdigest()[:8]}")
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mixer-zoo", "tuning", f"{stem}.json")
+
+
+def read(device: torch.device) -> Entries:
+    path = path_for(device)
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises under a folder that cannot be read)
+        return {}
+    try:
+        stored = json.loads(read_text(path))
+        if stored["format"] == FORMAT and all("backend" in entry.keys() for entry in stored["entries"].values()):  # noqa: SIM118
+            return stored["entries"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{path} is not a tuning table of format {FORMAT}. Delete it and run `zoo tune` again.")
+
+
+def record(device: torch.device, case: Case, entry: dict[str, Any]) -> None:
+    path = path_for(device)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    entries = read(device) | {case.key: entry}
+    write_atomically(path, json.dumps({"format": FORMAT, "entries": entries}, indent=1) + "\n")

@@ -1,0 +1,79 @@
+"""One case of `zoo tune`: is the fused kernel right, and is it faster than cuFFT?"""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zoo.ops.backends import gated_filter
+from zoo.ops.fused.table import Case
+from zoo.ops.precision import widen
+from zoo.ops.registered import transform_op
+
+POINTS = 2**23  # in a trial's input: enough to fill a GPU, and little beside its memory
+BATCH = 8
+ROUNDS = 9
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}  # relative, beside float64
+
+
+def trial(case: Case, device: torch.device, points: int = POINTS, batch: int = BATCH) -> dict[str, Any]:
+    torch.manual_seed(0)
+    inputs = _inputs(case, device, batch, max(points // (batch * case.length), 1))
+    dy = torch.randn_like(_apply(case, inputs, "torch"))
+    variants = [inputs, inputs[:2]] if case.form == "static" else [inputs]  # residual branches have no gates
+    error = float(torch.stack([_error(case, tensors, dy) for tensors in variants]).max())
+    if not error < TOLERANCES[case.dtype]:
+        return {"backend": "torch", "failure": f"off by {error:.1e}"}
+    ms = _median_ms({name: partial(_both_passes, case, inputs, dy, name) for name in ("torch", "triton")}, device)
+    return {"backend": min(ms, key=ms.__getitem__), "error": error, "ms": ms, "shape": list(inputs[0].shape)}
+
+
+def _inputs(case: Case, device: torch.device, batch: int, width: int) -> list[Tensor]:
+    """Transposed views of (B, L, D), as the mixers pass them, with weights in float32."""
+    u, pre, post = (torch.randn(batch, case.length, width, dtype=case.dtype, device=device).mT for _ in range(3))
+    if case.form == "bare":
+        return [u]
+    taps = {"dft": case.length // 2 + 1, "bidirectional": 2 * case.length - 1}.get(case.kind, case.length)
+    dtype = torch.complex64 if case.kind == "dft" else torch.float32
+    weights = torch.randn(batch if case.form == "per-sample" else 1, width, taps, dtype=dtype, device=device)
+    if case.kind == "dft":
+        weights.imag[..., [0, -1]] = 0  # cuFFT does not promise to ignore them
+    return [u, weights if case.kind in ("dct", "dft") else weights / taps**0.5, pre, post]
+
+
+def _apply(case: Case, inputs: Sequence[Tensor], backend: str) -> Tensor:
+    if case.form == "bare":
+        return transform_op(inputs[0], case.kind, case.length, False, backend)
+    u, weights, *gates = inputs
+    pre, post = gates or (None, None)
+    return gated_filter(u, weights, pre, post, case.kind, backend)
+
+
+def _both_passes(case: Case, inputs: Sequence[Tensor], dy: Tensor, backend: str) -> list[Tensor]:
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    y = _apply(case, leaves, backend)
+    return [y.detach(), *torch.autograd.grad(y, leaves, dy)]
+
+
+def _error(case: Case, inputs: Sequence[Tensor], dy: Tensor) -> Tensor:
+    """The worst of the output and the gradients."""
+    *exact_inputs, exact_dy = (widen(tensor, torch.float64) for tensor in (*inputs, dy))
+    pairs = zip(
+        _both_passes(case, inputs, dy, "triton"), _both_passes(case, exact_inputs, exact_dy, "reference"), strict=True
+    )
+    return torch.stack([(got - expected).norm() / expected.norm() for got, expected in pairs]).max()
+
+
+def _median_ms(contenders: dict[str, Callable[[], object]], device: torch.device) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, work in contenders.items():
+            start = time.perf_counter()
+            work()
+            torch.get_device_module(device).synchronize(device)
+            times[name].append(time.perf_counter() - start)
+    return {name: round(1000 * statistics.median(taken), 3) for name, taken in times.items()}
