@@ -1,1 +1,1 @@
-"""Speed benchmarks. Run one from the repository's root, as in `python -m benchmarks.peers`."""
+"""Speed benchmarks. Run one from the repository's root, as in `python -m benchmarks.speed`."""

@@ -8,7 +8,7 @@ import torch
 
 import ess
 import zoo
-from benchmarks.timing import machine
+from benchmarks.common import machine
 from zoo.tasks.recall import Recall
 
 LENGTH = 4096

@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 
 import ess
-from benchmarks.timing import check_close, machine, median_ms
+from benchmarks.common import check_close, machine
 from ess.spectra import entropy_count
+from zoo.profiling import median_ms
 
 HEADS, STATE, LENGTH = 4, 16, 1024
 TURNS = 8

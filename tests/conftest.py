@@ -1,12 +1,18 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import settings
 
-settings.register_profile("zoo", derandomize=True, max_examples=40, deadline=None, database=None)
-settings.load_profile("zoo")
+with suppress(ImportError):  # tests/gpu runs without it
+    from hypothesis import settings
+
+    settings.register_profile("zoo", derandomize=True, max_examples=40, deadline=None, database=None)
+    settings.load_profile("zoo")
+
+if not torch.cuda.is_available():  # Triton reads this as it loads
+    os.environ["TRITON_INTERPRET"] = "1"
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     torch.set_num_threads(1)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import torch
 from PIL import Image
 
@@ -60,7 +59,7 @@ def assert_near(got, expected, tolerance=1e-9):
     """By relative error. The expected value must not be zero, which zeros would match."""
     assert got.shape == expected.shape
     wide = torch.complex128 if expected.is_complex() else torch.float64
-    got, expected = got.detach().to(wide), expected.detach().to(wide)
+    got, expected = got.detach().to("cpu", wide), expected.detach().to("cpu", wide)
     assert expected.norm() > 0
     assert (got - expected).norm() / expected.norm() < tolerance
 
@@ -75,7 +74,7 @@ def assert_near_with_grads(got, expected, leaves, expected_leaves=None, toleranc
         if expected_grad.norm() > 1e-6 * largest:
             assert_near(grad, expected_grad, tolerance)
         else:  # zero by symmetry, as for a bias under a softmax
-            assert (grad - expected_grad).norm() < tolerance * largest
+            assert (grad.to(expected_grad.device) - expected_grad).norm() < tolerance * largest
 
 
 def tone(pitch, seconds=1.0, rate=16_000):
@@ -84,6 +83,8 @@ def tone(pitch, seconds=1.0, rate=16_000):
 
 
 def write_clips(root, speakers=10):
+    import soundfile  # tests/gpu runs without it
+
     for word, pitch in (("low", 300), ("high", 2000)):
         (root / word).mkdir(parents=True)
         for speaker in range(speakers):

@@ -1,8 +1,6 @@
 """One case of `zoo tune`: is the fused kernel right, and is it faster than cuFFT?"""
 
-import statistics
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +11,11 @@ from zoo.ops.backends import gated_filter
 from zoo.ops.fused.table import Case
 from zoo.ops.precision import widen
 from zoo.ops.registered import transform_op
+from zoo.profiling import median_ms
 
 POINTS = 2**23  # in a trial's input: enough to fill a GPU, and little beside its memory
 BATCH = 8
-ROUNDS = 9
+SECONDS = 0.5
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}  # relative, beside float64
 
 
@@ -28,7 +27,9 @@ def trial(case: Case, device: torch.device, points: int = POINTS, batch: int = B
     error = float(torch.stack([_error(case, tensors, dy) for tensors in variants]).max())
     if not error < TOLERANCES[case.dtype]:
         return {"backend": "torch", "failure": f"off by {error:.1e}"}
-    ms = _median_ms({name: partial(_both_passes, case, inputs, dy, name) for name in ("torch", "triton")}, device)
+    ms = median_ms(
+        {name: partial(_both_passes, case, inputs, dy, name) for name in ("torch", "triton")}, seconds=SECONDS
+    )
     return {"backend": min(ms, key=ms.__getitem__), "error": error, "ms": ms, "shape": list(inputs[0].shape)}
 
 
@@ -66,14 +67,3 @@ def _error(case: Case, inputs: Sequence[Tensor], dy: Tensor) -> Tensor:
         _both_passes(case, inputs, dy, "triton"), _both_passes(case, exact_inputs, exact_dy, "reference"), strict=True
     )
     return torch.stack([(got - expected).norm() / expected.norm() for got, expected in pairs]).max()
-
-
-def _median_ms(contenders: dict[str, Callable[[], object]], device: torch.device) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
-        for name, work in contenders.items():
-            start = time.perf_counter()
-            work()
-            torch.get_device_module(device).synchronize(device)
-            times[name].append(time.perf_counter() - start)
-    return {name: round(1000 * statistics.median(taken), 3) for name, taken in times.items()}

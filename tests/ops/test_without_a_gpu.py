@@ -1,0 +1,124 @@
+"""What a CPU can show about the GPU paths."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tests.helpers import ROOT, assert_near_with_grads
+from zoo.errors import InputError
+from zoo.ops import fft_conv, fla, reference, selective_scan, tiled_filter, transforms
+from zoo.ops.carry import carry_
+from zoo.ops.fused.plan import LINEAR_MODES, longest, octave, plan_for
+from zoo.ops.linear_scan import linear_scan
+
+SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}  # the most that a block can have
+LENGTHS = [2**power for power in range(8, 18)]
+# Each case is (kind, length, dtype, per sample). The first two groups hold every tile and every outer pass.
+CASES = {
+    "bfloat16": [(kind, n, "bfloat16", kind == "dct") for n in LENGTHS for kind in ("causal", "dct")],
+    "float32": [(kind, n, "float32", kind == "dct") for n in LENGTHS for kind in ("causal", "dct")],
+    "other": [
+        *((kind, n, "float16", kind == "dft") for n in (4096, 16_000) for kind in ("bidirectional", "circular", "dft")),
+        *((kind, n, "float32", False) for n in (1024, 131_072) for kind in ("dct transform", "dft transform")),
+        *(("causal", n, "bfloat16", True) for n in (4096, 262_144)),
+    ],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", SHARED_MEMORY)
+@pytest.mark.parametrize("group", CASES)
+def test_the_kernels_compile(capability, group):
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "tests.ops.compile_fused", str(capability), json.dumps(CASES[group])]
+    printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | {"TRITON_INTERPRET": "0"}, text=True)
+    found = [(line["case"], kernel) for line in map(json.loads, printed.splitlines()) for kernel in line["kernels"]]
+    assert len(found) >= 2 * len(CASES[group])
+    for case, kernel in found:
+        assert kernel["shared"] <= SHARED_MEMORY[capability], case
+        assert kernel["tensor_cores"], case
+        assert kernel["devices"] == ["meta"], case
+        assert group != "bfloat16" or kernel["spilled"] == 0, case
+
+
+@given(st.sampled_from(["causal", "dct"]), st.integers(1, 131_072), st.sampled_from([torch.float32, torch.bfloat16]))
+def test_plans_cover_their_length(kind, length, dtype):
+    plan = plan_for(kind, length, dtype)
+    if kind in LINEAR_MODES:
+        assert length <= plan.size < length + plan.rows * plan.cols
+        assert plan.tile == plan_for(kind, octave(length), dtype).tile  # what the tuning table relies on
+    elif plan is not None:
+        assert (plan.size, plan.rows <= plan.tile[0], plan.cols <= plan.tile[1]) == (length, True, True)
+    assert plan_for("causal", longest(dtype) + 1, dtype) is None
+
+
+def test_triton_by_name_raises_where_it_cannot_run(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    with pytest.raises(InputError, match="triton backend cannot run: .*(NVIDIA GPU|not installed)"):
+        fft_conv(torch.randn(1, 2, 8), torch.randn(2, 8), backend="triton")
+
+
+class Launches(TorchDispatchMode):
+    """Counts the ops that touch the meta device, which stands for a GPU, and those that mix it with another."""
+
+    def __init__(self):
+        super().__init__()
+        self.count, self.mixed = 0, []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        devices = {t.device.type for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor) and t.ndim}
+        self.count += "meta" in devices and not op.is_view
+        self.mixed += [op] * (len(devices) > 1)
+        return op(*args, **(kwargs or {}))
+
+
+def meta(*shape, **options):
+    return torch.empty(*shape, device="meta", **options)
+
+
+@pytest.mark.parametrize("kind", ["causal", "bidirectional", "circular", "dct", "dft"])
+@pytest.mark.parametrize("length", [33, 601])
+def test_the_torch_backend_stays_on_its_device(kind, length):
+    u, weights = meta(2, 3, length), meta(2, 3, length // 2 + 1 if kind == "dft" else length)
+    with Launches() as launches:
+        results = tiled_filter.backward(tiled_filter.forward(u, weights, u, u, kind), u, weights, u, u, kind)
+        if kind in ("dct", "dft"):
+            results.append(transforms.adjoint(transforms.analyse(u, kind), kind, length))
+    assert launches.count > 0
+    assert launches.mixed == []
+    assert all(result.is_meta for result in results)
+
+
+def test_the_scans_do_not_launch_position_by_position():
+    length = 16_384
+    x, rate, key = meta(4, length, 128), meta(128, 16), meta(4, length, 16)
+    with Launches() as mamba:
+        y, checkpoints = selective_scan.forward(x, x, rate, key, key)
+        selective_scan.backward(y, checkpoints, x, x, rate, key, key)
+    with Launches() as gla:
+        linear_scan(*[meta(4, 4, length, 32)] * 4)
+        carry_(meta(length // 64, 8), meta(length // 64 - 1, 8))  # what the scan's one opaque op runs
+    for launches in (mamba, gla):
+        assert 0 < launches.count < length / 32
+        assert launches.mixed == []
+
+
+def test_the_adapter_for_fla_against_its_plain_kernel(monkeypatch):
+    from fla.ops.gla.naive import naive_recurrent_gla
+
+    def kernel(q, k, v, g, scale):
+        return naive_recurrent_gla(q * scale * q.shape[-1] ** 0.5, k, v, g)  # it has its own fixed scale
+
+    monkeypatch.setattr(fla, "_kernel", lambda: kernel)
+    tensors = [torch.randn(2, 3, 9, 4), torch.randn(2, 1, 9, 4), torch.randn(2, 3, 9, 5), -torch.rand(1, 3, 9, 1)]
+    leaves = [tensor.requires_grad_() for tensor in tensors]
+    assert_near_with_grads(fla.scan(*leaves), reference.linear_scan(*leaves), leaves, tolerance=1e-5)
+    assert not fla.serves(leaves[0], leaves[2].bfloat16())
