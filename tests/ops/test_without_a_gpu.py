@@ -62,7 +62,7 @@ def test_plans_cover_their_length(kind, length, dtype):
 
 def test_triton_by_name_raises_where_it_cannot_run(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    with pytest.raises(InputError, match="triton backend cannot run: .*(NVIDIA GPU|not installed)"):
+    with pytest.raises(InputError, match=r"triton backend cannot run: .*(NVIDIA GPU|not installed)"):
         fft_conv(torch.randn(1, 2, 8), torch.randn(2, 8), backend="triton")
 
 
