@@ -67,8 +67,8 @@ def assert_near(got, expected, tolerance=1e-9):
 def assert_near_with_grads(got, expected, leaves, expected_leaves=None, tolerance=1e-9):
     assert_near(got, expected, tolerance)
     dy = torch.randn_like(expected)
-    grads = torch.autograd.grad(got, leaves, dy.to(got.dtype), retain_graph=True, materialize_grads=True)
-    wanted = torch.autograd.grad(expected, expected_leaves or leaves, dy, materialize_grads=True)
+    wanted = torch.autograd.grad(expected, expected_leaves or leaves, dy, retain_graph=True, materialize_grads=True)
+    grads = torch.autograd.grad(got, leaves, dy.to(got.dtype), materialize_grads=True)
     largest = max(grad.norm() for grad in wanted)
     for grad, expected_grad in zip(grads, wanted, strict=True):
         if expected_grad.norm() > 1e-6 * largest:

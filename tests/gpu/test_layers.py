@@ -41,8 +41,7 @@ def test_a_padded_batch_on_the_fused_kernels(device):
 
 
 @pytest.mark.parametrize("name", ["orchid", "hyena"])
-def test_the_fused_kernels_compile_into_one_graph(name, device, monkeypatch):
-    monkeypatch.setattr("torch._functorch.config.donated_buffer", False)  # the comparison retains the graph
+def test_the_fused_kernels_compile_into_one_graph(name, device):
     torch.compiler.reset()
     layer, exact = twins(name, device, 4, backend="triton")
     compiled = torch.compile(layer, fullgraph=True, backend="inductor" if device.type == "cuda" else "aot_eager")

@@ -155,8 +155,7 @@ def test_one_state_dict_gives_one_result_on_every_backend(variant):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SIX)
-def test_compile_with_a_changing_length(name, monkeypatch):
-    monkeypatch.setattr("torch._functorch.config.donated_buffer", False)  # the comparison retains the graph
+def test_compile_with_a_changing_length(name):
     torch.compiler.reset()
     mixer = zoo.create_mixer(name, dim=8, seq_len=16)
     compiled = torch.compile(mixer, fullgraph=True)

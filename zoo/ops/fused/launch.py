@@ -116,11 +116,9 @@ class _Launcher:
         return kernels.Work(width, samples, weight_samples * width, self.plan.size), self.batch // samples * width
 
     def describe(self, weights: Tensor) -> Signal | Spectrum:
-        if self.kind == "dft":
-            pairs = torch.view_as_real(_plain(weights.to(torch.complex64)))
-            return Spectrum(pairs, weights.shape[-1], self.plan.parts)
-        if self.kind == "dct":
-            return Spectrum(_plain(weights), weights.shape[-1], self.plan.parts)
+        if self.kind in ("dct", "dft"):
+            data = _plain(weights) if self.kind == "dct" else torch.view_as_real(_plain(weights.to(torch.complex64)))
+            return _fixed(Spectrum(data, weights.shape[-1], self.plan.parts), "bins", "parts")
         return _signal(weights, future=weights.shape[-1] // 2 if self.kind == "bidirectional" else None)
 
     def weights_in(self, weights: Tensor) -> Signal | Spectrum:

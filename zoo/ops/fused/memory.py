@@ -34,7 +34,7 @@ class Spectrum(NamedTuple):
 def reorder(n: tl.tensor, dft: Dft, EVENS_FIRST: tl.constexpr) -> tl.tensor:
     """Which sample each entry of a tile holds."""
     if EVENS_FIRST:
-        n = tl.minimum(2 * n, 2 * (dft.rows * dft.cols - n) - 1)
+        n = tl.minimum(2 * n, -2 * n + (2 * dft.rows * dft.cols - 1))
     return n
 
 

@@ -58,7 +58,7 @@ def conjugate(z: tl.tuple) -> tl.tuple:
 def _peak(z: tl.tuple, dft: Dft) -> tl.tensor:
     """Divided by this, a tile neither overflows nor vanishes in float16, whatever its range."""
     peak = 1.0
-    if dft.down.dtype.element_ty == tl.float16:
+    if dft.down.dtype.element_ty == tl.float16:  # type: ignore[attr-defined]
         size = tl.abs(z[0]) if len(z) == 1 else tl.maximum(tl.abs(z[0]), tl.abs(z[1]))
         peak = tl.maximum(tl.max(size), 1e-30)
     return peak
