@@ -98,14 +98,17 @@ class Measurement:
         return cls(**stored | tensors)
 
 
+def t_point(freedom: int) -> float:
+    return T_POINTS[freedom - 1] if freedom <= len(T_POINTS) else 1.96 + 2.37 / freedom + 3.1 / freedom**2
+
+
 def interval(per_input: Tensor) -> tuple[float, float]:
     """Student's 95% interval for the mean over inputs, not below 0. It is NaN for a single input."""
     values = per_input[~per_input.isnan()]
     freedom = len(values) - 1
     if freedom < 1:
         return math.nan, math.nan
-    t = T_POINTS[freedom - 1] if freedom <= len(T_POINTS) else 1.96 + 2.37 / freedom + 3.1 / freedom**2
-    mean, margin = float(values.mean()), t * float(values.std()) / math.sqrt(len(values))
+    mean, margin = float(values.mean()), t_point(freedom) * float(values.std()) / math.sqrt(len(values))
     return max(mean - margin, 0.0), mean + margin
 
 

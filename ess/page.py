@@ -16,7 +16,7 @@ TOKEN_INCHES = 0.11
 def render(reports: Sequence[Report]) -> str:
     loader = jinja2.PackageLoader("ess", "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"number": table.number, "percent": table.percent, "span": table.span, "image": _image}
+    environment.filters |= {"number": table.number, "percent": table.percent, "span": table.span, "image": data_uri}
     models = [_model(report) for report in reports]
     return environment.get_template("page.html").render(models=models, first=reports[0])
 
@@ -50,5 +50,5 @@ def _share(value: float, row: dict[str, Any]) -> float:
     return 0.0 if not row["ceiling"] or math.isnan(value) else round(min(100 * value / row["ceiling"], 100), 1)
 
 
-def _image(svg: bytes) -> str:
+def data_uri(svg: bytes) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

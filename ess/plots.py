@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib
 import torch
@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 
 from ess.measurement import Measurement
 from ess.report import Report
+
+Shown = TypeVar("Shown")
 
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -29,11 +31,11 @@ TREND_TOKENS = 11
 SEPARATORS = set(".!?\n\u3002\uff01\uff1f")  # with the full-width marks of Chinese and Japanese
 
 
-def svg(draw: Callable[[Axes, Report], None], report: Report, size: tuple[float, float] = (4.2, 2.7)) -> bytes:
+def svg(draw: Callable[[Axes, Shown], None], shown: Shown, size: tuple[float, float] = (4.2, 2.7)) -> bytes:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
         figure = Figure(figsize=size, layout="constrained")
-        draw(figure.subplots(), report)
+        draw(figure.subplots(), shown)
         stream = io.BytesIO()
         figure.savefig(stream, format="svg", metadata={"Date": None})
     return stream.getvalue()

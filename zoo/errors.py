@@ -9,6 +9,15 @@ class InputError(ValueError):
     """A bad option, name or file. The command line prints the message without a traceback."""
 
 
+class TooLargeError(InputError):
+    """Work that was refused because it would not fit in memory."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    from_torch = isinstance(error, RuntimeError) and any(s in str(error) for s in ("out of memory", "allocate memory"))
+    return from_torch or isinstance(error, MemoryError | TooLargeError)
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one."""
     names = sorted(known)

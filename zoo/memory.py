@@ -1,13 +1,17 @@
-"""Refusing work that cannot fit, before it starts."""
+"""The process's memory: refusing work that cannot fit, and keeping what was freed."""
 
+import ctypes
+import platform
 from pathlib import Path
 
 import psutil
 import torch
 
-from zoo.errors import InputError
+from zoo.errors import TooLargeError
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+LARGEST_SETTING = 2**31 - 1
 
 
 def available_bytes(device: torch.device | None = None) -> int:
@@ -21,6 +25,13 @@ def available_bytes(device: torch.device | None = None) -> int:
 def check_fits(what: str, size: float, fix: str, device: torch.device | None = None) -> None:
     free = available_bytes(device)
     if size > free:
-        raise InputError(
+        raise TooLargeError(
             f"{what} would need about {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {fix}"
         )
+
+
+def keep_freed_memory() -> None:
+    """Only for a process that is ours to tune. glibc hands large blocks back, and each step pays the page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, LARGEST_SETTING)

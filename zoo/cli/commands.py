@@ -8,23 +8,39 @@ import torch
 from ess.errors import AuditError
 from ess.table import comparison, in_words
 from zoo.auditing import api as auditing
-from zoo.cli.allocator import keep_freed_memory
 from zoo.cli.listing import show_catalogue, show_options
 from zoo.cli.tune import tune
-from zoo.cli.words import parse_words
+from zoo.cli.words import Axis, parse_words
 from zoo.errors import InputError
+from zoo.memory import keep_freed_memory
 from zoo.registry import check_options
-from zoo.training import api
-from zoo.training.display import plain_console, split_lines
+from zoo.training import api, sweeps
+from zoo.training.display import as_typed, plain_console, split_lines
+from zoo.training.launching import is_launcher_key
 from zoo.training.plugins import load_plugins
 
 Settings = dict[str, Any]
 LABELS_SHOWN = 3
 
 
-def run(command: str, words: Sequence[str]) -> None:
-    commands = {"list": list_, "train": train, "eval": evaluate, "predict": predict, "audit": audit, "tune": tune}
-    commands[command](*parse_words(words))
+def run(command: str, words: Sequence[str], multirun: bool) -> None:
+    names, settings = parse_words(words)
+    for key, values in settings.items():
+        if isinstance(values, Axis) and not multirun and command != "leaderboard":
+            fix = "Add -m for a sweep, or give" if command == "train" else "Give"
+            raise InputError(f"{key} has several values. {fix} a list in brackets: {key}={as_typed(values)}")
+    commands = {
+        "list": list_,
+        "train": sweep if multirun else train,
+        "eval": evaluate,
+        "predict": predict,
+        "audit": audit,
+        "leaderboard": leaderboard,
+        "tune": tune,
+    }
+    commands[command](names, settings)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def list_(names: list[str], settings: Settings) -> None:
@@ -37,10 +53,29 @@ def list_(names: list[str], settings: Settings) -> None:
 
 
 def train(names: list[str], settings: Settings) -> None:
-    if names:
-        raise InputError(f"{names[0]!r} is not a setting. Write key=value, as in mixer=orchid, and quote any spaces.")
+    _refuse_names(names, "mixer=orchid")
+    if any(map(is_launcher_key, settings)):
+        raise InputError("A launcher runs the jobs of a sweep. Add -m, as in: zoo train -m hydra/launcher=joblib")
     keep_freed_memory()
     api.train(**settings)
+
+
+def sweep(names: list[str], settings: Settings) -> None:
+    _refuse_names(names, "mixer=orchid,hyena")
+    axes = {key: values for key, values in settings.items() if isinstance(values, Axis)}
+    sweeps.sweep({key: value for key, value in settings.items() if key not in axes}, axes)
+
+
+def leaderboard(names: list[str], settings: Settings) -> None:
+    from zoo.leaderboard import running
+
+    _refuse_names(names, "suite=smoke")
+    running.leaderboard({key: list(value) if isinstance(value, Axis) else value for key, value in settings.items()})
+
+
+def _refuse_names(names: list[str], example: str) -> None:
+    if names:
+        raise InputError(f"{names[0]!r} is not a setting. Write key=value, as in {example}, and quote any spaces.")
 
 
 def evaluate(names: list[str], settings: Settings) -> None:

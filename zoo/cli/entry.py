@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from zoo.errors import InputError, unknown
+from zoo.errors import InputError, is_out_of_memory, unknown
 
 EXAMPLES = """examples:
   zoo train mixer=orchid                       train on associative recall; needs no download
@@ -17,8 +17,11 @@ EXAMPLES = """examples:
   zoo eval runs/my-run
   zoo predict runs/my-run yes.wav no.flac
   zoo audit runs/my-run                        how much memory each layer uses
+  zoo leaderboard suite=smoke                  train, audit and rank every mixer
 
 `zoo COMMAND --help` says more."""
+
+MULTIRUN = ("-m", "--multirun")
 
 # name: (summary, arguments, examples)
 COMMANDS = {
@@ -30,13 +33,15 @@ COMMANDS = {
     ),
     "train": (
         "train a mixer on a task; the same command again resumes it",
-        "[mixer=orchid] [task=recall] [seed=0] [out=DIR] [plugins=[FILE.py]] [SECTION.OPTION=VALUE ...]",
+        "[-m] [mixer=orchid] [task=recall] [seed=0] [out=DIR] [plugins=[FILE.py]] [SECTION.OPTION=VALUE ...]",
         """  zoo train mixer=orchid
   zoo train mixer=orchid mixer.transform=dft task.vocab=40 seed=1
   zoo train mixer=gla task=cifar10 task.path=my_images trainer.max_steps=2000 out=runs/gla
   zoo train mixer=[mamba,attention] model.depth=4 mixer.attention.window=32
   zoo train mixer=mine plugins=[mine.py]
+  zoo train -m mixer=orchid,hyena seed=0,1,2 hydra/launcher=joblib
 
+-m sweeps every combination, and out= is then the runs' parent.
 The sections are mixer, task, model and trainer. `zoo list NAME` shows the options of each.""",
     ),
     "eval": (
@@ -66,6 +71,22 @@ options:
   untrained=true|false                                also audit the model as it was before training
   plugins=[FILE.py]  task.path=DIR  trainer.device=cpu""",
     ),
+    "leaderboard": (
+        "train, audit and rank the mixers of a suite; the same command again continues it",
+        "suite=NAME|FILE.yaml [out=DIR] [OPTION=VALUE ...]",
+        """  zoo leaderboard suite=smoke
+  zoo leaderboard suite=cpu cifar10.path=my_images speech.path=my_clips
+  zoo leaderboard suite=cpu add=[mine] plugins=[mine.py]
+  zoo leaderboard suite=paper list=true
+  zoo leaderboard suite=paper hydra/launcher=submitit_slurm hydra.launcher.gpus_per_node=1
+
+options:
+  mixers=[A,B]  add=[C]  tasks=[T]                    in place of the suite's, beside them, a few of them
+  seeds=[0,1,2]  lrs=[2e-3,6e-3]
+  model.OPTION=VALUE  trainer.OPTION=VALUE            for every run
+  TASK.OPTION=VALUE                                   for one task, as in speech.path=DIR
+  list=true                                           show the jobs, and run none""",
+    ),
     "tune": (
         "check and time the fused kernels on this GPU, so that backend=auto can use them",
         "[lengths=[L,...]] [dtypes=[bfloat16,float16,float32]] [again=true]",
@@ -82,7 +103,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv and argv[0] not in COMMANDS and not argv[0].startswith("-"):
             raise unknown("command", argv[0], COMMANDS)
-        parsed, flags = parser.parse_known_args(argv)
+        multirun = argv[:1] == ["train"] and not set(MULTIRUN).isdisjoint(argv)  # anywhere among the settings
+        parsed, flags = parser.parse_known_args([word for word in argv if not (multirun and word in MULTIRUN)])
         if flags:
             raise InputError(f"There is no flag {flags[0]}. Write settings as key=value, as in mixer=orchid.")
         if parsed.command is None:
@@ -92,7 +114,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            commands.run(parsed.command, parsed.words)
+            commands.run(parsed.command, parsed.words, multirun)
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except KeyboardInterrupt as interrupt:
@@ -102,7 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         return _fail(f"error: {error}", 1)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
+        if not is_out_of_memory(error):
             raise
         return _fail("error: Out of memory. Raise trainer.accumulate, or use a smaller model or task.", 1)
     return 0

@@ -24,6 +24,7 @@ def show_catalogue() -> None:
     _show_backends()
     for group in ("model", "trainer"):
         print(f"{group} presets: {', '.join(presets.preset_names(group))}")
+    print(f"suites: {', '.join(presets.preset_names('suite'))}")
     print("\nFor options and their defaults: zoo list NAME, zoo list model, zoo list trainer")
 
 

@@ -10,8 +10,12 @@ from hydra.errors import HydraException
 
 from zoo.errors import InputError
 
-SETTING = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
-PATH_KEYS = ("out", "task.path", "text")
+SETTING = re.compile(r"\+{0,2}([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
+PATH_KEYS = ("out", "suite", "text")
+
+
+class Axis(list[Any]):
+    """The values of a sweep, such as `seed=0,1,2` or `seed=range(3)`."""
 
 
 def parse_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
@@ -29,7 +33,7 @@ def _parse_value(key: str, text: str) -> Any:
     """Paths stay as the shell passed them: Hydra would want spaces, commas and accents quoted."""
     if not text:
         raise InputError(f"{key}= needs a value.")
-    if key in PATH_KEYS:
+    if key in PATH_KEYS or key.endswith(".path"):
         return _unquote(text)
     if key == "plugins":
         return _split_list(text)
@@ -38,7 +42,11 @@ def _parse_value(key: str, text: str) -> Any:
     except HydraException:
         return _split_list(text) if text.startswith("[") and text.endswith("]") else text
     if override.is_sweep_override():
-        raise InputError(f"{key}={text} gives several values. Give one, or a list in brackets: {key}=[{text}]")
+        if not (override.is_choice_sweep() or override.is_range_sweep()) or not (
+            values := Axis(override.sweep_iterator())
+        ):
+            raise InputError(f"{key}={text} lists no values. Name them, as in seed=0,1,2 or seed=range(3).")
+        return values
     return override.value()
 
 

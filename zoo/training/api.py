@@ -18,9 +18,10 @@ from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.devices import start_accelerator
 from zoo.training.display import Display
+from zoo.training.distributed import is_main_process
 from zoo.training.model import Model, build_model
 from zoo.training.plugins import PathLike, Plugins, load_plugins
-from zoo.training.run_folder import WEIGHTS, Result, RunFolder
+from zoo.training.run_folder import WEIGHTS, FollowedFolder, Result, RunFolder
 from zoo.training.settings import resolve
 from zoo.training.sizing import check_backbone, examples_at_once
 from zoo.training.tracking import check_tensorboard
@@ -37,7 +38,9 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
         zoo.train(mixer={"name": "orchid", "transform": "dft"}, task="recall", trainer={"max_steps": 500})
     """
     config = resolve(settings)
-    folder = RunFolder(Path("runs", config.name) if out is None else user_path(out))
+    folder = (RunFolder if is_main_process() else FollowedFolder)(
+        Path("runs", config.name) if out is None else user_path(out)
+    )
     display = Display(config)
     folder.check_holds_no_other(config)
     if folder.is_finished():
@@ -53,13 +56,14 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
 def _train(config: RunConfig, folder: RunFolder, display: Display) -> None:
     if config.trainer.tensorboard:
         check_tensorboard()
-    accelerator = start_accelerator(config.trainer)
+    accelerator = start_accelerator(config.trainer, has_users_code=bool(config.plugins))
     check_backbone(config, accelerator.device)
     data = Data(config.create_task(), config.seed)
     at_once = examples_at_once(config, data.task, accelerator.device)
     with folder.claim(config):
         if not folder.is_finished():  # another process may have got there meanwhile
             Trainer(config, data, folder, accelerator, at_once, display).run()
+    accelerator.wait_for_everyone()
 
 
 def load(run: PathLike, *, plugins: Plugins | None = None) -> Model:
@@ -78,9 +82,9 @@ def evaluate(run: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, 
         warnings.warn("These are not the data files that the run was trained with.", stacklevel=1)
     data = Data(model.task, config.seed)
     at_once = examples_at_once(config, model.task, accelerator.device)
-    prepared = accelerator.prepare(model)
+    prepared = accelerator.prepare_model(model, evaluation_mode=True)
     return {
-        split: scoring.evaluate(prepared, data, split, most, at_once, accelerator.device) | data.about(split, most)
+        split: scoring.evaluate(prepared, data, split, most, at_once, accelerator) | data.about(split, most)
         for split in ("validation", "test")
     }
 

@@ -14,7 +14,7 @@ from zoo.models.backbone import as_specs
 from zoo.registry import parameters_of
 from zoo.seeds import global_seed
 from zoo.tasks import TASKS, Task
-from zoo.training.options import complete, convert, mixer_parameters, model_parameters, task_parameters
+from zoo.training.options import Parameters, complete, convert, mixer_parameters, model_parameters, task_parameters
 
 FORMAT = 1
 
@@ -80,12 +80,23 @@ class RunConfig:
 
     @property
     def name(self) -> str:
-        digest = hashlib.sha256(json.dumps(identity(self.to_dict()), sort_keys=True).encode()).hexdigest()
+        """Options at their defaults do not count, so the name survives a release that adds options."""
+        stored = self.to_dict()
+        stored["mixer"] = [_changed(spec, mixer_parameters(spec["name"])) for spec in as_specs(stored["mixer"])]
+        stored["task"] = _changed(stored["task"], task_parameters(self.task["name"]))
+        stored["model"] = _changed(stored["model"], model_parameters())
+        stored["trainer"] = _changed(stored["trainer"], parameters_of(TrainerOptions))
+        digest = hashlib.sha256(json.dumps(identity(stored), sort_keys=True).encode()).hexdigest()
         return f"{self.task['name']}-{self.mixer_name[:60]}-{digest[:8]}"
 
     def create_task(self) -> Task:
         with global_seed(self.seed, "task"):
             return create_task(self.task)
+
+
+def _changed(options: Mapping[str, Any], parameters: Parameters) -> dict[str, Any]:
+    defaults = json.loads(json.dumps({name: p.default for name, p in parameters.items()}, default=str))
+    return {name: value for name, value in options.items() if name not in defaults or value != defaults[name]}
 
 
 def complete_named(section: str, spec: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The device and the precision, through accelerate."""
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
 
 from zoo.errors import InputError
@@ -10,7 +10,7 @@ from zoo.ops.fused.choice import why_unavailable
 from zoo.training.config import RunConfig, TrainerOptions
 
 
-def start_accelerator(options: TrainerOptions) -> Accelerator:
+def start_accelerator(options: TrainerOptions, *, has_users_code: bool = False) -> Accelerator:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = next(name for name in present if present[name]) if options.device == "auto" else options.device
     if not present[device]:
@@ -22,7 +22,11 @@ def start_accelerator(options: TrainerOptions) -> Accelerator:
         raise InputError("trainer.precision=fp16 needs a GPU. On a CPU, use bf16 or fp32.")
     # accelerate keeps one state per process, and would refuse a second run with other settings.
     AcceleratorState._reset_state(reset_partial_state=True)
-    return Accelerator(cpu=device == "cpu", mixed_precision="no" if precision == "fp32" else precision)
+    return Accelerator(
+        cpu=device == "cpu",
+        mixed_precision="no" if precision == "fp32" else precision,
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=has_users_code)],
+    )
 
 
 def tuning_advice(config: RunConfig, length: int, accelerator: Accelerator) -> str | None:

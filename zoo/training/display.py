@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from zoo.training.config import RunConfig
+from zoo.training.distributed import is_main_process
 from zoo.training.run_folder import Result
 
 SECONDS_BETWEEN_LINES = 30  # where there is no bar, and validations are far apart
@@ -20,7 +21,7 @@ class Display:
 
     def __init__(self, config: RunConfig) -> None:
         self.config = config
-        self.console = plain_console(quiet=config.trainer.quiet)
+        self.console = plain_console(quiet=config.trainer.quiet or not is_main_process())
         columns = (BarColumn(bar_width=20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
         is_live = self.console.is_terminal or self.console.is_jupyter
         self.bar = Progress(*columns, console=self.console, transient=True) if is_live else None

@@ -19,16 +19,16 @@ def compose(**choices: str | None) -> dict[str, Any]:
             overrides.append(f"{group}={choice}")
         elif choice is not None and group in ("model", "trainer"):
             raise unknown(f"{group} preset", choice, preset_names(group))
-    composed = _loader().load_configuration("train", overrides, RunMode.RUN, from_shell=False)
+    composed = loader().load_configuration("train", overrides, RunMode.RUN, from_shell=False)
     sections = cast(dict[str, Any], OmegaConf.to_container(composed))
     return {group: sections.get(group) or {} for group in choices}
 
 
 def preset_names(group: str) -> list[str]:
-    return _loader().get_group_options(group)
+    return loader().get_group_options(group)
 
 
 @cache
-def _loader() -> ConfigLoaderImpl:
+def loader() -> ConfigLoaderImpl:
     # `hydra.initialize` is global, and fails inside a program that uses Hydra itself.
     return ConfigLoaderImpl(create_config_search_path("pkg://zoo.configs"))

@@ -46,6 +46,10 @@ class LaterFormatError(InputError):
     pass
 
 
+class BusyError(InputError):
+    pass
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,7 +72,7 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            raise InputError(
+            raise BusyError(
                 f"Another process is training in {self.path}. Wait for it, or choose another out=DIR."
             ) from None
         except OSError as error:
@@ -76,9 +80,7 @@ class RunFolder:
         try:
             self.check_holds_no_other(config)
             if not self.is_finished():
-                write_atomically(
-                    self.path / CONFIG, yaml.safe_dump(config.to_dict(), sort_keys=False, allow_unicode=True)
-                )
+                self._write(CONFIG, yaml.safe_dump(config.to_dict(), sort_keys=False, allow_unicode=True))
             yield
         finally:
             lock.release()
@@ -98,10 +100,14 @@ class RunFolder:
 
     def write_result(self, result: Result) -> None:
         stored = {"format": FORMAT} | {key: value for key, value in asdict(result).items() if key != "path"}
-        write_atomically(self.path / RESULT, json.dumps(stored, indent=2) + "\n")
+        self._write(RESULT, json.dumps(stored, indent=2) + "\n")
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        with self._reading(METRICS) as file:
+            return [_check_format(file, json.loads(line)) for line in read_text(file).splitlines() if line.strip()]
 
     def write_metrics(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        write_atomically(self.path / METRICS, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in rows))
+        self._write(METRICS, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in rows))
 
     def read_checkpoint(self) -> dict[str, Any] | None:
         if not (self.path / CHECKPOINT).exists():
@@ -112,7 +118,7 @@ class RunFolder:
     def write_checkpoint(self, state: Mapping[str, Any]) -> None:
         content = io.BytesIO()
         torch.save({"format": FORMAT, **state}, content)
-        write_atomically(self.path / CHECKPOINT, content.getvalue())
+        self._write(CHECKPOINT, content.getvalue())
 
     def read_weights(self) -> tuple[dict[str, Tensor], list[str] | None]:
         """The weights and the labels of a finished run."""
@@ -123,7 +129,10 @@ class RunFolder:
     def write_weights(self, weights: Mapping[str, Tensor], labels: list[str] | None) -> None:
         copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}  # unties them
         metadata = {"zoo": json.dumps({"format": FORMAT, "labels": labels})}
-        write_atomically(self.path / WEIGHTS, safetensors.torch.save(copies, metadata))
+        self._write(WEIGHTS, safetensors.torch.save(copies, metadata))
+
+    def _write(self, name: str, content: str | bytes) -> None:
+        write_atomically(self.path / name, content)
 
     @contextmanager
     def _reading(self, name: str, fix: str = "Restore it, or train into a new folder.") -> Iterator[Path]:
@@ -135,6 +144,17 @@ class RunFolder:
         except _DAMAGE as error:
             state = f"damaged{_cause(error)}" if file.exists() else "missing"
             raise InputError(f"{file} is {state}. {fix}") from error
+
+
+class FollowedFolder(RunFolder):
+    """The folder as the other processes of one run see it: only the main one writes."""
+
+    @contextmanager
+    def claim(self, config: RunConfig) -> Iterator[None]:
+        yield
+
+    def _write(self, name: str, content: str | bytes) -> None:
+        pass
 
 
 _DAMAGE = (

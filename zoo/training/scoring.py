@@ -1,15 +1,17 @@
 """Loss and accuracy over examples that go through the model a few at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from accelerate import Accelerator
 from torch import Tensor, nn
 
 from zoo.errors import InputError
 from zoo.seeds import global_seed
 from zoo.tasks.base import UNSCORED, Examples, Task
 from zoo.training.batches import Data
+from zoo.training.distributed import add_up, own_share
 
 
 @dataclass
@@ -26,6 +28,11 @@ class Tally:
         if other.correct is not None:
             self.correct = (self.correct or 0) + other.correct
 
+    def over_processes(self, accelerator: Accelerator) -> "Tally":
+        own = [self.scored, self.loss, self.correct or 0, self.correct is not None]
+        scored, loss, correct, has_classes = add_up(own, accelerator)
+        return Tally(int(scored), loss, int(correct) if has_classes else None)
+
     def means(self) -> dict[str, float]:
         accuracy = {} if self.correct is None else {"accuracy": self.correct / self.scored}
         return {"loss": self.loss / self.scored, **accuracy}
@@ -35,19 +42,20 @@ def count_scored(targets: Tensor) -> int:
     return len(targets) if targets.is_floating_point() else int((targets != UNSCORED).sum())
 
 
-def score_passes(
-    model: nn.Module, task: Task, examples: Examples, at_once: int, device: torch.device
-) -> Iterator[tuple[Tensor, Tally]]:
-    """For each pass, its share of the mean loss over all the examples, and its tally."""
-    total = count_scored(examples[1])
-    if not total:
+def own_passes(examples: Examples, task: Task, at_once: int, accelerator: Accelerator) -> list[Examples]:
+    """This process's share of the examples, a few at a time."""
+    if not count_scored(examples[1]):
         raise InputError(f"{type(task).__name__} gave a batch in which no target is scored.")
-    for inputs, targets in zip(*(tensor.split(at_once) for tensor in examples), strict=True):
-        if scored := count_scored(targets):
-            outputs, targets = model(inputs.to(device)), targets.to(device)
-            correct = None if targets.is_floating_point() else _count_correct(outputs, targets, task)
-            loss = task.loss(outputs, targets)
-            yield loss * (scored / total), Tally(scored, loss.item() * scored, correct)
+    passes = zip(*(tensor.split(at_once) for tensor in own_share(examples, accelerator)), strict=True)
+    return [(inputs, targets) for inputs, targets in passes if count_scored(targets)]
+
+
+def score(model: nn.Module, task: Task, examples: Examples, device: torch.device) -> tuple[Tensor, Tally]:
+    """The mean loss of one pass, and its tally."""
+    scored, outputs, targets = count_scored(examples[1]), model(examples[0].to(device)), examples[1].to(device)
+    correct = None if targets.is_floating_point() else _count_correct(outputs, targets, task)
+    loss = task.loss(outputs, targets)
+    return loss, Tally(scored, loss.item() * scored, correct)
 
 
 @torch.no_grad()
@@ -57,16 +65,16 @@ def evaluate(
     split: str,
     most: int | None,
     at_once: int,
-    device: torch.device,
+    accelerator: Accelerator,
     between_passes: Callable[[], None] = lambda: None,
 ) -> dict[str, float]:
     model.eval()
     tally = Tally()
     with global_seed(data.seed, split):
-        for _, part in score_passes(model, data.task, data.examples(split, most), at_once, device):
-            tally.add(part)
+        for examples in own_passes(data.examples(split, most), data.task, at_once, accelerator):
+            tally.add(score(model, data.task, examples, accelerator.device)[1])
             between_passes()
-    return tally.means()
+    return tally.over_processes(accelerator).means()
 
 
 def _count_correct(outputs: Tensor, targets: Tensor, task: Task) -> int:

@@ -14,18 +14,18 @@ import torch
 from accelerate import Accelerator
 
 from zoo.errors import InputError
-from zoo.seeds import global_seed
-from zoo.training.averaging import update_average
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.devices import tuning_advice
 from zoo.training.display import Display
+from zoo.training.distributed import add_up
 from zoo.training.interrupts import deferred_interrupts
 from zoo.training.memory_use import brief_audit
-from zoo.training.model import build_model, count_parameters
-from zoo.training.optimizer import build_optimizer, learning_rate
+from zoo.training.model import count_parameters
+from zoo.training.optimizer import learning_rate
 from zoo.training.run_folder import Result, RunFolder
-from zoo.training.scoring import Tally, evaluate, score_passes
+from zoo.training.scoring import Tally, evaluate
+from zoo.training.stepping import Stepper
 from zoo.training.tracking import TensorBoard
 
 CHECKPOINT_SECONDS = 10
@@ -58,19 +58,18 @@ class Trainer:
     ) -> None:
         self.config, self.options, self.data, self.folder = config, config.trainer, data, folder
         self.accelerator, self.at_once, self.display = accelerator, at_once, display
-        self.model, average = (build_model(config, data.task).to(accelerator.device) for _ in range(2))
-        self.average = accelerator.prepare_model(average, evaluation_mode=True)
-        self.prepared, self.optimizer = accelerator.prepare(self.model, build_optimizer(self.model, self.options))
-        if self.options.compile:
-            self.prepared = torch.compile(self.prepared)
+        self.stepper = Stepper(config, data, accelerator, at_once)
+        self.model, self.average, self.optimizer = self.stepper.model, self.stepper.average, self.stepper.optimizer
         self.progress = Progress()
         self.tracker: TensorBoard | None = None
 
     def run(self) -> Result:
         params, device = count_parameters(self.model), self.accelerator.device.type
+        processes = self.accelerator.num_processes
+        where = device if processes == 1 else f"{device} in {processes} processes"
         self.display.say(
             f"Training {self.config.mixer_name} on {self.config.task['name']}: {params:,} parameters, "
-            f"{self.data.task.seq_len:,} tokens, on {device}, in {self.folder.path}"
+            f"{self.data.task.seq_len:,} tokens, on {where}, in {self.folder.path}"
         )
         self.display.say(self.data.describe())
         if advice := tuning_advice(self.config, self.data.task.seq_len, self.accelerator):
@@ -80,7 +79,7 @@ class Trainer:
         with ExitStack() as stack:
             self.interrupted = stack.enter_context(deferred_interrupts())
             self._save()
-            if self.options.tensorboard:
+            if self.options.tensorboard and self.accelerator.is_main_process:
                 self.tracker = TensorBoard(self.folder.path, self.progress.rows())
                 stack.callback(self.tracker.close)
             self.display.start(self.progress.step)
@@ -117,28 +116,15 @@ class Trainer:
                 self._audit()
             if is_last or self._has_reached_target():
                 return
-            with global_seed(self.config.seed, "step", progress.step):
-                self._step()
+            self._step()
             self.display.stepped(progress.step, progress.since_validation.means())
             self._save_if_due()
 
     def _step(self) -> None:
-        step, options = self.progress.step, self.options
-        batch = self.data.batch(step, options.batch_size)
-        self.prepared.train()
-        tally = Tally()
-        for loss, part in score_passes(self.prepared, self.data.task, batch, self.at_once, self.accelerator.device):
-            self._check_finite("loss", part.loss)
-            self.accelerator.backward(loss)
-            tally.add(part)
-        norm = self.accelerator.clip_grad_norm_(self.model.parameters(), options.clip_norm or math.inf)
+        tally, norm = self.stepper.take(self.progress.step)
+        self._check_finite("loss", tally.loss)
         if self.accelerator.scaler is None:  # float16's scaler expects overflows, and skips those steps
-            self._check_finite("gradient", float(norm))
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(step, options)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        update_average(self.average, self.model, step, options.average_decay)
+            self._check_finite("gradient", norm)
         self.progress.step += 1
         self.progress.since_validation.add(tally)
 
@@ -168,8 +154,10 @@ class Trainer:
             self.tracker.log(row)
 
     def _evaluate(self, split: str) -> dict[str, float]:
-        most, device = self.options.eval_examples, self.accelerator.device
-        metrics = evaluate(self.average, self.data, split, most, self.at_once, device, self._save_if_due)
+        # Several processes have different numbers of passes, so they could not agree to stop between them.
+        pause = self._save_if_due if self.accelerator.num_processes == 1 else lambda: None
+        most = self.options.eval_examples
+        metrics = evaluate(self.average, self.data, split, most, self.at_once, self.accelerator, pause)
         self._check_finite(f"{split} loss", metrics["loss"])
         return metrics
 
@@ -186,7 +174,7 @@ class Trainer:
             )
 
     def _save_if_due(self) -> None:
-        if self.interrupted.is_set():
+        if add_up([self.interrupted.is_set()], self.accelerator)[0]:
             self._save()
             raise KeyboardInterrupt(
                 f"Stopped at step {self.progress.step}, and saved in {self.folder.path}. The same command resumes it."

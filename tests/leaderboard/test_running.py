@@ -1,0 +1,183 @@
+import csv
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import filelock
+import pytest
+import yaml
+
+from tests.helpers import TINY
+from zoo.leaderboard import jobs
+
+ZOO = [sys.executable, "-m", "zoo"]
+SUITE = {"mixers": ["hyena", "identity"], "tasks": ["recall"], "settings": TINY, "seeds": [0, 1], "lrs": [1e-5, 3e-2]}
+PLUGIN = """
+import torch, zoo
+
+@zoo.register_mixer("{name}")
+class Mine(zoo.Mixer):
+    def __init__(self, dim, seq_len, causal=True):
+        super().__init__(dim, seq_len, causal)
+        self.linear = torch.nn.Linear(dim, dim)
+
+    def forward(self, x):
+        return {body}
+"""
+
+
+@pytest.fixture
+def suite(in_tmp, zoo_command, own_registries):
+    """Run a tiny suite with some fields changed. Returns the output and the cells by mixer."""
+
+    def run(*words, **fields):
+        (in_tmp / "tiny.yaml").write_text(yaml.safe_dump(SUITE | fields, sort_keys=False), encoding="utf-8")
+        code, out, errors = zoo_command("leaderboard", "suite=tiny.yaml", "out=board", *words)
+        assert code == 0, errors
+        return out, {cell["mixer"]: cell for cell in board_in(in_tmp / "board")["cells"]}
+
+    return run
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    calls, train = [], jobs.api.train
+    monkeypatch.setattr(jobs.api, "train", lambda **settings: calls.append(settings) or train(**settings))
+    return calls
+
+
+def board_in(folder):
+    return json.loads((folder / "leaderboard.json").read_text())
+
+
+def plugin(folder, name, body="self.linear(x.cumsum(1))"):
+    (folder / f"{name}.py").write_text(PLUGIN.format(name=name, body=body))
+    return f"{name}.py"
+
+
+def test_a_suite_tunes_on_validation_and_a_cells_command_gives_its_number(suite, zoo_command, in_tmp):
+    out, cells = suite()
+    cell, runs = cells["hyena"], board_in(in_tmp / "board")["runs"].values()
+    trials = {run["job"]: run for run in runs if "hyena" in run["job"] and "trial" in run["job"]}
+    best = max(trials, key=lambda job: (trials[job]["validation"]["accuracy"], -trials[job]["validation"]["loss"]))
+    assert (len(trials), f"lr {cell['lr']:g}," in best, any("test" in run for run in trials.values())) == (
+        2,
+        True,
+        False,
+    )
+    assert "8/8" in out
+    assert 1 < cell["ess"]["forward"]["entropy"] < cell["ess"]["forward"]["tss"]
+    assert cells["identity"]["ess"]["forward"]["entropy"] == 0
+    assert cell["speed"]["peak_mib"] > cells["identity"]["speed"]["peak_mib"] > 0
+
+    _, _, *words = shlex.split(cell["command"])
+    code, out, _ = zoo_command(*words)
+    results = sorted((json.loads(f.read_text()) for f in in_tmp.glob("runs/*/result.json")), key=lambda r: r["seed"])
+    assert [result["test"]["accuracy"] for result in results] == pytest.approx(cell["scores"], abs=1e-6)
+    assert (code, f"test {cell['mean']:.1%}" in out) == (0, True)
+
+
+def test_the_data_file_alone_continues_and_a_new_mixer_trains_alone(suite, trained, in_tmp):
+    first, second = plugin(in_tmp, "first"), plugin(in_tmp, "second")
+    _, before = suite("add=first", f"plugins=[{first}]", lrs=[1e-2])
+    shutil.rmtree(in_tmp / "board/runs")
+    trained.clear()
+    out, after = suite("add=[first,second]", f"plugins=[{first},{second}]", lrs=[1e-2])
+    assert [settings["mixer"] for settings in trained] == ["second", "second"]
+    assert "8 runs, of which 6 are done" in out
+    assert all(after[mixer]["scores"] == cell["scores"] for mixer, cell in before.items())
+    assert "forward" not in after["second"]["ess"]
+    assert after["second"]["speed"]["tokens_per_second"] > 0
+
+
+def test_failures_are_marked_cells_and_only_the_machines_are_tried_again(suite, trained, in_tmp):
+    bodies = {"nan": "self.linear(x) / 0", "greedy": "x + x.new_empty(2**55).sum()", "buggy": "x.nothing"}
+    words = [f"plugins=[{','.join(plugin(in_tmp, *item) for item in bodies.items())}]"]
+    out, cells = suite(*words, mixers=[*bodies, "identity"])
+    assert [cell["status"] for cell in cells.values()] == ["diverged", "out of memory", "failed", "finished"]
+    assert "buggy, failed: AttributeError" in out
+    trained.clear()
+    suite(*words, mixers=[*bodies, "identity"])
+    assert {settings["mixer"] for settings in trained} == {"greedy", "buggy"}
+
+
+def test_a_run_that_another_process_holds_is_left_to_it(suite, in_tmp):
+    fields = {"mixers": ["identity"], "lrs": [1e-2]}
+    suite("seeds=0", **fields)
+    (run,) = (in_tmp / "board/runs").iterdir()
+    (run / "result.json").unlink()
+    (in_tmp / "board/leaderboard.json").unlink()
+    with filelock.FileLock(run / ".lock"):
+        cell = suite(**fields)[1]["identity"]
+    assert (cell["status"], len(cell["scores"]), (run / "result.json").exists()) == ("pending", 1, False)
+    assert suite(**fields)[1]["identity"]["status"] == "finished"
+
+
+def test_names_stay_text(suite, in_tmp):
+    name = '=1+1 <script>alert("é")</script> $x_$ | [b]'
+    out, _ = suite(mixers={name: {"mixer": "identity"}}, lrs=[1e-2], notes=["<img src=x>"])
+    page, markdown = ((in_tmp / f"board/leaderboard.{form}").read_text(encoding="utf-8") for form in ("html", "md"))
+    assert name in out
+    assert (page.count("<script>"), "<img src=x>" in page, "&lt;script&gt;alert" in page) == (1, False, True)
+    assert r"\<script\>" in markdown
+    with (in_tmp / "board/leaderboard.csv").open(encoding="utf-8-sig", newline="") as stream:
+        assert [row["mixer"] for row in csv.DictReader(stream)] == [f"'{name}"]
+
+
+def test_listing_runs_nothing(zoo_command, in_tmp):
+    code, out, _ = zoo_command("leaderboard", "suite=smoke", "list=true")
+    assert (code, out.count("to do"), list(in_tmp.iterdir())) == (0, 28, [])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "Name a suite"),
+        ("suite=smok", "Did you mean 'smoke'"),
+        ("suite=missing.yaml", "Cannot read"),
+        ("suite=smoke mixers=[orchd]", "Did you mean 'orchid'"),
+        ("suite=smoke tasks=[mqar]", "Unknown task of this suite"),
+        ("suite=smoke seed=1", "Did you mean 'seeds'"),
+        ("suite=smoke lrs=[0]", "lrs.0 is not right"),
+        ("suite=smoke seeds=[]", "seeds is not right"),
+        ("suite=smoke trainer.lr=0.1", "Use lrs="),
+        ("suite=smoke trainer.target_accuracy=0.9", "same number of steps"),
+        ("suite=smoke recall.vocab=7", "orchid on recall: .*vocab must be even"),
+        ("suite=smoke hydra/launcher=jobli", "Did you mean 'joblib'"),
+        ("suite=smoke hydra/launcher=joblib hydra.launcher.njobs=2", "hydra.launcher.n_jobs"),
+        ("suite=unfair.yaml", "all mixers share the backbone"),
+        ("suite=smoke out=damaged", "is damaged"),
+        ("suite=smoke out=other", "holds the suite cpu"),
+    ],
+)
+def test_bad_input_is_named_before_any_work(words, message, zoo_command, in_tmp):
+    (in_tmp / "unfair.yaml").write_text("mixers: {orchid: {model: {depth: 9}}}\ntasks: recall")
+    other = {"format": 1, "suite": {"name": "cpu"}, "cells": [], "speeds": {}, "runs": {}}
+    for folder, content in (("damaged", "{"), ("other", json.dumps(other))):
+        (in_tmp / folder).mkdir()
+        (in_tmp / folder / "leaderboard.json").write_text(content)
+    code, _, errors = zoo_command("leaderboard", *words.split())
+    assert code == 2
+    assert re.search(message, errors)
+    assert not list(in_tmp.rglob("config.yaml"))
+
+
+@pytest.mark.slow
+def test_smoke_killed_halfway_ends_like_an_unbroken_run_through_joblib(in_tmp):
+    command, alone = [*ZOO, "leaderboard", "suite=smoke"], os.environ | {"OMP_NUM_THREADS": "1"}
+    with subprocess.Popen([*command, "out=killed"], stdout=subprocess.PIPE, text=True, env=alone) as process:
+        next(line for line in process.stdout if line.startswith("14/28"))
+        while len(list(in_tmp.glob("killed/runs/*/checkpoint.pt"))) < 15:  # inside a run
+            assert process.poll() is None
+        process.kill()
+    assert "of which 14 are done" in subprocess.check_output([*command, "out=killed"], text=True, env=alone)
+    subprocess.run(
+        [*command, "out=un broken", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], check=True, env=alone
+    )
+    killed, unbroken = ([c["scores"] for c in board_in(in_tmp / out)["cells"]] for out in ("killed", "un broken"))
+    assert killed == unbroken
+    assert len({score for scores in killed for score in scores}) > 7

@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+import zoo
+from tests.helpers import write_clips, write_images
+from zoo.leaderboard.cells import cells_of
+from zoo.leaderboard.suite import load_suite
+from zoo.training.batches import Data
+from zoo.training.model import build_model, count_parameters
+
+LONGEST_ON_A_CPU = 1024
+
+
+@pytest.fixture
+def local_data(in_tmp):
+    return {"cifar10.path": str(write_images(in_tmp / "images")), "speech.path": str(write_clips(in_tmp / "clips"))}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", load_suite("paper", {}).tasks)
+def test_every_cell_of_the_paper_suite_takes_a_step(task, local_data):
+    """A cell's jobs differ only in their seed and learning rate."""
+    cells = cells_of(load_suite("paper", local_data | {"tasks": [task]}), [])
+    assert len(cells) == 7
+    for cell in cells:
+        made = cell.config.create_task()
+        if made.seq_len <= LONGEST_ON_A_CPU:
+            small = {"trainer.max_steps": 1, "trainer.batch_size": 2, "trainer.eval_examples": 2}
+            assert 0 < zoo.train(**cell.settings | small).test["loss"] < 10
+            continue
+        batch = made.sample(1, torch.Generator()) if hasattr(made, "sample") else Data(made, 0).batch(0, 1)
+        inputs, targets = (t.to("meta").expand(cell.config.trainer.batch_size, *t.shape[1:]) for t in batch)
+        model = build_model(cell.config, made).to("meta")
+        optimizer = torch.optim.AdamW(model.parameters())
+        scores = model(inputs)
+        assert scores.shape[:-1] == targets.shape
+        scores.logsumexp(-1).mean().backward()  # the task's loss reads the targets, which meta lacks
+        optimizer.step()
+        assert len(optimizer.state) == len(list(model.parameters()))
+
+
+@pytest.mark.parametrize("name", ["cpu", "ablations"])
+def test_parameter_counts_are_matched_where_a_mixer_has_the_option(name):
+    cells = cells_of(load_suite(name, {"tasks": ["recall"]}), [])
+    counts = {cell.mixer: count_parameters(build_model(cell.config, cell.config.create_task())) for cell in cells}
+    matched = [count for mixer, count in counts.items() if mixer not in ("attention", "identity")]
+    assert max(matched) < 1.15 * min(matched)
+    assert len({(cell.config.trainer, str(cell.config.model)) for cell in cells}) == 1

@@ -1,0 +1,1 @@
+"""Suites of runs, and the tables and the page that rank them."""

@@ -1,0 +1,97 @@
+"""The jobs of a suite. A cell, one mixer on one task, tries each learning rate and then scores each seed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from zoo.errors import InputError
+from zoo.leaderboard.suite import TUNING_SEED, Settings, Suite
+from zoo.mixers.registry import MIXERS
+from zoo.tasks import TASKS
+from zoo.training.config import RunConfig
+from zoo.training.failures import DIVERGED
+from zoo.training.plugins import load_plugins
+from zoo.training.settings import resolve
+
+Record = dict[str, Any]
+FINISHED = "finished"
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # of the run's folder and of its record
+    title: str
+    settings: Settings
+    is_trial: bool  # of a learning rate
+
+
+@dataclass(frozen=True)
+class Cell:
+    mixer: str
+    task: str
+    settings: Settings
+    config: RunConfig
+    lrs: Sequence[float]
+    seeds: Sequence[int]
+
+    def trials(self) -> list[Job]:
+        """On a seed of their own: the luck that picks a rate must not also be scored."""
+        return [self._job(lr, TUNING_SEED) for lr in self.lrs if len(self.lrs) > 1]
+
+    def chosen_lr(self, records: Mapping[str, Record]) -> float | None:
+        """The best on validation. None until every trial has ended, or if none finished."""
+        if len(self.lrs) == 1:
+            return self.lrs[0]
+        trials = dict(zip(self.lrs, (records.get(job.name) for job in self.trials()), strict=True))
+        if not all(map(is_final, trials.values())):
+            return None
+        scores = {lr: trial["validation"] for lr, trial in trials.items() if trial and trial["status"] == FINISHED}
+        return max(scores, key=lambda lr: (scores[lr].get("accuracy", 0), -scores[lr]["loss"]), default=None)
+
+    def scored(self, records: Mapping[str, Record]) -> list[Job]:
+        lr = self.chosen_lr(records)
+        return [] if lr is None else [self._job(lr, seed) for seed in self.seeds]
+
+    def _job(self, lr: float, seed: int) -> Job:
+        name = replace(self.config, seed=seed, trainer=replace(self.config.trainer, lr=lr)).name
+        title = f"{self.task}, {self.mixer}, lr {lr:g}, " + ("trial" if seed == TUNING_SEED else f"seed {seed}")
+        return Job(name, title, self.settings | {"trainer.lr": lr, "seed": seed}, seed == TUNING_SEED)
+
+
+def is_final(record: Record | None) -> bool:
+    """Any other end may be the machine's fault, and is tried again next time."""
+    return record is not None and record["status"] in (FINISHED, DIVERGED)
+
+
+def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
+    """Every config is checked here, before any work."""
+    owners = _owners(plugins)
+    cells = []
+    for task in suite.tasks:
+        for mixer in suite.mixers:
+            settings = suite.settings_for(mixer, task)
+            mixers = settings["mixer"] if isinstance(settings["mixer"], list) else [settings["mixer"]]
+            needed = [owners.get(("mixer", str(name))) for name in mixers] + [
+                owners.get(("task", str(settings["task"])))
+            ]
+            # A plugin is part of a run's identity, so a run names only those that it uses.
+            settings |= {"plugins": own} if (own := [path for path in plugins if path in needed]) else {}
+            try:
+                cells.append(Cell(mixer, task, settings, resolve(settings), suite.lrs, suite.seeds))
+            except InputError as error:
+                raise InputError(f"{mixer} on {task}: {str(error).replace('task.path', f'{task}.path')}") from error
+    return cells
+
+
+def _owners(plugins: Sequence[str]) -> dict[tuple[str, str], str]:
+    """The file that registers each mixer and task. One that runs again replaces its own entries."""
+    owners: dict[tuple[str, str], str] = {}
+    for path in plugins:
+        before = _registered()
+        load_plugins(path)
+        owners |= {key: path for key, constructor in _registered().items() if before.get(key) is not constructor}
+    return owners
+
+
+def _registered() -> dict[tuple[str, str], Any]:
+    return {(registry.kind, name): registry[name] for registry in (MIXERS, TASKS) for name in registry.names()}

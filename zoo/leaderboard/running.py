@@ -1,0 +1,128 @@
+"""What `zoo leaderboard` does."""
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from zoo.errors import InputError
+from zoo.files import user_path, write_atomically
+from zoo.leaderboard import page, tables
+from zoo.leaderboard.board import DATA, Board, editing, read_board
+from zoo.leaderboard.cells import FINISHED, Cell, Job, Record, cells_of, is_final
+from zoo.leaderboard.jobs import run_job, time_task
+from zoo.leaderboard.ranking import summarise
+from zoo.leaderboard.suite import Suite, load_suite, suite_names
+from zoo.training.display import duration, plain_console, scores
+from zoo.training.distributed import refuse_several_processes
+from zoo.training.launching import Launcher, is_launcher_key
+
+OUTPUTS = {"leaderboard.csv": tables.as_csv, "leaderboard.md": tables.as_markdown, "leaderboard.html": page.render}
+
+
+def leaderboard(settings: Mapping[str, Any]) -> None:
+    refuse_several_processes("A suite")
+    if "suite" not in settings:
+        raise InputError(f"Name a suite, as in: zoo leaderboard suite=smoke. There are: {', '.join(suite_names())}.")
+    if not isinstance(only_list := settings.get("list", False), bool):
+        raise InputError(f"list is true or false, not {only_list}.")
+    own = ("suite", "out", "plugins", "list")
+    overrides = {key: value for key, value in settings.items() if key not in own and not is_launcher_key(key)}
+    suite = load_suite(str(settings["suite"]), overrides)
+    folder = user_path(settings.get("out") or Path("leaderboards", suite.name))
+    launcher, cells = Launcher(settings, folder), cells_of(suite, settings.get("plugins", []))
+    _check_folder(folder, suite)
+    if only_list:
+        _list_jobs(cells, read_board(folder)["runs"])
+        return
+
+    folder.mkdir(parents=True, exist_ok=True)
+    progress = _Progress(suite, cells, folder)
+    try:
+        for group in [[cell] for cell in cells] if launcher.is_serial else [cells]:
+            launcher.map(
+                partial(run_job, folder), _to_do([j for c in group for j in c.trials()], folder), progress.look
+            )
+            records = read_board(folder)["runs"]
+            scored = [job for cell in group for job in cell.scored(records)]
+            launcher.map(partial(run_job, folder), _to_do(scored, folder), progress.look)
+        for task in suite.tasks:  # one at a time, and after the training, so that nothing else competes
+            rivals = [cell for cell in cells if cell.task == task]
+            if not {cell.config.name for cell in rivals} <= set(read_board(folder)["speeds"].get(task, ())):
+                progress.say(f"Timing the mixers on {task}")
+                launcher.map(partial(time_task, folder), [rivals])
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"Stopped. What has ended is in {folder}, and the same command continues.") from None
+    finally:
+        board = _publish(suite, cells, folder)
+    tables.show(board)
+    progress.say(f"Open {folder / 'leaderboard.html'} in a browser. Beside it are the JSON, CSV and Markdown.")
+
+
+def _check_folder(folder: Path, suite: Suite) -> None:
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise InputError(f"out={folder} must be a folder. To continue from a {DATA}, name the folder that holds it.")
+    stored = read_board(folder)["suite"].get("name", suite.name)
+    if stored != suite.name:
+        raise InputError(f"{folder} holds the suite {stored}, not {suite.name}. Choose another out=DIR.")
+    if not (folder / DATA).exists() and not (folder / "runs").exists():
+        for name in OUTPUTS:
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} exists, and would be overwritten. Choose another out=DIR.")
+
+
+def _to_do(jobs: Sequence[Job], folder: Path) -> list[Job]:
+    records = read_board(folder)["runs"]
+    return list({job.name: job for job in jobs if not is_final(records.get(job.name))}.values())
+
+
+def _list_jobs(cells: Sequence[Cell], records: Mapping[str, Record]) -> None:
+    say = plain_console().print
+    for cell in cells:
+        for job in cell.trials() + cell.scored(records):
+            say(f"{records.get(job.name, {}).get('status', 'to do'):14}{job.title}")
+        for seed in [] if cell.scored(records) else cell.seeds:
+            say(f"{'to do':14}{cell.task}, {cell.mixer}, the best lr, seed {seed}")
+
+
+def _publish(suite: Suite, cells: Sequence[Cell], folder: Path, outputs: bool = True) -> Board:
+    with editing(folder) as board:
+        board["suite"] = suite.model_dump(include={"name", "seeds", "lrs", "notes"})
+        board["cells"] = summarise(cells, board)
+        for name, render in OUTPUTS.items() if outputs else ():
+            write_atomically(folder / name, render(board))
+    return board
+
+
+class _Progress:
+    """A line for each run that ends, wherever it ran."""
+
+    def __init__(self, suite: Suite, cells: Sequence[Cell], folder: Path) -> None:
+        self.suite, self.cells, self.folder, self.say = suite, cells, folder, plain_console().print
+        self.total = sum(len(cell.trials()) + len(cell.seeds) for cell in cells)
+        self.seen = self._ended(_publish(suite, cells, folder, outputs=False)["runs"])
+        self.done = {name for name, record in self.seen.items() if is_final(record)}
+        self.done_before, self.started = len(self.done), time.monotonic()
+        self.say(f"Suite {suite.name}: {self.total} runs, of which {len(self.done)} are done, in {folder}")
+
+    def look(self) -> None:
+        ended = self._ended(read_board(self.folder)["runs"])
+        news = {name: record for name, record in ended.items() if record != self.seen.get(name)}
+        for name, record in news.items():
+            self.done.add(name)
+            pace = (time.monotonic() - self.started) / (len(self.done) - self.done_before)
+            left = f"about {duration(pace * (self.total - len(self.done)))} left"
+            outcome = (
+                f"validation {scores(record['validation'])}"
+                if record["status"] == FINISHED
+                else "{status}: {message}".format(**record)
+            )
+            self.say(f"{len(self.done):{len(str(self.total))}}/{self.total}  {record['job']}: {outcome}  {left}")
+        if news:
+            self.seen = ended
+            _publish(self.suite, self.cells, self.folder, outputs=False)
+
+    def _ended(self, records: Mapping[str, Record]) -> dict[str, Record]:
+        jobs = (job for cell in self.cells for job in cell.trials() + cell.scored(records))
+        return {job.name: records[job.name] for job in jobs if job.name in records}

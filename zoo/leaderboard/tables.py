@@ -1,0 +1,207 @@
+"""A board as text: for the terminal, Markdown and CSV. The page shows the same rows and notes."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from zoo.leaderboard.board import Board
+from zoo.leaderboard.cells import FINISHED
+from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH, Summary, clearly_beats
+from zoo.training.display import duration, plain_console
+
+MARKS = {
+    "↗": f"still improving: validation gained over a point (or 2% of the loss) after {LATE_SHARE:.0%} of the steps",
+    "†": "the chosen learning rate is at an end of the grid, so a better one may lie beyond",
+    "‡": f"more than {PARAMETER_MATCH:.0%} from the median parameter count",
+    "*": "ESS was measured within windows",
+}
+TERMINAL_COLUMNS = ("rank", "mixer", "test", "lr", "parameters", "tokens/s", "ESS", "used")
+
+
+class Entry(NamedTuple):
+    text: str
+    order: float | str | None = None  # what a column sorts by
+
+
+def by_task(board: Board) -> dict[str, list[Summary]]:
+    """Best first."""
+
+    def order(cell: Summary) -> tuple[bool, float]:
+        return cell["status"] != FINISHED, cell.get("mean", 0) * (1 if cell.get("metric") == "loss" else -1)
+
+    tasks = dict.fromkeys(cell["task"] for cell in board["cells"])
+    return {task: sorted((cell for cell in board["cells"] if cell["task"] == task), key=order) for task in tasks}
+
+
+def score(cell: Summary) -> Entry:
+    if not cell["scores"]:
+        return Entry(cell["status"])
+    scale, digits = (100, 1) if cell["metric"] == "accuracy" else (1, 3)
+    text = f"{scale * cell['mean']:.{digits}f}"
+    text += "" if cell["spread"] is None else f" ± {scale * cell['spread']:.{digits}f}"
+    text += " ↗" * bool(cell["improving"])
+    count = len(cell["scores"])
+    unfinished = f" ({count} seed{'s' * (count > 1)}; {cell['status']})"
+    return Entry(text + unfinished * (cell["status"] != FINISHED), cell["mean"])
+
+
+def is_tied(cell: Summary, rivals: Iterable[Summary]) -> bool:
+    return sum(rival["rank"] == cell["rank"] for rival in rivals) > 1
+
+
+def is_win(cell: Summary, rivals: list[Summary]) -> bool:
+    """Clearly better than every other mixer, all of which have finished or failed."""
+    ranked = [rival for rival in rivals if rival["rank"]]
+    is_open = any(rival["status"] == "pending" for rival in rivals)
+    others = [rival for rival in ranked if rival is not cell]
+    return cell in ranked and bool(others) and not is_open and all(clearly_beats(cell, other) for other in others)
+
+
+def row(cell: Summary, rivals: list[Summary]) -> dict[str, Entry]:
+    ess, speed = cell.get("ess", {}), cell["speed"]
+    forward, backward = ess.get("forward", {}), ess.get("backward", {})
+    spread = f" ± {forward['spread']:.1f}" if forward.get("spread") is not None else ""
+    return {
+        "rank": _entry(cell["rank"], "=" * is_tied(cell, rivals) + "{}"),
+        "mixer": Entry(cell["mixer"], cell["mixer"].casefold()),
+        "test": score(cell),
+        "direction": Entry(cell["direction"], cell["direction"]),
+        "lr": _entry(cell["lr"], "{:g}" + " †" * cell["lr_at_edge"]),
+        "parameters": _entry(cell.get("params"), "{:,}" + " ‡" * (not cell.get("params_matched"))),
+        "tokens/s": _entry(speed.get("tokens_per_second"), "{:,}"),
+        "peak MiB": _entry(speed.get("peak_mib"), "{:,.0f}"),
+        "ESS": _entry(forward.get("entropy"), "{:.1f}" + spread + " *" * bool(ess.get("windowed"))),
+        "ESS back": _entry(backward.get("entropy"), "{:.1f}"),
+        "TSS": _entry(forward.get("tss"), "{:.1f}"),
+        "used": _entry(forward.get("utilisation"), "{:.0%}"),
+    }
+
+
+def _entry(value: float | None, form: str) -> Entry:
+    return Entry("–") if value is None else Entry(form.format(value), value)
+
+
+def overview(board: Board) -> dict[str, dict[str, tuple[Entry, bool]]]:
+    """For each mixer and task, the score and whether it is a win."""
+    tasks = by_task(board)
+    found: dict[str, dict[str, tuple[Entry, bool]]] = {}
+    for cell in board["cells"]:
+        found.setdefault(cell["mixer"], {})[cell["task"]] = score(cell), is_win(cell, tasks[cell["task"]])
+    return found
+
+
+def caption(cells: list[Summary]) -> str:
+    first = cells[0]
+    text = f"{first['steps']:,} steps of {first['batch_size']:,} examples."
+    if first["scores"]:
+        text += (
+            f" Test {'accuracy in %' if first['metric'] == 'accuracy' else 'loss'}, on {first['examples']:,} examples."
+        )
+    return text + (f" Guessing scores {first['guessing']:.1%}." if first.get("guessing") is not None else "")
+
+
+def problems(cells: list[Summary]) -> list[str]:
+    return [f"{cell['mixer']}, {cell['status']}: {cell['message']}" for cell in cells if cell["message"]]
+
+
+def notes(board: Board) -> list[str]:
+    """How to read the tables."""
+    suite, cells = board["suite"], board["cells"]
+    lrs, seeds = (", ".join(f"{n:g}" for n in suite[key]) for key in ("lrs", "seeds"))
+    tuning = f"Its learning rate is the best on validation of {lrs}, tried on a separate seed."
+    shown = " ".join(entry.text for cell in cells for name, entry in row(cell, cells).items() if name != "mixer")
+    trained = "; ".join(sorted({name for cell in cells for name in cell.get("hardware", ())}))
+    timed = "; ".join(sorted({cell["speed"]["hardware"] for cell in cells if cell["speed"]}))
+    lines = [
+        f"A cell is the mean ± standard deviation over seeds {seeds}. " + tuning * (len(suite["lrs"]) > 1),
+        "A rank counts the mixers that are clearly better, by Welch's test at 95% with the test set's own noise. "
+        "= is a tie, and bold is clearly better than all others."
+        if len(suite["seeds"]) > 1
+        else "One seed shows no noise, so nothing is ranked.",
+        "ESS is the effective state-size per channel, from past to future; back is the other way. "
+        "TSS is what the layer could hold, and used is their ratio, averaged over positions.",
+        *(f"{mark} {meaning}." for mark, meaning in MARKS.items() if mark in shown),
+        trained and f"Trained on {trained}, for {duration(sum(cell['seconds'] for cell in cells))} in all.",
+        timed and f"Speed and peak memory are of a training step, with the mixers taking turns on {timed}.",
+        *suite["notes"],
+    ]
+    return [line.strip() for line in lines if line]
+
+
+def show(board: Board) -> None:
+    console = plain_console()
+    console.soft_wrap = False
+    console.width = console.width if console.is_terminal else 200
+    for task, cells in by_task(board).items():
+        console.print(f"\n{task}: {caption(cells)}")
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for name in TERMINAL_COLUMNS:
+            table.add_column(name, justify="left" if name in ("mixer", "test") else "right", overflow="fold")
+        for cell in cells:
+            entries = row(cell, cells)
+            texts = (Text(entries[name].text) for name in TERMINAL_COLUMNS)
+            table.add_row(*texts, style="bold" if is_win(cell, cells) else None)
+        console.print(table, *problems(cells), sep="\n")
+    console.print("", *notes(board), "", sep="\n")
+
+
+def markdown_overview(board: Board) -> str:
+    rows = [
+        [_escaped(mixer), *(f"**{entry.text}**" if wins else entry.text for entry, wins in scores.values())]
+        for mixer, scores in overview(board).items()
+    ]
+    guesses = [
+        _entry(cells[0].get("guessing") and 100 * cells[0]["guessing"], "{:.1f}") for cells in by_task(board).values()
+    ]
+    return _markdown_table(
+        ["mixer", *map(_escaped, by_task(board))], [*rows, ["*guessing*", *(g.text for g in guesses)]]
+    )
+
+
+def as_markdown(board: Board) -> str:
+    parts = [f"# Leaderboard: {_escaped(board['suite']['name'])}", markdown_overview(board)]
+    parts.append("\n".join(f"- {_escaped(note)}" for note in notes(board)))
+    for task, cells in by_task(board).items():
+        rows = [row(cell, cells) for cell in cells]
+        table = _markdown_table(rows[0], [[_escaped(entry.text) for entry in entries.values()] for entries in rows])
+        commands = "\n".join(f"    {line}" for cell in cells for line in (cell["command"] or "").splitlines())
+        parts += [f"## {_escaped(task)}", caption(cells), table, *map(_escaped, problems(cells)), commands]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _markdown_table(header: Iterable[str], rows: list[list[str]]) -> str:
+    header = list(header)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
+
+
+def as_csv(board: Board) -> str:
+    """With a byte-order mark, by which spreadsheets know UTF-8."""
+    plain = ("task", "mixer", "status", "rank", "metric", "mean", "spread", "guessing", "improving", "direction")
+    rows = []
+    for cell in board["cells"]:
+        forward, backward = (cell.get("ess", {}).get(direction, {}) for direction in ("forward", "backward"))
+        rows.append(
+            {key: cell.get(key) for key in (*plain, "lr", "lr_at_edge", "steps", "params", "params_matched")}
+            | {"seeds": len(cell["scores"])}
+            | {key: cell["speed"].get(key) for key in ("tokens_per_second", "peak_mib")}
+            | {"ess": forward.get("entropy"), "ess_spread": forward.get("spread")}
+            | {"ess_backward": backward.get("entropy"), "tss": forward.get("tss")}
+            | {"utilisation": forward.get("utilisation"), "message": cell["message"], "command": cell["command"]}
+        )
+    stream = io.StringIO()
+    csv.writer(stream).writerows([rows[0], *(map(_not_a_formula, values.values()) for values in rows)])
+    return "\ufeff" + stream.getvalue()
+
+
+def _not_a_formula(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value

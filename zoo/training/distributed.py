@@ -1,0 +1,34 @@
+"""One run across the processes of `torchrun` or `accelerate launch`. With one process, nothing here acts."""
+
+import os
+
+import torch
+from accelerate import Accelerator
+
+from zoo.errors import InputError
+from zoo.tasks.base import Examples
+
+
+def is_main_process() -> bool:
+    return _processes() == 1 or os.environ.get("RANK", "0") == "0"
+
+
+def refuse_several_processes(what: str) -> None:
+    if _processes() > 1:
+        raise InputError(f"{what} runs its jobs side by side with hydra/launcher=joblib, and not under torchrun.")
+
+
+def own_share(examples: Examples, accelerator: Accelerator) -> Examples:
+    """Each example goes to exactly one process. Shares differ by one at most, and may be empty."""
+    inputs, targets = (t.tensor_split(accelerator.num_processes)[accelerator.process_index] for t in examples)
+    return inputs, targets
+
+
+def add_up(numbers: list[float], accelerator: Accelerator) -> list[float]:
+    if accelerator.num_processes == 1:
+        return numbers
+    return accelerator.reduce(torch.tensor(numbers, dtype=torch.float64, device=accelerator.device), "sum").tolist()
+
+
+def _processes() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))

@@ -1,0 +1,19 @@
+"""Why one run of many ended early."""
+
+from zoo.errors import InputError, is_out_of_memory
+from zoo.training.run_folder import BusyError
+from zoo.training.trainer import DivergenceError
+
+DIVERGED, OUT_OF_MEMORY, BUSY, FAILED = "diverged", "out of memory", "busy", "failed"
+
+
+def classify(error: Exception) -> dict[str, str]:
+    """A `status` and a one-line `message`."""
+    message = str(error).strip().partition("\n")[0]
+    if isinstance(error, DivergenceError):
+        return {"status": DIVERGED, "message": message.partition(". ")[0]}
+    status = OUT_OF_MEMORY if is_out_of_memory(error) else BUSY if isinstance(error, BusyError) else FAILED
+    return {
+        "status": status,
+        "message": message if isinstance(error, InputError) else f"{type(error).__name__}: {message}",
+    }
