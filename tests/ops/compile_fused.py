@@ -59,14 +59,17 @@ def compile_only(kernel, found):
     kernel.run = warm_up
 
 
-def call(kind, length, dtype, per_sample):
-    u = torch.empty(64, 768, length, dtype=getattr(torch, dtype), device="meta")
+def call(kind, length, dtype, per_sample, bare=False):
+    """A `bare` call has one row and no gates."""
+    batch, width = (1, 1) if bare else (64, 768)
+    u = torch.empty(batch, width, length, dtype=getattr(torch, dtype), device="meta")
     if kind.endswith("transform"):
         launch.adjoint(launch.analyse(u, kind[:3]), kind[:3], length)
         return
     taps = {"dft": length // 2 + 1, "bidirectional": 2 * length - 1}.get(kind, length)
-    weights = u.new_empty(64 if per_sample else 1, 768, taps, dtype=torch.complex64 if kind == "dft" else torch.float32)
-    launch.backward(launch.forward(u, weights, u, u, kind), u, weights, u, u, kind)
+    weights_dtype = torch.complex64 if kind == "dft" else torch.float32
+    weights, gate = u.new_empty(batch if per_sample else 1, width, taps, dtype=weights_dtype), None if bare else u
+    launch.backward(launch.forward(u, weights, gate, gate, kind), u, weights, gate, gate, kind)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The kernels. A program owns one tile of `ROWS × COLS`, which stays on the chip from load to store.
 
 `KIND` is "taps", "dct" or "dft". Weights are a `Signal` for taps, and else a `Spectrum`.
+An optional `Signal` comes with a `HAS_` flag, because Triton 3.6 cannot compare such a tuple with None.
 """
 
 from typing import NamedTuple
@@ -64,6 +65,8 @@ def filter_backward(
     dweights: Signal | Spectrum,
     work: Work,
     dft: Dft,
+    HAS_DPRE: tl.constexpr,
+    HAS_DPOST: tl.constexpr,
     KIND: tl.constexpr,
     EVENS_FIRST: tl.constexpr,
     ROWS: tl.constexpr,
@@ -78,7 +81,7 @@ def filter_backward(
     for sample in tl.range(work.samples, num_stages=1, disable_licm=True):
         row = _row(program, sample, work)
         z = analyse(load_signal(u, row, at, inside, dft), dft, n, inside)
-        if dpost is not None:
+        if HAS_DPOST:
             store_signal(dpost, synthesise(times(z, gains), dft, n, inside), row, at, inside, dft)
 
         dspectrum = analyse(load_signal(dy, row, at, inside, dft), dft, n, inside)
@@ -91,7 +94,7 @@ def filter_backward(
 
         dz = synthesise(times(dspectrum, conjugate(gains)), dft, n, inside)
         store_signal(du, dz, row, at, inside, dft)
-        if dpre is not None:
+        if HAS_DPRE:
             store_signal(dpre, dz, row, at, inside, dft)
 
     if KIND == "taps":
@@ -133,6 +136,7 @@ def outer_pass(
     twin: Signal | None,
     parts: tl.tensor,
     dft: Dft,
+    HAS_TWIN: tl.constexpr,
     ADJOINT: tl.constexpr,
     EVENS_FIRST: tl.constexpr,
     ROWS: tl.constexpr,
@@ -148,7 +152,7 @@ def outer_pass(
         re = tl.load(imaginary + dft.cols, inside, 0.0).to(tl.float32)
         z = synthesise((re, tl.load(imaginary, inside, 0.0).to(tl.float32)), dft, n, inside)
         store_signal(signal, z, row, at, inside, dft)
-        if twin is not None:
+        if HAS_TWIN:
             store_signal(twin, z, row, at, inside, dft)
     else:
         z = analyse(load_signal(signal, row, at, inside, dft), dft, n, inside)

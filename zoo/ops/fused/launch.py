@@ -1,6 +1,7 @@
 """From tensors to kernel launches. The signatures are those of `tiled_filter` and `transforms`."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,16 +46,17 @@ def backward(
     dweights = run.describe(sums)
 
     z, dz, weights_in = run.split(gated_u), run.split(gated_dy), run.weights_in(weights)
+    differentiate = partial(run.inner, kernels.filter_backward, programs, z, dz, weights_in, HAS_DPOST=post is not None)
     if run.outer:  # the parts are filtered in place
         dparts = run.empty_parts(sums) if isinstance(dweights, Signal) else dweights
-        run.inner(kernels.filter_backward, programs, z, dz, weights_in, dz, None, dpost and z, dparts, work)
+        differentiate(dz, None, dpost and z, dparts, work, HAS_DPRE=False)
         run.join(dz, du, dpre)
         if dpost:
             run.join(z, dpost)
         if isinstance(dparts, Signal) and isinstance(dweights, Signal):
             run.join(dparts, dweights)
     else:
-        run.inner(kernels.filter_backward, programs, z, dz, weights_in, du, dpre, dpost, dweights, work)
+        differentiate(du, dpre, dpost, dweights, work, HAS_DPRE=pre is not None)
 
     total = sums.sum(0, keepdim=True) if groups > len(weights) else sums
     total = (total if weights.is_complex() else total.real).to(weights.dtype)
@@ -164,6 +166,7 @@ class _Launcher:
                 parts.data,
                 _fixed(outer, "cols"),
                 **constants,
+                HAS_TWIN=twin is not None,
                 COLS=OUTER_COLS,
             )
 
