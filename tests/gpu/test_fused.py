@@ -26,8 +26,6 @@ def inputs(kind, device, length, dtype=torch.float32, *, per_sample=False, batch
     taps = {"dct": length, "dft": length // 2 + 1}.get(kind, taps or (length * (1 + (kind == "bidirectional")) - 1) | 1)
     weights_dtype = torch.complex64 if kind == "dft" else torch.float32
     weights = torch.randn(*(batch,) * per_sample, width, taps, dtype=weights_dtype, device=device)
-    if kind == "dft" and device.type == "cuda":
-        weights.imag[..., [0, -1]] = 0  # the oracle's cuFFT does not promise to ignore them
     u, pre, post = (torch.randn(batch, length, width, device=device).to(dtype).mT for _ in range(3))
     return [u, weights if kind in ("dct", "dft") else weights / taps**0.5, pre, post]
 
@@ -130,6 +128,17 @@ def test_the_ops_are_registered_correctly(kind, device):
 def test_what_the_backend_cannot_do_is_refused(dtype, length, message, device):
     with pytest.raises(InputError, match=message):
         run("causal", *inputs("causal", device, length, dtype))
+
+
+@every_kind
+@pytest.mark.parametrize("backend", ["torch", "reference"])
+@pytest.mark.parametrize("length", [35, 1024, 4096])
+def test_cufft_agrees_with_the_cpu(kind, backend, length, gpu):
+    """The other tests take their oracle from the GPU too, so they would not see cuFFT differ."""
+    low = [t.requires_grad_() for t in inputs(kind, gpu, length, per_sample=True, width=64)]
+    exact = [widen(t.detach().cpu(), torch.float64).requires_grad_() for t in low]
+    y = run(kind, *low, backend=backend).cpu()
+    assert_near_with_grads(y, run(kind, *exact, backend="reference"), low, exact, 1e-5)
 
 
 @pytest.mark.parametrize("length", [4096, 16_384])

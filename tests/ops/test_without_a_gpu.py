@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,8 +15,9 @@ from torch.utils._pytree import tree_leaves
 
 from tests.helpers import ROOT, assert_near_with_grads
 from zoo.errors import InputError
-from zoo.ops import fft_conv, fla, reference, selective_scan, tiled_filter, transforms
+from zoo.ops import fft_conv, fla, reference, selective_scan, spectral_filter, tiled_filter, transforms
 from zoo.ops.carry import carry_
+from zoo.ops.fused.any_length import through_taps
 from zoo.ops.fused.plan import LINEAR_MODES, longest, octave, plan_for
 from zoo.ops.linear_scan import linear_scan
 
@@ -29,6 +31,12 @@ CASES = {
         *((kind, n, "float16", kind == "dft") for n in (4096, 16_000) for kind in ("bidirectional", "circular", "dft")),
         *((kind, n, "float32", False) for n in (1024, 131_072) for kind in ("dct transform", "dft transform")),
         *(("causal", n, "bfloat16", True) for n in (4096, 262_144)),
+    ],
+    # The compiler turns each size of 1 into a constant, which the interpreter does not.
+    "ones": [
+        *((kind, 1, "float32", False, True) for kind in ("circular", "dct", "dft", "dct transform")),
+        ("bidirectional", 2, "float16", False, True),
+        ("bidirectional", 4608, "bfloat16", False, True),
     ],
 }
 
@@ -97,6 +105,29 @@ def test_the_torch_backend_stays_on_its_device(kind, length):
     assert all(result.is_meta for result in results)
 
 
+@pytest.mark.parametrize("length", [1, 6, 7])
+def test_irfft_gets_only_the_spectra_of_real_signals(length, monkeypatch):
+    """For any other input, cuFFT's result is undefined."""
+    irfft, ends = torch.fft.irfft, []
+
+    def watched(spectrum, size, **options):
+        ends.append(spectrum.imag[..., [0] if size % 2 else [0, -1]])
+        return irfft(spectrum, size, **options)
+
+    monkeypatch.setattr(torch.fft, "irfft", watched)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda tensor: False))
+    u = torch.randn(2, 3, length, requires_grad=True)
+    response = torch.randn(2, 3, length // 2 + 1, dtype=torch.complex64)
+    original = response.clone()
+    for backend in ("torch", "reference"):
+        spectral_filter(u, response, transform="dft", post_gate=u, backend=backend).sum().backward()
+    transforms.adjoint(response, "dft", length)
+    through_taps(lambda u, *_: u, u, response, None, None, "dft")
+    assert len(ends) == 6
+    assert not any(end.any() for end in ends)
+    assert torch.equal(response, original)
+
+
 def test_the_scans_do_not_launch_position_by_position():
     length = 16_384
     x, rate, key = meta(4, length, 128), meta(128, 16), meta(4, length, 16)
@@ -122,3 +153,14 @@ def test_the_adapter_for_fla_against_its_plain_kernel(monkeypatch):
     leaves = [tensor.requires_grad_() for tensor in tensors]
     assert_near_with_grads(fla.scan(*leaves), reference.linear_scan(*leaves), leaves, tolerance=1e-5)
     assert not fla.serves(leaves[0], leaves[2].bfloat16())
+
+
+@pytest.mark.parametrize(
+    ("batch", "capability", "served"),
+    [(8, (8, 0), True), (16_384, (9, 0), False), (0, (9, 0), False), (8, (7, 5), False)],
+)
+def test_fla_gets_only_what_it_can_launch(batch, capability, served, monkeypatch):
+    monkeypatch.setattr(fla, "_kernel", object)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    value = SimpleNamespace(is_cuda=True, device="cuda", dtype=torch.bfloat16, shape=(batch, 4, 64, 16))
+    assert fla.serves(value, value) == served

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from zoo.ops import cosine
 from zoo.ops.precision import widen
+from zoo.ops.transforms import real_ends_
 
 
 def fast_size(least: int) -> int:
@@ -77,7 +78,7 @@ class Fourier(Basis):
 
     def gains(self, weights: Tensor) -> Tensor:
         """They carry the inverse transform's scale, which saves it a pass."""
-        return widen(weights, self.dtype) / self.size
+        return real_ends_(widen(weights, self.dtype) / self.size, self.size)
 
     def weights_grad(self, correlation: Tensor) -> Tensor:
         correlation[..., 1 : (self.size + 1) // 2] *= 2  # these bins stand for their mirror images too

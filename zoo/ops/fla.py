@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 
 STATE_SIZES = (16, 32, 64, 128, 256)
+MOST_HEADS = 65_535  # in a batch: they lie along an axis of the launch grid that CUDA limits
 
 
 def serves(query: Tensor, value: Tensor) -> bool:
     """Its kernels would round float32 to TF32 and break a compiled graph, and its results overflow float16."""
     if not value.is_cuda or value.dtype != torch.bfloat16 or torch.compiler.is_compiling():
         return False
+    if not 0 < value.shape[0] * value.shape[1] <= MOST_HEADS or torch.cuda.get_device_capability(value.device) < (8, 0):
+        return False  # an older GPU has no bfloat16 products
     return query.shape[-1] in STATE_SIZES and value.shape[-1] >= 16 and _kernel() is not None
 
 

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.ops.precision import common_dtype, widen, working_dtype
+from zoo.ops.transforms import real_ends_
 
 
 def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str) -> Tensor:
@@ -15,7 +16,7 @@ def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | 
     if kind == "dct":  # a circular convolution of the even extension
         z, size, gains = torch.cat([z, z.flip(-1)], dim=-1), 2 * length, F.pad(weights, (0, 1))
     elif kind == "dft":
-        size, gains = length, weights
+        size, gains = length, real_ends_(weights.clone(), length)
     else:
         size = length if kind == "circular" else 2 * length
         start = weights.shape[-1] // 2 if kind == "bidirectional" else 0

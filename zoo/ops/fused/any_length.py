@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.ops.precision import widen
+from zoo.ops.transforms import real_ends_
 
 Convolve = Callable[[Tensor, Tensor, Tensor | None, Tensor | None], Tensor]
 
@@ -16,7 +17,7 @@ def through_taps(
 ) -> Tensor:
     length = u.shape[-1]
     if kind != "dct":
-        taps = torch.fft.irfft(widen(weights), length) if kind == "dft" else weights
+        taps = torch.fft.irfft(real_ends_(widen(weights).clone(), length), length) if kind == "dft" else weights
         taps = F.pad(taps, (0, length - taps.shape[-1]))
         return convolve(u, torch.cat([taps[..., 1:], taps], dim=-1), pre, post)
     # A dct filter is h[i − j] + h[i + j + 1]. The second term convolves the reversed input.

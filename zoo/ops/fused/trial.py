@@ -41,8 +41,6 @@ def _inputs(case: Case, device: torch.device, batch: int, width: int) -> list[Te
     taps = {"dft": case.length // 2 + 1, "bidirectional": 2 * case.length - 1}.get(case.kind, case.length)
     dtype = torch.complex64 if case.kind == "dft" else torch.float32
     weights = torch.randn(batch if case.form == "per-sample" else 1, width, taps, dtype=dtype, device=device)
-    if case.kind == "dft":
-        weights.imag[..., [0, -1]] = 0  # cuFFT does not promise to ignore them
     return [u, weights if case.kind in ("dct", "dft") else weights / taps**0.5, pre, post]
 
 
