@@ -30,6 +30,10 @@ def check_close(name: str, got: torch.Tensor, expected: torch.Tensor, tolerance:
         raise RuntimeError(f"{name} is off by {error:.1e}, so its time means nothing.")
 
 
+def reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
 def machine(*packages: str) -> dict[str, object]:
     return {
         "cpu": processor_name(),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.common import both_passes, check_close, in_new_process
+from benchmarks.common import both_passes, check_close, in_new_process, reason
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.fused.choice import why_unavailable
 from zoo.profiling import median_ms, peak_mib
@@ -39,7 +39,7 @@ def compare(weights: str, shape: Sequence[int], dtype: torch.dtype, device: torc
             for got, wanted in zip(steps[name](), expected, strict=True):
                 check_close(name, got, wanted, 1e-4 if dtype == torch.float32 else 2e-2)
         except Exception as error:  # no C++ compiler, no memory or a wrong kernel: the others still count
-            left_out[name] = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
+            left_out[name] = reason(error)
             del steps[name], forwards[name]
     del expected
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import zoo
-from benchmarks.common import both_passes
+from benchmarks.common import both_passes, reason
 from zoo.ops.fused.choice import why_unavailable
 from zoo.profiling import median_ms, peak_mib
 
@@ -33,9 +33,13 @@ def rows(device: torch.device) -> Iterator[dict[str, Any]]:
             if label not in left_out:
                 try:
                     step = _step(zoo.create_mixer(**spec, dim=width, seq_len=length).to(device), x)
+                    if device.type == "cuda":
+                        step()  # the first call's peak would count autotuning buffers and library workspaces
                     steps[label], peaks[label] = step, peak_mib(step, device)
                 except torch.OutOfMemoryError:
                     left_out[label] = "out of memory"
+                except Exception as error:  # a kernel that does not build or launch: the others still count
+                    left_out[label] = reason(error)
         ms = median_ms(steps, warm_up=0, seconds=SECONDS_PER_POINT)  # measuring the memory has warmed them up
         yield {"shape": list(x.shape), "ms": ms, "peak_mib": peaks, "left_out": dict(left_out)}
         growth = 2 if length >= tokens else 1

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from tests.helpers import TINY, words
 from zoo.errors import InputError
 from zoo.ops import fft_conv
 from zoo.ops.fused import table, trial, tuning
+from zoo.ops.fused.choice import why_unavailable
 from zoo.ops.fused.table import Case
 
 launch = pytest.importorskip("zoo.ops.fused.launch")
@@ -45,7 +47,11 @@ def test_auto_uses_the_fused_kernel_only_where_the_table_says_so(monkeypatch):
     assert fused == [9, 256]
 
 
-@pytest.mark.parametrize("content", ["", "[]", '{"format": 2, "entries": {}}', '{"format": 1, "entries": {"a": 1}}'])
+BAD_ENTRIES = [1, {"backend": "TRITON"}, {"backend": "torch", "ms": {"torch": "1", "triton": 2}}]
+BAD_TABLES = [[], {"format": 2, "entries": {}}, *({"format": 1, "entries": {"a": entry}} for entry in BAD_ENTRIES)]
+
+
+@pytest.mark.parametrize("content", ["", *map(json.dumps, BAD_TABLES)])
 def test_a_damaged_table_is_named_and_kept(content):
     table.record(CPU, CASE, {"backend": "triton"})
     table.path_for(CPU).write_text(content)
@@ -115,6 +121,8 @@ def test_the_command_fills_the_table_and_training_stops_mentioning_it(zoo_comman
     [
         ("lengths=[0]", "whole numbers"),
         ("dtypes=bf16", "Unknown dtype"),
+        ("dtypes=[]", "at least one"),
+        ("lengths=[128,300000]", "up to 262,144"),
         ("length=8", "'lengths'"),
         ("again=true", "GPU"),
     ],
@@ -124,6 +132,17 @@ def test_bad_input_and_a_missing_gpu_are_named(word, message, zoo_command, monke
     code, _, errors = zoo_command("tune", word)
     assert code == 2
     assert message in errors
+
+
+def test_triton_is_found_under_its_other_name(monkeypatch):
+    packages = {"pytorch-triton": [SimpleNamespace(version="3.6.0+git9844da95")]}
+    monkeypatch.setattr(table.metadata, "distributions", lambda name: packages.get(name, []))
+    monkeypatch.setattr(table, "triton_version", table.triton_version.__wrapped__)
+    assert why_unavailable(CPU) is None
+    assert "3.6.0" in table.path_for(CPU).name
+    packages.clear()
+    assert "not installed" in why_unavailable(CPU)
+    assert table.in_use(CPU) == {}
 
 
 def test_the_list_says_why_a_backend_is_unavailable(zoo_command, monkeypatch):

@@ -7,6 +7,7 @@ import torch
 from zoo.errors import InputError, unknown
 from zoo.ops.fused import table, tuning
 from zoo.ops.fused.choice import why_unavailable
+from zoo.ops.fused.plan import longest
 from zoo.registry import check_options
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
@@ -16,7 +17,10 @@ def tune(names: list[str], settings: dict[str, Any]) -> None:
     if names:
         raise InputError(f"{names[0]!r} is not a setting. Write key=value, as in: zoo tune lengths=[1024,4096]")
     check_options("key", settings, ["lengths", "dtypes", "again"])
-    cases = tuning.cases_for(_lengths(settings), _dtypes(settings))
+    lengths, dtypes = _lengths(settings), _dtypes(settings)
+    if max(lengths) > (most := max(map(longest, dtypes))):
+        raise InputError(f"In these dtypes, the fused kernels take lengths up to {most:,}, not {max(lengths):,}.")
+    cases = tuning.cases_for(lengths, dtypes)
     if not isinstance(again := settings.get("again", False), bool):
         raise InputError(f"again is true or false, not {again}.")
     device = default_device()
@@ -50,6 +54,8 @@ def _lengths(settings: dict[str, Any]) -> list[int]:
 
 def _dtypes(settings: dict[str, Any]) -> list[torch.dtype]:
     names = [str(name) for name in _listed(settings.get("dtypes", "bfloat16"))]
+    if not names:
+        raise InputError("dtypes is empty. Name at least one, as in dtypes=[float32].")
     for name in names:
         if name not in DTYPES:
             raise unknown("dtype", name, DTYPES)

@@ -1,8 +1,6 @@
 """Whether a call goes to the fused kernels. `auto` sends only what `zoo tune` found right and faster."""
 
 import os
-from functools import cache
-from importlib import metadata
 
 import torch
 from torch import Tensor
@@ -40,7 +38,7 @@ def _by_name(backend: str, device: torch.device) -> bool:
 
 
 def why_unavailable(device: torch.device) -> str | None:
-    version = _triton_version()
+    version = table.triton_version()
     if version is None:
         return "Triton is not installed; it comes with torch's CUDA builds"
     if tuple(map(int, version.split(".")[:2])) < LEAST_TRITON:
@@ -53,11 +51,3 @@ def why_unavailable(device: torch.device) -> str | None:
     if torch.cuda.get_device_capability(device) < LEAST_CAPABILITY:
         return f"it needs compute capability 8.0 or later, which the {torch.cuda.get_device_name(device)} lacks"
     return None
-
-
-@cache
-def _triton_version() -> str | None:
-    try:
-        return metadata.version("triton")
-    except metadata.PackageNotFoundError:
-        return None

@@ -17,6 +17,7 @@ from zoo.files import read_text, write_atomically
 from zoo.ops.fused.plan import LINEAR_MODES, octave
 
 FORMAT = 1
+BACKENDS = ("torch", "triton")
 KERNEL_SOURCES = ("kernels.py", "launch.py", "memory.py", "monarch.py", "plan.py")
 
 Entries = dict[str, dict[str, Any]]  # by `Case.key`; each has at least "backend"
@@ -48,17 +49,22 @@ def in_use(device: torch.device) -> Entries:
     """Read once, so that a backward pass goes the way of its forward pass."""
     try:
         return read(device)
-    except metadata.PackageNotFoundError:
-        return {}
     except InputError as error:
         warnings.warn(f"{error} Until then, convolutions use cuFFT.", stacklevel=1)
         return {}
 
 
+@cache
+def triton_version() -> str | None:
+    """Some builds of torch bring Triton under the second name."""
+    found = (package for name in ("triton", "pytorch-triton") for package in metadata.distributions(name=name))
+    return next((package.version for package in found), None)
+
+
 def path_for(device: torch.device) -> Path:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     revision = hashlib.sha256(b"".join(Path(__file__).with_name(file).read_bytes() for file in KERNEL_SOURCES))
-    stem = re.sub(r"[^\w.]+", "-", f"{name} triton {metadata.version('triton')} {revision.hexdigest()[:8]}")
+    stem = re.sub(r"[^\w.]+", "-", f"{name} triton {triton_version()} {revision.hexdigest()[:8]}")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mixer-zoo", "tuning", f"{stem}.json")
 
 
@@ -68,11 +74,15 @@ def read(device: torch.device) -> Entries:
         return {}
     try:
         stored = json.loads(read_text(path))
-        if stored["format"] == FORMAT and all("backend" in entry.keys() for entry in stored["entries"].values()):  # noqa: SIM118
+        if stored["format"] == FORMAT and all(map(_is_entry, stored["entries"].values())):
             return stored["entries"]
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     raise InputError(f"{path} is not a tuning table of format {FORMAT}. Delete it and run `zoo tune` again.")
+
+
+def _is_entry(entry: dict[str, Any]) -> bool:
+    return entry["backend"] in BACKENDS and ("ms" not in entry or all(entry["ms"][name] > 0 for name in BACKENDS))
 
 
 def record(device: torch.device, case: Case, entry: dict[str, Any]) -> None:
