@@ -22,17 +22,17 @@ LONGEST_STEP_SECONDS = 4
 def rows(device: torch.device) -> Iterator[dict[str, Any]]:
     """Each mixer has its defaults, so attention is causal, at half the work of reading both ways as Orchid does."""
     width, tokens = WIDTH_AND_TOKENS[device.type]
-    specs: dict[str, dict[str, str]] = {name: {"name": name} for name in MIXERS}
+    makers = {name: partial(zoo.create_mixer, name) for name in MIXERS}
     if device.type == "cuda" and not why_unavailable(device):
-        specs["orchid, triton"] = {"name": "orchid", "backend": "triton"}
+        makers["orchid, triton"] = partial(zoo.create_mixer, "orchid", backend="triton")
     left_out: dict[str, str] = {}
     for length in LENGTHS:
         x = torch.randn(max(tokens // length, 1), length, width, device=device, requires_grad=True)
         steps, peaks = {}, {}
-        for label, spec in specs.items():
+        for label, make in makers.items():
             if label not in left_out:
                 try:
-                    step = _step(zoo.create_mixer(**spec, dim=width, seq_len=length).to(device), x)
+                    step = _step(make(dim=width, seq_len=length).to(device), x)
                     if device.type == "cuda":
                         step()  # the first call's peak would count autotuning buffers and library workspaces
                     steps[label], peaks[label] = step, peak_mib(step, device)

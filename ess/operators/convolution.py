@@ -115,7 +115,11 @@ class SpectralFilter(GatedFilter):
     def diagonals(self) -> tuple[Tensor, Tensor | None]:
         length = self.length
         if self.transform == "dft":
-            return _around(torch.fft.irfft(self.weights, length)), None
+            gains = self.weights
+            if gains.is_complex():  # bins 0 and L / 2 are real: a CPU ignores the rest, but cuFFT may not
+                bins = torch.arange(gains.shape[-1], device=gains.device)
+                gains = torch.complex(gains.real, torch.where(2 * bins % length == 0, 0, gains.imag))
+            return _around(torch.fft.irfft(gains, length)), None
         # M[i, j] = g[|i - j|] + g[i + j + 1], and g is even with period 2L.
         g = torch.fft.irfft(F.pad(self.weights, (0, 1)), 2 * length)
         return torch.cat([g[..., length + 1 :], g[..., :length]], dim=-1), g[..., 1:]

@@ -7,6 +7,8 @@ from accelerate.state import AcceleratorState
 from zoo.errors import InputError
 from zoo.ops.fused import table
 from zoo.ops.fused.choice import why_unavailable
+from zoo.ops.fused.plan import longest
+from zoo.ops.fused.tuning import cases_for
 from zoo.training.config import RunConfig, TrainerOptions
 
 
@@ -37,6 +39,8 @@ def tuning_advice(config: RunConfig, length: int, accelerator: Accelerator) -> s
     if not table.may_hold(device) or why_unavailable(device):
         return None
     dtype = {"bf16": "bfloat16", "fp16": "float16"}.get(accelerator.mixed_precision, "float32")
-    if table.Case("causal", "static", getattr(torch, dtype), length).key in table.in_use(device):
+    if length > longest(getattr(torch, dtype)):
+        return None
+    if all(case.key in table.in_use(device) for case in cases_for([length], [getattr(torch, dtype)])):
         return None
     return f"This GPU is not tuned for this run. To try the fused kernels: zoo tune lengths={length} dtypes={dtype}"
