@@ -22,7 +22,7 @@ from ess.planning import Method, Request, distinct_samples, make_plan
 from ess.report import Picture, Report
 from ess.spectra import BYTES_PER_NUMBER, MEMORY, checked_finite
 
-SECONDS, MOST_SECONDS = 4.0, 90.0
+SECONDS, MOST_SECONDS = 2.5, 90.0
 PICTURE_SIZE = 160
 
 

@@ -14,6 +14,7 @@ from ess.state_factors import state_factors
 
 MEMORY = 2**30  # the default budget, in bytes
 BYTES_PER_NUMBER = 32  # a float64, the temporaries that build it, and the SVD's copy
+CUTS_AT_ONCE = 256  # of a recurrence; more would leave the cache
 
 
 class Spectra(NamedTuple):
@@ -71,9 +72,12 @@ def exact_spectra(
             some = slice(first, first + at_once)
             part = whole.channels(channels[some]).precise()
             if isinstance(part, Recurrence):
-                state, readout = map(checked_finite, state_factors(part, own_cuts, direction))
-                state_values = torch.linalg.svdvals(state) if with_state else None
-                yield Spectra(sample, some, inside, torch.linalg.svdvals(readout @ state.mT), state_values)
+                factors = state_factors(part, own_cuts, direction)
+                for start in range(0, len(inside), CUTS_AT_ONCE):
+                    piece = slice(start, start + CUTS_AT_ONCE)
+                    state, readout = (checked_finite(torch.stack(side[piece], dim=1)) for side in factors)
+                    state_values = torch.linalg.svdvals(state) if with_state else None
+                    yield Spectra(sample, some, inside[piece], torch.linalg.svdvals(readout @ state.mT), state_values)
                 continue
             reach = part.reach if window is None else window
             spans_all = reach is None or reach >= part.length - 1

@@ -14,8 +14,8 @@ from ess.operators.base import Direction
 from ess.operators.recurrence import sum_after
 
 
-def state_factors(op: Recurrence, cuts: list[int], direction: Direction) -> tuple[Tensor, Tensor]:
-    """`R_Z` and `R_O` for an operator of one sample, both (G, cuts, N, N)."""
+def state_factors(op: Recurrence, cuts: list[int], direction: Direction) -> tuple[list[Tensor], list[Tensor]]:
+    """`R_Z` and `R_O` at each cut, both (G, N, N), for an operator of one sample."""
     query, key, log_decay = (factor[0].expand(op.groups, -1, op.state_size) for factor in op.factors())
     if direction == "backward":
         query, key, log_decay = query.flip(1), key.flip(1), log_decay.flip(1)
@@ -26,7 +26,7 @@ def state_factors(op: Recurrence, cuts: list[int], direction: Direction) -> tupl
     return _triangular_factors(key, log_decay, cuts), _triangular_factors(*from_end)
 
 
-def _triangular_factors(rows: Tensor, log_decay: Tensor, cuts: list[int]) -> Tensor:
+def _triangular_factors(rows: Tensor, log_decay: Tensor, cuts: list[int]) -> list[Tensor]:
     """For each cut, R of the matrix whose row `j < cut` is `rows[j]` decayed over `j < t < cut`."""
     size, last = rows.shape[-1], max(cuts)
     longest = -(-last // len(cuts))  # extra stops keep the padding of uneven stretches below double
@@ -41,4 +41,4 @@ def _triangular_factors(rows: Tensor, log_decay: Tensor, cuts: list[int]) -> Ten
     factor, factors = rows.new_zeros(len(rows), size, size), {}
     for stop, new_rows, decay in zip(stops, written.unbind(1), decays.unbind(1), strict=True):
         factor = factors[stop] = torch.linalg.qr(torch.cat([factor * decay, new_rows], dim=1), mode="r").R
-    return torch.stack([factors[cut] for cut in cuts], dim=1)
+    return [factors[cut] for cut in cuts]

@@ -123,6 +123,13 @@ def test_decays_from_none_to_total():
     assert_same(ess.entropy_ess(op), one_svd_per_cut(op.dense(), "forward"))
 
 
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_a_recurrence_with_more_cuts_than_one_piece_holds(direction, monkeypatch):
+    monkeypatch.setattr("ess.spectra.CUTS_AT_ONCE", 7)
+    op = ess.Recurrence(*randn(2, 2, 3, 30, 4), -randn(2, 3, 30, 4).abs(), causal=False)
+    assert_same(ess.entropy_ess(op, direction=direction), one_svd_per_cut(op.dense(), direction))
+
+
 def test_causal_ess_measures_the_map_to_the_state():
     key, decay = randn(9, 4), torch.rand(9, 4, dtype=torch.float64)
     op = ess.Recurrence(torch.zeros(1, 1, 9, 4), key[None, None], decay.log()[None, None])
