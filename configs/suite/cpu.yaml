@@ -1,9 +1,9 @@
 # About six hours on two cores. For local data: cifar10.path=DIR speech.path=DIR
-mixers:
+mixers:  # their options bring the parameter counts together, in one direction and in both
   orchid:
-  hyena:
-  m2: {mixer.filter_width: 24}  # it has four filters a layer; at the authors' 128 it would be four times the others' size
-  gla: {mixer.state_size: 24}  # for the parameter count; 16 by default
+  hyena: {mixer.filter_width: 50}
+  m2: {mixer.filter_width: 24}
+  gla: {mixer.state_size: 24}
   mamba:
   attention:
   identity:

@@ -181,3 +181,9 @@ def test_smoke_killed_halfway_ends_like_an_unbroken_run_through_joblib(in_tmp):
     killed, unbroken = ([c["scores"] for c in board_in(in_tmp / out)["cells"]] for out in ("killed", "un broken"))
     assert killed == unbroken
     assert len({score for scores in killed for score in scores}) > 7
+
+
+def test_a_note_stands_under_the_tables(suite, in_tmp):
+    suite("note=JPEG copies, <not> the originals", mixers=["identity"], lrs=[1e-2], seeds=[0], notes="The suite's own.")
+    assert board_in(in_tmp / "board")["suite"]["notes"] == ["The suite's own.", "JPEG copies, <not> the originals"]
+    assert "JPEG copies, &lt;not&gt; the originals" in (in_tmp / "board/leaderboard.html").read_text(encoding="utf-8")

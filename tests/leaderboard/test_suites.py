@@ -39,10 +39,11 @@ def test_every_cell_of_the_paper_suite_takes_a_step(task, local_data):
         assert len(optimizer.state) == len(list(model.parameters()))
 
 
-@pytest.mark.parametrize("name", ["cpu", "ablations"])
-def test_parameter_counts_are_matched_where_a_mixer_has_the_option(name):
-    cells = cells_of(load_suite(name, {"tasks": ["recall"]}), [])
-    counts = {cell.mixer: count_parameters(build_model(cell.config, cell.config.create_task())) for cell in cells}
+@pytest.mark.parametrize(("name", "task"), [("cpu", "recall"), ("cpu", "cifar10"), ("ablations", "recall")])
+def test_parameter_counts_are_matched_where_a_mixer_has_the_option(name, task, local_data):
+    cells = cells_of(load_suite(name, {"tasks": [task]} | (local_data if task == "cifar10" else {})), [])
+    made = Data(cells[0].config.create_task(), 0).task
+    counts = {cell.mixer: count_parameters(build_model(cell.config, made)) for cell in cells}
     matched = [count for mixer, count in counts.items() if mixer not in ("attention", "identity")]
     assert max(matched) < 1.15 * min(matched)
     assert len({(cell.config.trainer, str(cell.config.model)) for cell in cells}) == 1

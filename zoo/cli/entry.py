@@ -85,6 +85,7 @@ options:
   seeds=[0,1,2]  lrs=[2e-3,6e-3]
   model.OPTION=VALUE  trainer.OPTION=VALUE            for every run
   TASK.OPTION=VALUE                                   for one task, as in speech.path=DIR
+  note=TEXT                                           shown under the tables, such as a caveat about the data
   list=true                                           show the jobs, and run none""",
     ),
     "tune": (

@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 from zoo.errors import InputError
 
 SETTING = re.compile(r"\+{0,2}([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
-PATH_KEYS = ("out", "suite", "text")
+VERBATIM_KEYS = ("note", "out", "suite", "text")
 
 
 class Axis(list[Any]):
@@ -30,10 +30,10 @@ def parse_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
 
 
 def _parse_value(key: str, text: str) -> Any:
-    """Paths stay as the shell passed them: Hydra would want spaces, commas and accents quoted."""
+    """Paths and prose stay as the shell passed them: Hydra would want spaces, commas and accents quoted."""
     if not text:
         raise InputError(f"{key}= needs a value.")
-    if key in PATH_KEYS or key.endswith(".path"):
+    if key in VERBATIM_KEYS or key.endswith(".path"):
         return _unquote(text)
     if key == "plugins":
         return _split_list(text)

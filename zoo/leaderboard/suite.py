@@ -105,16 +105,15 @@ def _overridden(suite: Suite, overrides: Mapping[str, Any]) -> dict[str, Any]:
         named = [label for label, settings in tasks.items() if section in (label, settings.get("task"))]
         if key in ("seeds", "lrs"):
             fields[key] = value
+        elif key == "note":
+            fields["notes"].append(value)
         elif section in ("model", "trainer") or key in ("model", "trainer") or named:
             for label in named or tasks:
                 tasks[label][f"task.{option}" if named else key] = value
         elif key not in ("mixers", "add", "tasks"):
-            keys = ["suite", "out", "mixers", "add", "tasks", "seeds", "lrs", "list", "plugins", "model.OPTION"]
-            raise unknown(
-                "key",
-                key,
-                [*keys, "trainer.OPTION", *(f"{label}.{option if section else 'OPTION'}" for label in tasks)],
-            )
+            keys = ["suite", "out", "mixers", "add", "tasks", "seeds", "lrs", "note", "list", "plugins"]
+            by_task = [f"{label}.{option if section else 'OPTION'}" for label in tasks]
+            raise unknown("key", key, [*keys, "model.OPTION", "trainer.OPTION", *by_task])
     for label in _labelled(overrides.get("tasks", [])):
         if label not in tasks:
             raise unknown("task of this suite", label, tasks)
