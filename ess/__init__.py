@@ -5,6 +5,7 @@ from ess.metrics import causal_ess, entropy_ess, tolerance_ess, tss
 from ess.operators import Convolution, Dense, Recurrence
 from ess.realization import Realization
 from ess.report import Report
+from ess.truncation import truncated
 
 __all__ = [
     "Convolution",
@@ -16,5 +17,6 @@ __all__ = [
     "causal_ess",
     "entropy_ess",
     "tolerance_ess",
+    "truncated",
     "tss",
 ]

@@ -101,3 +101,21 @@ def write_images(root, count=10):
             pixels[..., channel] += 150
             Image.fromarray(pixels).save(root / colour / f"{number}.png")
     return root
+
+
+WORDS = ["orchid", "hyena", "mamba", "café", "remembers", "forgets", "quickly", "nothing"]
+
+
+def write_text(file, lines=150):
+    rng = np.random.default_rng(0)
+    file.write_text("".join(" ".join(rng.choice(WORDS, 5)) + "\n" for _ in range(lines)), encoding="utf-8")
+    return file
+
+
+def write_tokenizer(file):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(["?", *WORDS])}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(file))
+    return file

@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from zoo.mixers import Mixer, create_mixer, list_mixers, register_mixer
+    from zoo.mixers.penalty import DecayPenalty
     from zoo.models import Backbone, Block
+    from zoo.shrinking.distillation import distill
     from zoo.tasks import SyntheticTask, Task, register_task
     from zoo.training.api import load, train
 
 __all__ = [
     "Backbone",
     "Block",
+    "DecayPenalty",
     "Mixer",
     "SyntheticTask",
     "Task",
     "create_mixer",
+    "distill",
     "list_mixers",
     "load",
     "register_mixer",
@@ -28,7 +32,9 @@ __all__ = [
 
 _HOMES = {
     "zoo.mixers": ("Mixer", "create_mixer", "list_mixers", "register_mixer"),
+    "zoo.mixers.penalty": ("DecayPenalty",),
     "zoo.models": ("Backbone", "Block"),
+    "zoo.shrinking.distillation": ("distill",),
     "zoo.tasks": ("SyntheticTask", "Task", "register_task"),
     "zoo.training.api": ("load", "train"),
 }

@@ -2,8 +2,10 @@ import pytest
 import torch
 
 import zoo
+from zoo.tasks.compression import Compression
 from zoo.tasks.mqar import MQAR
 from zoo.tasks.recall import Recall
+from zoo.tasks.selective_copy import SelectiveCopy
 from zoo.training.batches import Data
 
 
@@ -37,7 +39,27 @@ def test_mqar_asks_each_key_once_and_never_shows_the_answer():
     assert asked[8] > 3 * asked[38] > 0
 
 
-@pytest.mark.parametrize("task", [Recall(), MQAR(), Recall(train_examples=50)], ids=["recall", "mqar", "fixed"])
+def test_selective_copy_asks_for_the_content_in_order():
+    inputs, targets = SelectiveCopy(vocab=7, length=14, tokens=3).sample(200, torch.Generator().manual_seed(0))
+    for tokens, labels in zip(inputs.tolist(), targets.tolist(), strict=True):
+        assert tokens[10:] == [6, 5, 5, 5]
+        assert labels == [-100] * 11 + [token for token in tokens[:10] if token != 5]
+    assert (inputs[:, :10] != 5).any(0).all()
+
+
+def test_compression_rebuilds_every_token_from_the_last_position_alone():
+    task = Compression(vocab=5, length=6)
+    inputs, targets = task.sample(50, torch.Generator().manual_seed(0))
+    assert torch.equal(targets[:, :-1], inputs[:, :-1])
+    assert (inputs[:, -1].unique().item(), targets[:, -1].unique().item(), targets.max()) == (4, -100, 3)
+    x = torch.randn(1, 6, 8, requires_grad=True)
+    scores = task.head(8)(x)
+    assert len(scores[0].unique(dim=0)) == 6
+    assert torch.autograd.grad(scores.square().sum(), x)[0][0].any(1).tolist() == [False] * 5 + [True]
+    assert task.guessing(inputs[:1], torch.tensor([[2, 0, 2, 1, 2, -100]])) == 3 / 5
+
+
+@pytest.mark.parametrize("task", [Recall(), MQAR(), Recall(train_examples=50), SelectiveCopy(), Compression()])
 def test_data_depends_on_the_seed_and_the_step_alone(task):
     first = Data(task, 1).batch(3, 8)[0]
     torch.manual_seed(123)
@@ -69,9 +91,11 @@ def test_a_task_with_too_few_examples_is_refused():
         Recall(vocab=6, length=2).load(0)
 
 
-@pytest.mark.parametrize(("task", "options"), [("recall", {"length": 16}), ("mqar", {"length": 16, "pairs": 4})])
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [("recall", {}), ("mqar", {"pairs": 4}), ("selective_copy", {"tokens": 4}), ("compression", {})],
+)
 def test_identity_does_no_better_than_guessing(task, options, tmp_path):
-    result = zoo.train(
-        mixer="identity", task={"name": task, **options}, model={"dim": 16}, trainer={"max_steps": 100}, out=tmp_path
-    )
+    task = {"name": task, "length": 16, **options}
+    result = zoo.train(mixer="identity", task=task, model={"dim": 16}, trainer={"max_steps": 100}, out=tmp_path)
     assert 0 < result.test["accuracy"] < result.test["guessing"]

@@ -9,9 +9,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ess.planning import Method
 from zoo.registry import check_options, parameters_of
+from zoo.training.api import RUN_KEYS
 from zoo.training.options import convert
-
-RUN_KEYS = ("plugins", "task.path", "trainer.device")
 
 
 @dataclass(frozen=True, kw_only=True)

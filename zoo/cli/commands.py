@@ -14,6 +14,8 @@ from zoo.cli.words import Axis, parse_words
 from zoo.errors import InputError
 from zoo.memory import keep_freed_memory
 from zoo.registry import check_options
+from zoo.shrinking import distillation
+from zoo.shrinking.truncation import smallest_rank
 from zoo.training import api, sweeps
 from zoo.training.display import as_typed, plain_console, split_lines
 from zoo.training.launching import is_launcher_key
@@ -36,9 +38,14 @@ def run(command: str, words: Sequence[str], multirun: bool) -> None:
         "predict": predict,
         "audit": audit,
         "leaderboard": leaderboard,
+        "truncate": truncate,
+        "distill": distill,
         "tune": tune,
     }
-    commands[command](names, settings)
+    try:
+        commands[command](names, settings)
+    except AuditError as error:
+        raise InputError(str(error)) from error
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 
@@ -79,9 +86,29 @@ def _refuse_names(names: list[str], example: str) -> None:
 
 
 def evaluate(names: list[str], settings: Settings) -> None:
+    run = _one_run(names, "eval")
+    plain_console().print(f"{run}\n{split_lines(api.evaluate(run, settings))}")
+
+
+def truncate(names: list[str], settings: Settings) -> None:
+    def show(rank: int, accuracy: float) -> None:
+        print(f"rank {rank:3}  accuracy {accuracy:6.1%}", flush=True)
+
+    keep_freed_memory()
+    found = smallest_rank(_one_run(names, "truncate"), settings, show)
+    print(f"\nThe smallest rank that keeps the accuracy on {found.examples:,} validation examples is {found.rank}.")
+    print(f"Per channel, ESS is {found.ess:.1f}, causal ESS {found.causal_ess:.1f} and TSS {found.tss}.")
+
+
+def distill(names: list[str], settings: Settings) -> None:
+    keep_freed_memory()
+    distillation.distill(_one_run(names, "distill"), **settings)
+
+
+def _one_run(names: list[str], command: str) -> str:
     if len(names) != 1:
-        raise InputError("Name one run folder, as in: zoo eval runs/my-run")
-    plain_console().print(f"{names[0]}\n{split_lines(api.evaluate(names[0], settings))}")
+        raise InputError(f"Name one run folder, as in: zoo {command} runs/my-run")
+    return names[0]
 
 
 def predict(names: list[str], settings: Settings) -> None:
@@ -101,12 +128,7 @@ def audit(names: list[str], settings: Settings) -> None:
     if not names:
         raise InputError("Name some runs, or a pretrained model: zoo audit runs/my-run, or zoo audit hf:NAME text=FILE")
     keep_freed_memory()
-    try:
-        reports, out = auditing.audit(
-            names, settings, lambda report: print(f"{report}\n{in_words(report)}\n", flush=True)
-        )
-    except AuditError as error:
-        raise InputError(str(error)) from error
+    reports, out = auditing.audit(names, settings, lambda report: print(f"{report}\n{in_words(report)}\n", flush=True))
     if len(reports) > 1:
         print(f"{comparison(reports)}\n")
     print(f"Open {out / auditing.PAGE} in a browser. The numbers are in {out / auditing.DATA}.")

@@ -71,6 +71,18 @@ options:
   untrained=true|false                                also audit the model as it was before training
   plugins=[FILE.py]  task.path=DIR  trainer.device=cpu""",
     ),
+    "truncate": (
+        "find the smallest rank of state that keeps a recurrent run's accuracy",
+        "RUN [keep=0.99] [examples=200] [task.path=DIR] [plugins=[FILE.py]] [trainer.device=cpu]",
+        """  zoo truncate runs/gla
+  zoo truncate runs/mamba keep=0.95 examples=100       keep is a share of the accuracy with the whole state""",
+    ),
+    "distill": (
+        "fit a run with a smaller state to a recurrent run; the same command again resumes it",
+        "RUN [state_size=N] [out=DIR] [trainer.OPTION=VALUE ...] [task.path=DIR] [plugins=[FILE.py]]",
+        """  zoo distill runs/gla                                 the teacher's ESS suggests the size
+  zoo distill runs/mamba state_size=4 trainer.max_steps=1500 out=runs/small""",
+    ),
     "leaderboard": (
         "train, audit and rank the mixers of a suite; the same command again continues it",
         "suite=NAME|FILE.yaml [out=DIR] [OPTION=VALUE ...]",

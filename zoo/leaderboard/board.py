@@ -44,10 +44,10 @@ def editing(folder: Path) -> Iterator[Board]:
     with filelock.FileLock(folder / ".lock"):
         board = read_board(folder)
         yield board
-        write_atomically(folder / DATA, _a_line_per_entry(board))
+        write_atomically(folder / DATA, a_line_per_entry(board))
 
 
-def _a_line_per_entry(board: Board) -> str:
+def a_line_per_entry(board: Board) -> str:
     def section(value: Any) -> str:
         if isinstance(value, dict):
             return "{" + ",".join(f"\n  {json.dumps(key)}: {json.dumps(item)}" for key, item in value.items()) + "\n }"

@@ -39,7 +39,7 @@ def run_job(folder: Path, job: Job) -> None:
         record = classify(error)
     if record["status"] != BUSY:  # the process that holds the run will record it
         with editing(folder) as board:
-            board["runs"][job.name] = {"job": job.title} | _rounded(record)
+            board["runs"][job.name] = {"job": job.title} | rounded(record)
 
 
 def _record(result: Result, job: Job) -> Record:
@@ -100,6 +100,6 @@ def hardware(device: str) -> str:
     return f"{name}, torch {torch.__version__.partition('+')[0]}"
 
 
-def _rounded(record: Record) -> Record:
+def rounded(record: Record) -> Record:
     """Six figures keep the file small. What is not a number becomes null."""
     return json.loads(json.dumps(record), parse_float=lambda x: float(f"{float(x):.6g}"), parse_constant=lambda _: None)

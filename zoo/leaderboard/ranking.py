@@ -79,14 +79,14 @@ def _over_seeds(runs: list[Record]) -> Summary:
         "examples": runs[0]["test"]["examples"],
         "guessing": _mean(run["test"].get("guessing") for run in runs),
         "params": runs[0]["params"],
-        "improving": _is_improving(curve, metric),
+        "improving": is_improving(curve, metric),
         "ess": ess | {"windowed": any("windowed" in run["ess"].get("methods", ()) for run in runs)},
         "hardware": sorted({run["hardware"] for run in runs}),
         "curve": curve,
     }
 
 
-def _is_improving(curve: list[list[Any]], metric: str) -> bool | None:
+def is_improving(curve: list[list[Any]], metric: str) -> bool | None:
     """None where the run was validated too seldom to tell."""
     earlier = [value for step, value in curve if step <= LATE_SHARE * curve[-1][0]]
     if not earlier:

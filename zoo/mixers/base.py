@@ -1,6 +1,7 @@
 """The contract that every mixer keeps."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,10 @@ class StructuredMixer(Mixer, ABC):
     @abstractmethod
     def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
         """`x` is zero where masked. The operators take the mask, and drop those values themselves."""
+
+    def _entries_kept(self, state_size: int) -> dict[str, Any]:
+        """For each weight whose shape depends on the state size, the index of what a smaller state starts from."""
+        return {}
 
     def realize(self, x: Tensor, mask: Tensor | None = None) -> Realization:
         """The operators, values and readout that make up `forward`."""

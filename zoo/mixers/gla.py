@@ -73,6 +73,12 @@ class GLA(StructuredMixer):
         o = F.rms_norm(o, o.shape[-1:], self.norm.weight.to(o.dtype), self.norm.eps)
         return project(self.out_proj, o.flatten(2) * F.silu(self.out_gate(x)))
 
+    def _entries_kept(self, state_size: int) -> dict[str, Tensor]:
+        q, k, v = torch.arange(sum(self.widths)).split(self.widths)
+        q, k = (rows.view(self.heads, -1)[:, :state_size].flatten() for rows in (q, k))
+        streams = dict.fromkeys(["in_proj.weight", "short_conv.weight", "short_conv.bias"], torch.cat([q, k, v]))
+        return streams | dict.fromkeys(["decay.logits", "decay.up.weight", "decay.up.bias"], q)
+
 
 class Decay(nn.Module):
     """`log a_t`, in a shape that broadcasts to (B, H, L, N)."""

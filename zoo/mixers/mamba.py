@@ -10,6 +10,7 @@ The parameters keep their upstream names, so a state dict of transformers' `Mamb
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -71,6 +72,11 @@ class Mamba(StructuredMixer):
             {"main": (op, per_channel(u))},
             lambda mixed: project(self.out_proj, join_channels(mixed["main"]) * F.silu(z)),
         )
+
+    def _entries_kept(self, state_size: int) -> dict[str, Any]:
+        step, key, query = torch.arange(sum(self.widths)).split(self.widths)
+        rows = torch.cat([step, key[:state_size], query[:state_size]])
+        return {"x_proj.weight": rows, "A_log": (..., slice(state_size))}  # these start as the slowest decays
 
     def no_weight_decay(self) -> set[str]:
         return {"A_log", "D"}

@@ -1,5 +1,6 @@
-"""From sequences, (B, L, D), to one row of scores per sample."""
+"""From sequences, (B, L, D), to scores."""
 
+import torch
 from torch import Tensor, nn
 
 
@@ -11,3 +12,21 @@ class MeanHead(nn.Linear):
 class LastHead(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x[:, -1])
+
+
+class RebuildingHead(nn.Module):
+    """Scores for every position, from the last position's output and a fixed code of the position."""
+
+    def __init__(self, dim: int, classes: int) -> None:
+        super().__init__()
+        hidden = 2 * dim
+        self.mlp = nn.Sequential(
+            nn.Linear(dim, hidden), nn.GELU(), nn.Linear(hidden, hidden), nn.GELU(), nn.Linear(hidden, classes)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, length, dim = x.shape
+        channels = torch.arange(dim, device=x.device)
+        rates = (torch.pi / 2) * float(length) ** -(channels // 2 * 2 / dim)  # periods from 4 to 4 L
+        code = torch.sin(torch.arange(length, device=x.device)[:, None] * rates + channels % 2 * torch.pi / 2)
+        return self.mlp(x[:, -1:] + code.to(x.dtype))

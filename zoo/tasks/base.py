@@ -58,6 +58,10 @@ class Task(ABC):
         counts = targets[targets != UNSCORED].unique(return_counts=True)[1]
         return int(counts.max()) / int(counts.sum())
 
+    def more_scores(self, examples: Examples, loss: float, loss_on: Callable[[Examples], float]) -> dict[str, float]:
+        """What to report of a split beside its `loss`. `loss_on` scores other examples, such as a part of it."""
+        return {}
+
     def read(self, file: Path) -> Tensor:
         """One input from a file, for `zoo predict`."""
         raise InputError("This run's task does not read files. Predictions need a run on images or audio.")

@@ -87,6 +87,11 @@ class SyntheticTask(Task):
         return torch.cat(inputs), torch.cat(targets)
 
 
+def most_frequent_share(answers: Tensor) -> float:
+    """The accuracy of giving each row's most frequent token as all of its answers."""
+    return int((answers == answers.mode(1, keepdim=True).values).sum()) / answers.numel()
+
+
 def _row_hashes(tokens: Tensor) -> Tensor:
     weights = torch.randint(2**62, tokens.shape[1:], generator=generator_for(0, "hash"))
     return (tokens * weights).sum(1)  # wraps around, as a hash should

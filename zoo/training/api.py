@@ -1,7 +1,7 @@
 """Training a run, and using a trained one."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,12 @@ from zoo.training.plugins import PathLike, Plugins, load_plugins
 from zoo.training.run_folder import WEIGHTS, FollowedFolder, Result, RunFolder
 from zoo.training.settings import resolve
 from zoo.training.sizing import check_backbone, examples_at_once
+from zoo.training.stepping import Stepper, check_decay_penalty
 from zoo.training.tracking import check_tensorboard
 from zoo.training.trainer import Trainer
 
-EVAL_KEYS = ("task.path", "trainer.device", "trainer.precision", "trainer.eval_examples", "trainer.accumulate")
+RUN_KEYS = ("plugins", "task.path", "task.tokenizer", "trainer.device")  # for any command that opens a run
+EVAL_KEYS = (*RUN_KEYS[1:], "trainer.precision", "trainer.eval_examples", "trainer.accumulate")
 
 
 def train(*, out: PathLike | None = None, **settings: Any) -> Result:
@@ -37,7 +39,12 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
 
         zoo.train(mixer={"name": "orchid", "transform": "dft"}, task="recall", trainer={"max_steps": 500})
     """
-    config = resolve(settings)
+    return carry_out(resolve(settings), out, settings)
+
+
+def carry_out(
+    config: RunConfig, out: PathLike | None, settings: Mapping[str, Any], make_stepper: Callable[..., Stepper] = Stepper
+) -> Result:
     folder = (RunFolder if is_main_process() else FollowedFolder)(
         Path("runs", config.name) if out is None else user_path(out)
     )
@@ -47,22 +54,23 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
         display.say("This run has finished already. For a new one, change an option, the seed or out=DIR.")
     else:
         with global_seed(config.seed, "set-up"), torch.enable_grad():
-            _train(config, folder, display)
+            _train(config, folder, display, make_stepper)
     result = folder.read_result()
     display.summarise(result, settings)
     return result
 
 
-def _train(config: RunConfig, folder: RunFolder, display: Display) -> None:
+def _train(config: RunConfig, folder: RunFolder, display: Display, make_stepper: Callable[..., Stepper]) -> None:
     if config.trainer.tensorboard:
         check_tensorboard()
     accelerator = start_accelerator(config.trainer, has_users_code=bool(config.plugins))
     check_backbone(config, accelerator.device)
+    check_decay_penalty(config)
     data = Data(config.create_task(), config.seed)
     at_once = examples_at_once(config, data.task, accelerator.device)
     with folder.claim(config):
         if not folder.is_finished():  # another process may have got there meanwhile
-            Trainer(config, data, folder, accelerator, at_once, display).run()
+            Trainer(config, make_stepper(config, data, accelerator, at_once), folder, display).run()
     accelerator.wait_for_everyone()
 
 

@@ -42,7 +42,7 @@ class Data:
         train = self._splits["train"]
         sizes = [f"{len(self.examples(split)[0]):,} {split}" for split in SPLITS[callable(train) :]]
         labels = self.task.labels or []
-        classes = f"; classes: {', '.join(labels[:12])}{', …' * (len(labels) > 12)}" * bool(labels)
+        classes = f"; classes: {', '.join(labels[:12])}{', …' * (len(labels) > 12)}" * (0 < len(labels) <= 200)
         return f"Examples: {'fresh ones to train on, ' * callable(train)}{', '.join(sizes)}{classes}"
 
     def batch(self, step: int, size: int) -> Examples:

@@ -26,6 +26,7 @@ class TrainerOptions:
     lr: PositiveFloat = 6e-3
     warmup_steps: NonNegativeInt = 100
     weight_decay: NonNegativeFloat = 0.05
+    decay_penalty: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = 1.0
     average_decay: Annotated[float, Field(ge=0, lt=1)] = 0.98
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -53,6 +54,7 @@ class RunConfig:
     trainer: TrainerOptions
     plugins: list[dict[str, str]] = field(default_factory=list)  # "path" and "sha256"
     data: str | None = None  # the task's fingerprint
+    teacher: str | None = None  # that of the weights which this run was distilled from
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "RunConfig":
@@ -65,6 +67,7 @@ class RunConfig:
             trainer=TrainerOptions(**complete("trainer", parameters_of(TrainerOptions), stored["trainer"])),
             plugins=stored.get("plugins", []),
             data=stored.get("data"),
+            teacher=stored.get("teacher"),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -126,6 +129,7 @@ def create_task(spec: Mapping[str, Any]) -> Task:
 def identity(stored: Mapping[str, Any]) -> dict[str, Any]:
     """What decides the result, by dotted key. Files count by their content, so they may move."""
     flat = {"seed": stored["seed"], "data": stored["data"], "plugins": sorted(p["sha256"] for p in stored["plugins"])}
+    flat |= {"teacher": stored["teacher"]} if stored.get("teacher") else {}
     mixers = as_specs(stored["mixer"])
     sections = {"mixer" if len(mixers) == 1 else f"mixer[{n}]": spec for n, spec in enumerate(mixers)}
     for section, options in (sections | {name: stored[name] for name in ("task", "model", "trainer")}).items():
@@ -142,7 +146,11 @@ def differences(stored: Mapping[str, Any], wanted: RunConfig) -> list[str]:
     if all(there[key] == here[key] for key in keys):
         there = identity(RunConfig.from_dict(stored).to_dict())  # options newer than the run take their defaults
         keys = list(here | there)
-    content = {"data": "the data files differ", "plugins": "the plugins' source differs"}
+    content = {
+        "data": "the data files differ",
+        "plugins": "the plugins' source differs",
+        "teacher": "one was distilled from a teacher that the other was not",
+    }
     return [
         content.get(key) or f"{key} is {there.get(key, 'not set')} there and {here.get(key, 'not set')} here"
         for key in keys

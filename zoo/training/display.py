@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from zoo.tasks import Task
 from zoo.training.config import RunConfig
 from zoo.training.distributed import is_main_process
 from zoo.training.run_folder import Result
@@ -73,14 +74,19 @@ class Display:
         commands = [(["eval", str(result.path), *plugins], "score it again")]
         if "forward" in result.ess:
             commands.insert(0, (["audit", str(result.path), *plugins], "see how much memory each layer uses"))
-        if "path" in self.config.task:
+        task = self.config.create_task()
+        if type(task).read is not Task.read:
             commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
-        rival = {"mixer": "attention" if result.mixer == "orchid" else "orchid"}
-        shared = {key: value for key, value in settings.items() if not key.startswith(("mixer", "plugins"))}
+        if self.config.teacher:
+            return _as_commands(commands)
+        rivals = ("gla" if task.causal else "orchid", "attention")
+        rival = {"mixer": rivals[result.mixer == rivals[0]]}
+        own = ("mixer", "plugins", "trainer.decay_penalty")
+        shared = {key: value for key, value in settings.items() if not key.startswith(own)}
         if "mixer.dim" in settings:
             shared["model.dim"] = settings["mixer.dim"]
         commands.append((["train", *as_words(rival | shared), *plugins], "compare another mixer"))
-        return [(shlex.join(["zoo", *words]), purpose) for words, purpose in commands]
+        return _as_commands(commands)
 
     def _line(self, step: int, text: str) -> None:
         total = str(self.config.trainer.max_steps)
@@ -94,6 +100,10 @@ class Display:
             return ""
         left = f"{duration(per_step * (options.max_steps - step))} left"
         return f"at most {left}" if options.target_accuracy else left
+
+
+def _as_commands(commands: list[tuple[list[str], str]]) -> list[tuple[str, str]]:
+    return [(shlex.join(["zoo", *words]), purpose) for words, purpose in commands]
 
 
 def plain_console(*, quiet: bool = False) -> Console:
@@ -134,6 +144,11 @@ def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
     for split, metrics in splits.items():
         guessing = f"; guessing scores {metrics['guessing']:.1%}" if "guessing" in metrics else ""
         lines.append(f"  {split:10}  {scores(metrics)}  ({metrics['examples']:,} examples{guessing})")
+        if "perplexity" in metrics:
+            lines.append(f"{'':14}perplexity {metrics['perplexity']:.2f}")
+        if "recall_perplexity" in metrics:
+            recalled = f"{metrics['recall_tokens']:,} tokens that repeat a rare bigram"
+            lines[-1] += f", and {metrics['recall_perplexity']:.2f} on the {recalled}"
     return "\n".join(lines)
 
 

@@ -13,9 +13,9 @@ def is_main_process() -> bool:
     return _processes() == 1 or os.environ.get("RANK", "0") == "0"
 
 
-def refuse_several_processes(what: str) -> None:
+def refuse_several_processes(what: str, instead: str = "runs its jobs side by side with hydra/launcher=joblib") -> None:
     if _processes() > 1:
-        raise InputError(f"{what} runs its jobs side by side with hydra/launcher=joblib, and not under torchrun.")
+        raise InputError(f"{what} {instead}, and not under torchrun.")
 
 
 def own_share(examples: Examples, accelerator: Accelerator) -> Examples:

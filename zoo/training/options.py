@@ -38,13 +38,14 @@ def model_parameters() -> Parameters:
 
 def complete(section: str, parameters: Parameters, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, converted to the annotated types, with the defaults that a config file can hold."""
-    check_options("option", [f"{section}.{name}" for name in given], [f"{section}.{name}" for name in parameters])
+    prefix = section and f"{section}."
+    check_options("option", [prefix + name for name in given], [prefix + name for name in parameters])
     options = {}
     for name, parameter in parameters.items():
         if name in given:
-            options[name] = convert(f"{section}.{name}", given[name], parameter.annotation)
+            options[name] = convert(prefix + name, given[name], parameter.annotation)
         elif parameter.default is parameter.empty:
-            raise InputError(f"{section}.{name} has no default. Add {section}.{name}=VALUE.")
+            raise InputError(f"{prefix}{name} has no default. Add {prefix}{name}=VALUE.")
         elif _is_storable(parameter.default):
             options[name] = parameter.default
     return options

@@ -58,7 +58,6 @@ def score(model: nn.Module, task: Task, examples: Examples, device: torch.device
     return loss, Tally(scored, loss.item() * scored, correct)
 
 
-@torch.no_grad()
 def evaluate(
     model: nn.Module,
     data: Data,
@@ -68,12 +67,28 @@ def evaluate(
     accelerator: Accelerator,
     between_passes: Callable[[], None] = lambda: None,
 ) -> dict[str, float]:
+    def scores_on(examples: Examples) -> dict[str, float]:
+        return score_examples(model, data.task, examples, at_once, accelerator, between_passes)
+
+    with global_seed(data.seed, split):
+        scores = scores_on(examples := data.examples(split, most))
+        return scores | data.task.more_scores(examples, scores["loss"], lambda part: scores_on(part)["loss"])
+
+
+@torch.no_grad()
+def score_examples(
+    model: nn.Module,
+    task: Task,
+    examples: Examples,
+    at_once: int,
+    accelerator: Accelerator,
+    between_passes: Callable[[], None] = lambda: None,
+) -> dict[str, float]:
     model.eval()
     tally = Tally()
-    with global_seed(data.seed, split):
-        for examples in own_passes(data.examples(split, most), data.task, at_once, accelerator):
-            tally.add(score(model, data.task, examples, accelerator.device)[1])
-            between_passes()
+    for part in own_passes(examples, task, at_once, accelerator):
+        tally.add(score(model, task, part, accelerator.device)[1])
+        between_passes()
     return tally.over_processes(accelerator).means()
 
 

@@ -91,7 +91,7 @@ def _unknown_key(key: str, keys: list[str]) -> InputError:
     if misplaced := [known for known in keys if known.rpartition(".")[2] == option]:
         return InputError(f"Unknown key {key!r}. Did you mean {misplaced[0]!r}?")
     if key == "task.path":
-        return InputError("This task reads no files. For task.path, add task=cifar10 (images) or task=speech (audio).")
+        return InputError("This task reads no files. For task.path, add task=cifar10 (images), speech (audio) or lm.")
     siblings = {known for known in keys if known.rpartition(".")[0] == section}
     return unknown("key", key, siblings or {known for known in keys if "." not in known})
 

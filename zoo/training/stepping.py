@@ -6,13 +6,23 @@ from contextlib import nullcontext
 import torch
 from accelerate import Accelerator
 
+from zoo.mixers.penalty import DecayPenalty
 from zoo.seeds import derive_seed, global_seed
 from zoo.training.averaging import update_average
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig
-from zoo.training.model import build_model
+from zoo.training.model import build_backbone, build_model
 from zoo.training.optimizer import build_optimizer, learning_rate
 from zoo.training.scoring import Tally, count_scored, own_passes, score
+
+
+def check_decay_penalty(config: RunConfig) -> None:
+    """Refuse mixers without a learned decay before a run has a folder."""
+    if config.trainer.decay_penalty:
+        backbone = build_backbone(config.mixers, config.model)
+        with DecayPenalty(backbone) as penalty:
+            backbone(torch.zeros(1, config.mixers[0]["seq_len"], backbone.dim))
+            penalty()
 
 
 class Stepper:
@@ -22,6 +32,7 @@ class Stepper:
         self.model, average = (build_model(config, data.task).to(accelerator.device) for _ in range(2))
         self.average = accelerator.prepare_model(average, evaluation_mode=True)
         self.prepared, self.optimizer = accelerator.prepare(self.model, build_optimizer(self.model, self.options))
+        self.penalty = DecayPenalty(self.model) if self.options.decay_penalty else None
         if self.options.compile:
             self.prepared = torch.compile(self.prepared)
 
@@ -47,6 +58,8 @@ class Stepper:
             for number, examples in enumerate(passes, 1):
                 with accelerator.no_sync(self.prepared) if number < len(passes) else nullcontext():
                     loss, part = score(self.prepared, self.data.task, examples, accelerator.device)
+                    if self.penalty is not None:
+                        loss = loss + self.options.decay_penalty * self.penalty()
                     accelerator.backward(loss * (part.scored * accelerator.num_processes / total))  # DDP averages
                 tally.add(part)
             if not passes:  # the other processes still wait for this one's gradients

@@ -11,10 +11,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 
 from zoo.errors import InputError
-from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.devices import tuning_advice
 from zoo.training.display import Display
@@ -53,12 +51,10 @@ class Progress:
 
 
 class Trainer:
-    def __init__(
-        self, config: RunConfig, data: Data, folder: RunFolder, accelerator: Accelerator, at_once: int, display: Display
-    ) -> None:
-        self.config, self.options, self.data, self.folder = config, config.trainer, data, folder
-        self.accelerator, self.at_once, self.display = accelerator, at_once, display
-        self.stepper = Stepper(config, data, accelerator, at_once)
+    def __init__(self, config: RunConfig, stepper: Stepper, folder: RunFolder, display: Display) -> None:
+        self.config, self.options, self.folder, self.display = config, config.trainer, folder, display
+        self.stepper, self.data = stepper, stepper.data
+        self.accelerator, self.at_once = stepper.accelerator, stepper.at_once
         self.model, self.average, self.optimizer = self.stepper.model, self.stepper.average, self.stepper.optimizer
         self.progress = Progress()
         self.tracker: TensorBoard | None = None

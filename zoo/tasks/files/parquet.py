@@ -1,4 +1,4 @@
-"""Parquet files with a label and a file's bytes in each row, as the `datasets` library writes them."""
+"""Parquet files with a text, or a label and a file's bytes, in each row, as the `datasets` library writes them."""
 
 import json
 from pathlib import Path
@@ -10,14 +10,7 @@ from zoo.tasks.files.items import Item, speaker_of
 
 def read_table(file: Path, split: str) -> tuple[list[Item], list[str]]:
     """The rows, and the class names that the file declares."""
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with file.open("rb") as stream:
-            table = pyarrow.parquet.ParquetFile(stream).read()
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{file} is not a readable Parquet file ({error}). Replace or remove it.") from error
+    table = _read(file)
     media = [field.name for field in table.schema if "binary" in str(field.type)]
     label = next((name for name in table.column_names if name.lower() in ("label", "labels")), None)
     if not media or label is None:
@@ -29,6 +22,25 @@ def read_table(file: Path, split: str) -> tuple[list[Item], list[str]]:
     speakers = table["speaker_id"].to_pylist() if "speaker_id" in table.column_names else [None] * len(table)
     rows = zip(table[media[0]].to_pylist(), table[label].to_pylist(), speakers, strict=True)
     return [_row_item(file, number, *row, names, split) for number, row in enumerate(rows)], names
+
+
+def read_texts(file: Path) -> list[str]:
+    table = _read(file)
+    column = next((field.name for field in table.schema if field.name.lower() == "text"), None)
+    if column is None or "string" not in str(table[column].type):
+        raise InputError(f"{file} needs a 'text' column of strings; it has {', '.join(table.column_names)}.")
+    return [text or "" for text in table[column].to_pylist()]
+
+
+def _read(file: Path) -> Any:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with file.open("rb") as stream:
+            return pyarrow.parquet.ParquetFile(stream).read()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{file} is not a readable Parquet file ({error}). Replace or remove it.") from error
 
 
 def _row_item(file: Path, number: int, cell: Any, label: Any, speaker: Any, names: list[str], split: str) -> Item:

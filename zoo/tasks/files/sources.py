@@ -21,9 +21,10 @@ SPLIT_NAMES = {
 SPLIT_LISTS = {"validation_list.txt": "validation", "testing_list.txt": "test"}  # as in Speech Commands
 NOT_CLASSES = ("__MACOSX", "_background_noise_", "_silence_")
 CLUTTER = (".db", ".ini", ".txt", ".md", ".csv", ".json", "")  # skipped without a word
+LOCAL_CLASSES = "DIR, with Parquet files or a folder per class"
 
 
-def download(repository: str, pattern: str, revision: str | None) -> Path:
+def download(repository: str, pattern: str, revision: str | None, instead: str = LOCAL_CLASSES) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
@@ -31,7 +32,7 @@ def download(repository: str, pattern: str, revision: str | None) -> Path:
     except Exception as error:  # the Hub's client lets its transport's own errors through
         raise InputError(
             f"Could not get {repository} from the Hugging Face Hub ({type(error).__name__}). "
-            "To use a local copy, add task.path=DIR, with Parquet files or a folder per class."
+            f"To use a local copy, add task.path={instead}."
         ) from error
 
 
@@ -42,7 +43,7 @@ class Source:
         if not root.exists():
             raise InputError(f"task.path: {root} does not exist. Name a folder of Parquet files or of classes.")
         self.root = root if root.is_dir() else root.parent
-        found = sorted(_walk(root), key=self._relative) if root.is_dir() else [root]
+        found = sorted(walk(root), key=self._relative) if root.is_dir() else [root]
         self.tables = [file for file in found if file.suffix.lower() == ".parquet"]
         in_folders = [file for file in found if file.parent != self.root]
         self.media = [] if self.tables else [file for file in in_folders if file.suffix.lower() in endings]
@@ -68,7 +69,7 @@ class Source:
         items = []
         declared: dict[str, None] = {}
         for file in self.tables:
-            rows, names = read_table(file, _split_in(self._relative(file)) or "train")
+            rows, names = read_table(file, split_in(self._relative(file)) or "train")
             items += rows
             declared |= dict.fromkeys(names)
         present = {item.label for item in items} - set(NOT_CLASSES)
@@ -79,7 +80,7 @@ class Source:
         _warn_of("files of other types", self.unread)
         paths = {file: self._relative(file).split("/") for file in self.media}
         # A class may be called "train", so a split is a folder of that name with folders inside.
-        if any(_split_in(parts[0]) and len(parts) > 2 for parts in paths.values()):
+        if any(split_in(parts[0]) and len(parts) > 2 for parts in paths.values()):
             return self._items_in_split_folders(paths)
         keys = {file: _key("/".join(parts)) for file, parts in paths.items()}
         splits: dict[str, str] = {}
@@ -97,7 +98,7 @@ class Source:
         _warn_of("files that are in no class folder", [file for file, parts in paths.items() if len(parts) == 2])
         items = []
         for file, (folder, *inside) in paths.items():
-            if (split := _split_in(folder)) is None:
+            if (split := split_in(folder)) is None:
                 raise InputError(f"{self.root / folder} is not a train, validation or test folder. Move it away.")
             if len(inside) > 1:
                 items.append(_file_item(file, inside[0], split))
@@ -110,7 +111,7 @@ class Source:
         return unicodedata.normalize("NFC", file.relative_to(self.root).as_posix())
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def walk(root: Path) -> Iterator[Path]:
     visited = set()
     for folder, subfolders, files in os.walk(root, followlinks=True):
         real = Path(folder).resolve()
@@ -135,6 +136,6 @@ def _warn_of(what: str, skipped: Sequence[object]) -> None:
         warnings.warn(f"Skipped {what}: {len(skipped):,}, such as {skipped[0]}.", stacklevel=1)
 
 
-def _split_in(relative_path: str) -> str | None:
+def split_in(relative_path: str) -> str | None:
     words = re.findall("[a-z]+", relative_path.lower())
     return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)

@@ -1,0 +1,123 @@
+import math
+import random
+import unicodedata
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+import torch
+import torch.nn.functional as F
+
+import zoo
+from tests.helpers import write_text, write_tokenizer
+from zoo.tasks.files.corpus import read_corpus
+from zoo.tasks.text import LanguageModel, MaskedLanguageModel
+from zoo.training.batches import Data
+
+SMALL = {"task.length": 24, "model.dim": 16, "trainer.max_steps": 60, "trainer.batch_size": 8, "trainer.lr": 2e-2}
+
+
+@pytest.fixture
+def text(in_tmp):
+    return write_text(in_tmp / "story.txt")
+
+
+def test_the_splits_are_separate_stretches_of_the_text(text):
+    whole, parts = text.read_text(encoding="utf-8"), read_corpus(text)
+    assert parts["train"] + parts["validation"] + parts["test"] == whole
+    assert len(parts["validation"]) == len(parts["test"]) == len(whole) // 20
+    data = Data(LanguageModel(path=text, length=24), 0)
+    inputs, targets = data.examples("test")
+    assert parts["test"].encode().startswith(bytes([*inputs.flatten(), targets[-1, -1]]))
+    for row, following in zip(*data.batch(0, 20), strict=True):
+        assert torch.equal(row[1:], following[:-1])
+        assert bytes([*row, following[-1]]) in parts["train"].encode()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("cp1252"),
+        lambda text: unicodedata.normalize("NFD", text).rstrip("\n").encode(),
+    ],
+)
+def test_a_text_is_the_same_however_it_was_saved(saved, text):
+    (other := text.with_name("other.TXT")).write_bytes(saved(text.read_text(encoding="utf-8")))
+    assert read_corpus(other) == read_corpus(text)
+    assert LanguageModel(path=other).fingerprint() == LanguageModel(path=text).fingerprint()
+
+
+def test_a_hub_data_set_keeps_its_own_splits(tmp_path, monkeypatch):
+    (tmp_path / "raw").mkdir()
+    for split in ("train", "validation", "test"):
+        rows = pyarrow.table({"text": [f" = {split} = \n", "", None, "and more"]})
+        pyarrow.parquet.write_table(rows, tmp_path / "raw" / f"{split}-00000-of-00001.parquet")
+    asked = []
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *a, **k: asked.append((a, k)) or str(tmp_path))
+    data = Data(LanguageModel(dataset="owner/name/raw", length=9), 0)
+    assert (asked[0][0], asked[0][1]["allow_patterns"]) == (("owner/name",), "raw/*.parquet")
+    assert bytes(data.examples("test")[0].flatten().tolist()) == b" = test = \nand mor"
+
+
+def test_bigram_recall_takes_rare_bigrams_that_came_earlier(text):
+    task = LanguageModel(path=text, length=40, rare=20)
+    inputs, targets = Data(task, 0).examples("validation")
+    training, rng = bytes(task.training_tokens.tolist()), random.Random(0)
+    inputs[0], targets[0] = torch.tensor(rng.choices(b"XY", k=41)).unfold(0, 40, 1)
+    expected = []
+    for row in zip(inputs.tolist(), targets.tolist(), strict=True):
+        pairs = [bytes(pair) for pair in zip(*row, strict=True)]
+        counts = [sum(training[i : i + 2] == pair for i in range(len(training))) for pair in pairs]
+        expected.append([pair in pairs[:n] and counts[n] <= 20 for n, pair in enumerate(pairs)])
+    assert task.completes_rare_bigram(inputs, targets).tolist() == expected
+    assert sum(expected[0]) == 36
+
+
+def test_a_language_model_reports_its_perplexities_and_opens_without_its_tokenizer(text, zoo_command):
+    tokenizer = write_tokenizer(text.with_name("tokenizer.json"))
+    settings = {"task.path": text, "task.tokenizer": str(tokenizer), "task.rare": 1000}
+    result = zoo.train(mixer="gla", task="lm", **SMALL | settings)
+    model = zoo.load(result.path)
+    inputs, targets = Data(model.task, 0).examples("test")
+    losses = F.cross_entropy(model(inputs).mT, targets, reduction="none").detach()
+    recalled = model.task.completes_rare_bigram(inputs, targets)
+    assert result.test["perplexity"] == pytest.approx(math.exp(losses.mean()), rel=1e-4)
+    assert result.test["recall_perplexity"] == pytest.approx(math.exp(losses[recalled].mean()), rel=1e-4)
+    assert result.test["recall_tokens"] == recalled.sum() > 0
+    tokenizer.rename("moved.json")
+    assert torch.equal(zoo.load(result.path)(inputs), model(inputs))
+    assert "task.tokenizer" in zoo_command("eval", result.path)[2]
+    assert "repeat a rare bigram" in zoo_command("eval", result.path, "task.tokenizer=moved.json")[1]
+
+
+def test_mlm_hides_exactly_the_tokens_that_it_scores(text):
+    task = MaskedLanguageModel(path=text, length=20)
+    inputs, targets = Data(task, 0).examples("test")
+    assert torch.equal(inputs == 256, targets != -100)
+    assert (inputs == 256).sum(1).unique().item() == 6
+    restored = inputs.where(targets == -100, targets)
+    assert read_corpus(text)["test"].encode().startswith(bytes(restored.flatten().tolist()))
+
+
+@pytest.mark.parametrize(("task", "mixer"), [("lm", "mamba"), ("mlm", "hyena")])
+def test_text_is_learned(task, mixer, text):
+    test = zoo.train(mixer=mixer, task=task, **SMALL | {"task.path": text, "trainer.max_steps": 150}).test
+    assert test["accuracy"] > test["guessing"] + 0.2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["mixer=orchid"], "cannot be causal"),
+        (["mixer=m2", "mixer.causal=false"], "needs a causal mixer"),
+        (["mixer=gla", "task.length=5000"], "lower task.length"),
+        (["mixer=gla", "task.tokenizer=story.txt"], "is not a tokenizer.json"),
+        (["mixer=gla", "task.path=nowhere.txt"], "does not exist"),
+    ],
+)
+def test_bad_input_is_named(words, message, text, zoo_command):
+    code, _, errors = zoo_command("train", "task=lm", f"task.path={text}", *words)
+    assert code == 2
+    assert message in errors

@@ -1,0 +1,94 @@
+"""The steps that fit a student's mixers to a teacher's. Each layer reads its teacher's input, so they fit apart.
+
+operators     ‖(T − T') z‖² / ‖T z‖², for Gaussian z: in the mean, the same of the matrices' Frobenius norms,
+              at a cost that is linear in the length
+activations   ‖y − y'‖² / ‖y‖², of the mixers' outputs
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from ess.metrics import as_operator
+from zoo.errors import InputError
+from zoo.mixers.apply import apply_operator
+from zoo.mixers.base import StructuredMixer
+from zoo.seeds import global_seed
+from zoo.training.batches import Data
+from zoo.training.config import RunConfig
+from zoo.training.model import Model
+from zoo.training.scoring import Tally
+from zoo.training.stepping import Stepper
+
+OPERATOR_SHARE = 1 / 3  # of the steps
+
+
+class MatchingStepper(Stepper):
+    """The student starts from the teacher's weights, with the first entries of its state."""
+
+    def __init__(self, teacher: Model, config: RunConfig, data: Data, accelerator: Accelerator, at_once: int) -> None:
+        super().__init__(config, data, accelerator, at_once)
+        self.teacher = teacher.to(accelerator.device).eval()
+        own, theirs = self.model.state_dict(), teacher.state_dict()
+        self.layers = []
+        for n, block in enumerate(teacher.backbone.blocks):
+            prefix, mixer = f"backbone.blocks.{n}.mixer.", block.get_submodule("mixer")
+            smaller = [name for name in mixer.state_dict() if theirs[prefix + name].shape != own[prefix + name].shape]
+            if smaller:
+                self.layers.append(n)
+                size = config.mixers[n % len(config.mixers)]["state_size"]
+                kept = mixer._entries_kept(size) if isinstance(mixer, StructuredMixer) else {}
+                for name in smaller:  # a user's mixer does not say which entries to keep, so they start afresh
+                    theirs[prefix + name] = theirs[prefix + name][kept[name]] if name in kept else own[prefix + name]
+        if not self.layers:
+            raise InputError(f"No weight of {config.mixer_name} depends on its state_size, so there is nothing to fit.")
+        for model in (self.model, self.average):
+            model.load_state_dict(theirs)
+
+    def _accumulate(self, step: int) -> Tally:
+        distance = _between_operators if step < OPERATOR_SHARE * self.options.max_steps else _between_activations
+        tally = Tally()
+        with global_seed(self.seed, "step", step):
+            batch = self.data.batch(step, self.options.batch_size)[0]
+            for inputs in batch.split(self.at_once):
+                with self.accelerator.autocast():
+                    losses = [distance(*layer) for layer in self._paired(inputs.to(self.accelerator.device))]
+                loss = torch.stack(losses).mean()
+                self.accelerator.backward(loss * len(inputs) / len(batch))
+                tally.add(Tally(len(inputs), loss.item() * len(inputs)))
+        return tally
+
+    def _paired(self, inputs: Tensor) -> Iterator[tuple[Any, Any, Tensor]]:
+        """The student's mixer, the teacher's and their input, for each layer that shrinks."""
+        students: Any = self.model.backbone.blocks
+        teachers: Any = self.teacher.backbone.blocks
+        with torch.no_grad():
+            streams = [self.teacher.encoder(inputs)]
+            for block in teachers[: self.layers[-1]]:
+                streams.append(block(streams[-1]))
+        for n in self.layers:
+            yield students[n].mixer, teachers[n].mixer, teachers[n].mixer_norm(streams[n]).detach()
+
+
+def _between_operators(student: Any, teacher: Any, x: Tensor) -> Tensor:
+    with torch.no_grad():
+        op, values = next(iter(teacher.realize(x).branches.values()))
+        probe = torch.randn_like(values)
+        wanted = apply_operator(as_operator(op), probe)
+    op, _ = next(iter(student.realize(x).branches.values()))
+    return _relative_error(apply_operator(as_operator(op), probe), wanted)
+
+
+def _between_activations(student: Any, teacher: Any, x: Tensor) -> Tensor:
+    with torch.no_grad():
+        wanted = teacher(x)
+    return _relative_error(student(x), wanted)
+
+
+def _relative_error(got: Tensor, wanted: Tensor) -> Tensor:
+    """The mean over examples, so that it does not depend on how a batch is split."""
+    error, scale = (tensor.float().square().flatten(1).sum(1) for tensor in (got - wanted, wanted))
+    return (error / scale.clamp(min=1e-30)).mean()

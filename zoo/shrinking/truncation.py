@@ -1,0 +1,79 @@
+"""What `zoo truncate` does: the smallest rank of state that keeps a run's accuracy."""
+
+import statistics
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt
+
+import ess
+from zoo.errors import InputError
+from zoo.registry import check_options, parameters_of
+from zoo.shrinking.recurrences import audit_recurrences
+from zoo.training import scoring
+from zoo.training.api import RUN_KEYS, open_run
+from zoo.training.batches import Data
+from zoo.training.devices import start_accelerator
+from zoo.training.distributed import refuse_several_processes
+from zoo.training.options import complete
+from zoo.training.plugins import PathLike
+
+TOKENS_AT_ONCE = 2048  # each holds its factors in float64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    keep: Annotated[float, Field(gt=0, le=1)] = 0.99  # of the accuracy with the whole state
+    examples: PositiveInt = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Truncation:
+    """ESS is entropy-ESS per channel, averaged over the recurrent layers."""
+
+    rank: int
+    accuracies: dict[int, float]  # on validation, at each rank that was tried
+    examples: int
+    ess: float
+    causal_ess: float
+    tss: int
+
+
+def smallest_rank(
+    run: PathLike, settings: Mapping[str, Any], show: Callable[[int, float], None] = lambda rank, accuracy: None
+) -> Truncation:
+    """By bisection, which takes it that a higher rank is no worse."""
+    refuse_several_processes("Truncation", "runs in one process")
+    own = parameters_of(Options)
+    check_options("key", settings, [*own, *RUN_KEYS])
+    options = Options(**complete("", own, {key: value for key, value in settings.items() if key in own}))
+    config, model = open_run(run, {key: value for key, value in settings.items() if key not in own})
+    accelerator, data = start_accelerator(config.trainer), Data(model.task, config.seed)
+    inputs, targets = data.examples("validation", options.examples)
+    if targets.is_floating_point():
+        raise InputError("Truncation compares accuracies, and this run's task has none.")
+    layers = audit_recurrences(config, model.to(accelerator.device), inputs, "Truncation")
+    size = max(round(one.max("tss")) for one in layers)
+    at_once, accuracies = max(TOKENS_AT_ONCE // model.task.seq_len, 1), {}
+
+    def score(rank: int) -> float:
+        found = scoring.score_examples(model, model.task, (inputs, targets), at_once, accelerator)
+        accuracies[rank] = found["accuracy"]
+        show(rank, found["accuracy"])
+        return found["accuracy"]
+
+    def keeps_accuracy(rank: int) -> bool:
+        with ess.truncated(model, rank):
+            return score(rank) >= least
+
+    least = options.keep * score(size)
+    return Truncation(
+        rank=bisect_left(range(size), True, key=keeps_accuracy),
+        accuracies=dict(sorted(accuracies.items())),
+        examples=len(inputs),
+        ess=statistics.mean(one.average("entropy") for one in layers),
+        causal_ess=statistics.mean(one.average("causal") for one in layers),
+        tss=size,
+    )
