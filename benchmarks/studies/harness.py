@@ -1,0 +1,130 @@
+"""What the studies share: a suite's grid of runs, a data file that a study continues from, and a figure."""
+
+import argparse
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import filelock
+from matplotlib.figure import Figure
+from torch import Tensor
+
+import zoo
+from zoo.cli.words import parse_words
+from zoo.files import write_atomically
+from zoo.leaderboard.board import a_line_per_entry
+from zoo.leaderboard.cells import Job, cells_of
+from zoo.leaderboard.jobs import hardware, rounded
+from zoo.leaderboard.ranking import is_improving
+from zoo.leaderboard.suite import Suite
+from zoo.memory import keep_freed_memory
+from zoo.training.batches import Data
+from zoo.training.launching import Launcher
+from zoo.training.model import Model
+from zoo.training.run_folder import Result, RunFolder
+from zoo.training.trainer import DivergenceError
+
+Row = dict[str, Any]
+FORMAT = 1
+AUDIT_INPUTS = 8
+VALIDATIONS = 10
+
+
+class Study:
+    def __init__(self, name: str, question: str | None, **inputs: str) -> None:
+        """`inputs` are the study's own required arguments, with their help."""
+        parser = argparse.ArgumentParser(description=question)
+        parser.add_argument("--scale", choices=("smoke", "cpu", "paper"), default="cpu")
+        parser.add_argument("--out", type=Path, default=Path("studies"), help="for the data file and the figure")
+        parser.add_argument("--runs", type=Path, default=Path("runs"), help="for run folders, which studies share")
+        parser.add_argument("launcher", nargs="*", help="as for a sweep: hydra/launcher=joblib")
+        for option, meaning in inputs.items():
+            parser.add_argument(f"--{option}", required=True, help=meaning)
+        self.arguments = parser.parse_args()
+        self.scale, self.runs = self.arguments.scale, self.arguments.runs
+        self.file = self.arguments.out / (f"{name}.json" if self.scale == "cpu" else f"{name}-{self.scale}.json")
+        self.launcher = Launcher(parse_words(self.arguments.launcher)[1], self.runs)
+        for folder in (self.file.parent, self.runs):
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def collect(self, cases: Mapping[str, Callable[[], Row]]) -> list[Row]:
+        """A row for each case. Only those that the data file lacks are worked out."""
+        with _editing(self.file, self.runs) as stored:
+            missing = [(key, work) for key, work in cases.items() if key not in stored["rows"]]
+        print(f"{len(cases)} cases, of which {len(missing)} are to do", flush=True)
+        self.launcher.map(partial(_record, self.file, self.runs), missing)
+        with _editing(self.file, self.runs) as stored:
+            return [stored["rows"][key] for key in cases]
+
+    def train(self, jobs: Sequence[Job], measure: Callable[[Result], Row]) -> list[Row]:
+        """Train each job, or take its finished run, and measure it. A run that diverged stays only in the file."""
+        rows = self.collect({job.name: partial(_train, self.runs, job, measure) for job in jobs})
+        return [row for row in rows if "diverged" not in row]
+
+    def conclude(self, findings: Mapping[str, Any], figure: Figure) -> None:
+        with _editing(self.file, self.runs) as stored:
+            stored["findings"] = rounded(dict(findings))
+        for name, finding in stored["findings"].items():
+            print(f"{name}: {json.dumps(finding, ensure_ascii=False)}")
+        figure.savefig(self.file.with_suffix(".png"), dpi=90)
+        print(f"Wrote {self.file} and {self.file.with_suffix('.png')}")
+
+
+def grid(mixers: Any, tasks: Any, steps: int, seeds: Sequence[int] = (0,), lr: float = 1e-2) -> list[Job]:
+    """The jobs of a suite with one learning rate, so that every run has the same budget."""
+    every = max(steps // VALIDATIONS, 1)
+    settings = {"trainer.max_steps": steps, "trainer.eval_every": every, "trainer.ess_every": every}
+    suite = Suite(name="study", mixers=mixers, tasks=tasks, settings=settings, seeds=list(seeds), lrs=[lr])
+    return [job for cell in cells_of(suite, []) for job in cell.scored({})]
+
+
+def model_and_inputs(result: Result) -> tuple[Model, Tensor]:
+    model = zoo.load(result.path).to(result.device)
+    return model, Data(model.task, result.seed).examples("validation", AUDIT_INPUTS)[0].to(result.device)
+
+
+def panels(count: int, rows: int = 1) -> tuple[Figure, list[Any]]:
+    figure = Figure(figsize=(4.2 * count / rows, 3.6 * rows), layout="constrained")
+    axes = list(figure.subplots(rows, count // rows, squeeze=False).flat)
+    for one in axes:
+        one.grid(alpha=0.25)
+    return figure, axes
+
+
+def grouped(rows: Sequence[Row], key: str) -> dict[Any, list[Row]]:
+    return {value: [row for row in rows if row[key] == value] for value in dict.fromkeys(row[key] for row in rows)}
+
+
+def _train(runs: Path, job: Job, measure: Callable[[Result], Row]) -> Row:
+    row = {key: value for key, value in job.settings.items() if not key.endswith(("_every", "target_accuracy"))}
+    try:
+        result = zoo.train(**job.settings | {"trainer.quiet": True}, out=runs / job.name)
+    except DivergenceError:
+        return row | {"diverged": True}
+    history = RunFolder(result.path).read_metrics()
+    curve = [[entry["step"], entry["validation"]["accuracy"]] for entry in history if "validation" in entry]
+    row |= {"accuracy": result.test["accuracy"], "guessing": result.test["guessing"], "params": result.params}
+    row |= {"improving": is_improving(curve, "accuracy"), "seconds": result.seconds}
+    return row | {"hardware": hardware(result.device)} | measure(result)
+
+
+def _record(file: Path, runs: Path, case: tuple[str, Callable[[], Row]]) -> None:
+    keep_freed_memory()
+    key, work = case
+    row = rounded(work())
+    with _editing(file, runs) as stored:
+        stored["rows"][key] = row
+    print(f"done: {key}", flush=True)
+
+
+@contextmanager
+def _editing(file: Path, runs: Path) -> Iterator[dict[str, Any]]:
+    with filelock.FileLock(runs / f".{file.name}.lock"):
+        stored = json.loads(file.read_bytes()) if file.exists() else {"format": FORMAT, "findings": {}, "rows": {}}
+        if stored["format"] > FORMAT:
+            raise SystemExit(f"{file} has format {stored['format']}, and this study reads up to {FORMAT}.")
+        yield stored
+        write_atomically(file, a_line_per_entry(stored))
