@@ -43,9 +43,7 @@ def truncated(model: nn.Module, rank: int) -> Iterator[None]:
     def check(*_: object) -> None:
         if not has_met_one:
             kinds = ", ".join(sorted({type(layer).__name__ for layer in layers.values()})) or type(model).__name__
-            raise AuditError(
-                f"Truncation needs a recurrence, such as GLA or Mamba. {kinds} has no state of a fixed size to cut."
-            )
+            raise AuditError(f"Truncation needs a recurrence, such as GLA or Mamba. {kinds} is not computed by one.")
 
     with ExitStack() as hooks:
         for layer in layers.values():

@@ -10,6 +10,7 @@ import zoo
 
 ROOT = Path(__file__).parent.parent
 SIX = ["orchid", "hyena", "m2", "gla", "mamba", "attention"]
+BASELINES = ["mamba2", "retnet", "s4d", "ckconv", "performer"]
 TINY = {
     "task.length": 16,
     "task.validation_examples": 32,
@@ -28,6 +29,9 @@ OPTIONS = {
     ],
     "hyena": [{"order": 1}, {"order": 3}, {"order": 4, "causal": False}],
     "gla": [{"gate": "scalar", "short_conv": 3}, {"gate": "s6", "state_size": 3, "causal": False}],
+    "mamba2": [{"groups": 2, "state_size": 3}],
+    "retnet": [{"state_size": 3, "short_conv": 3}],
+    "s4d": [{"state_size": 4, "short_conv": 3}],
     "attention": [{"window": 5, "short_conv": 3}, {"window": 3, "causal": False, "rotary": False}],
 }
 

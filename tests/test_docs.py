@@ -2,9 +2,10 @@ import re
 
 import pytest
 
+from benchmarks.leaderboard_docs import filled
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
@@ -16,6 +17,12 @@ def test_the_python_examples_run(page, in_tmp, own_registries):
     names = {"__name__": "example"}
     exec("\n".join(examples(page)), names)
     assert {"zoo", "ess", "fft_conv"} & set(names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_leaderboard_tables_are_those_of_the_committed_data(page):
+    text = page.read_text(encoding="utf-8")
+    assert filled(text) == text, "Run: python -m benchmarks.leaderboard_docs"
 
 
 def test_ci_runs_the_readmes_test_command():

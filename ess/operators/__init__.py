@@ -2,14 +2,17 @@
 
 from ess.operators.base import Operator
 from ess.operators.composite import Product, Ragged
-from ess.operators.convolution import Convolution, SpectralFilter
+from ess.operators.convolution import Convolution, Modal, SpectralFilter
 from ess.operators.dense import Dense, Identity, Softmax
+from ess.operators.grid import GridFilter
 from ess.operators.recurrence import Recurrence
 
 __all__ = [
     "Convolution",
     "Dense",
+    "GridFilter",
     "Identity",
+    "Modal",
     "Operator",
     "Product",
     "Ragged",

@@ -95,6 +95,31 @@ class Convolution(GatedFilter):
         return F.pad(kernel, (length - 1 - future, length - taps + future)), None  # negative padding crops
 
 
+class Modal(Convolution):
+    """A convolution whose past taps are `2 Re Σ_m residues_m exp(rates_m lag)`, beside a skip term at lag 0.
+
+    `rates` and `residues` are complex, (G, M), so a state of 2M numbers computes it.
+    """
+
+    def __init__(
+        self,
+        kernel: Tensor,
+        rates: Tensor,
+        residues: Tensor,
+        *,
+        causal: bool,
+        mask: Tensor | None,
+        length: int,
+        batch: int,
+    ) -> None:
+        self.rates, self.residues = torch.view_as_real(rates)[None], torch.view_as_real(residues)[None]
+        self.state_size = 2 * rates.shape[-1]
+        super().__init__(kernel, mode="causal" if causal else "bidirectional", mask=mask, length=length, batch=batch)
+
+    def theoretical_state(self, sources: Tensor) -> Tensor:
+        return torch.full_like(sources, self.state_size)
+
+
 class SpectralFilter(GatedFilter):
     """`y = post_gate ⊙ F⁻¹(response ⊙ F(pre_gate ⊙ u))`, as `zoo.ops.spectral_filter` computes it."""
 

@@ -53,6 +53,12 @@ class Recurrence(Operator):
         size = (-1, -1, self.length, self.state_size)
         return query.expand(size), key.expand(size), log_decay.expand(*size[:3], -1)
 
+    def span(self, positions: slice) -> "Recurrence":
+        """The same recurrence over some of its positions, from an empty state."""
+        part = self.map(lambda t: t[:, :, positions] if t.ndim > 2 and t.shape[2] > 1 else t)
+        part.length = len(range(self.length)[positions])
+        return part._resized(self.batch, self.groups, None if self.mask is None else self.mask[:, positions])
+
     def _block(self, rows: slice, columns: slice) -> Tensor:
         query, key, log_decay = self.factors()
         block = _lower_block(query, key, log_decay, rows, columns, diagonal=True)

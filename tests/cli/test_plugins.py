@@ -2,9 +2,10 @@ import re
 import shlex
 
 import pytest
+import torch
 
 import zoo
-from tests.helpers import ROOT, TINY, words
+from tests.helpers import ROOT, TINY, assert_near, words
 
 pytestmark = pytest.mark.usefixtures("own_registries")
 
@@ -29,6 +30,16 @@ def test_the_docs_own_mixer_trains_and_opens_only_when_named(zoo_command, in_tmp
     assert f"plugins=[{in_tmp / 'my_mixer.py'}]" in error
     assert zoo_command("eval", "run", "plugins=[my_mixer.py]")[0] == 0
     assert zoo.load("run").backbone.blocks[0].mixer.window == 4
+
+    assert "layer 1  forward" in zoo_command("audit", "run", "plugins=[my_mixer.py]", "seconds=0.1")[1]
+    mixer, x = zoo.load("run").backbone.blocks[0].mixer, torch.randn(2, 9, 16)
+    found = mixer.realize(x)
+    assert_near(found.readout({"main": found.branches["main"][0].dense() @ found.branches["main"][1]}), mixer(x), 1e-5)
+    assert_near(mixer.step(x[:, 5:], mixer.step(x[:, :5])[1])[0], mixer(x)[:, 5:], 1e-5)
+    page = (ROOT / "docs/own-mixer.md").read_text(encoding="utf-8")
+    ranking = shlex.split(re.search(r"^zoo (leaderboard [^#]*)", page, re.M)[1])
+    printed = zoo_command(*ranking, "mixers=[identity]", "trainer.max_steps=4")[1]
+    assert re.search(r"=?[12] +window_mean", printed)
 
     (in_tmp / "my_mixer.py").write_bytes(code.replace("\n", "\r\n").encode("utf-8-sig"))
     assert "finished already" in zoo_command(*command, *words(TINY), "out=run")[1]

@@ -46,7 +46,7 @@ def test_distillation_lowers_both_losses_and_gives_an_ordinary_run(teacher, zoo_
     assert zoo_command("audit", "student", "seconds=0.1", "untrained=false")[0] == code == 0
 
 
-@pytest.mark.parametrize("mixer", ["mamba", ["attention", "wla"]], ids=str)
+@pytest.mark.parametrize("mixer", ["mamba", ["attention", "wla"], ["mamba2", "retnet", "performer"]], ids=str)
 def test_a_stopped_distillation_ends_as_an_unbroken_one(mixer, in_tmp, monkeypatch):
     run = zoo.train(mixer=mixer, **TINY).path
     settings = {"state_size": 2, "trainer": {"max_steps": 6}}
@@ -70,7 +70,7 @@ def test_a_mixer_without_a_fixed_state_is_refused(command, zoo_command):
     zoo_command("train", "mixer=hyena", "out=run", *words(TINY))
     code, _, errors = zoo_command(command, "run")
     assert code == 2
-    assert "hyena has no state of a fixed size" in errors
+    assert "hyena is not computed by one" in errors
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,12 @@ def test_every_cell_of_the_paper_suite_takes_a_step(task, local_data):
         assert len(optimizer.state) == len(list(model.parameters()))
 
 
+def test_the_baselines_suite_repeats_runs_of_the_cpu_suite(local_data):
+    paths = {"speech.path": local_data["speech.path"], "tasks": ["recall", "speech"]}
+    cpu, baselines = ({c.config.name for c in cells_of(load_suite(name, paths), [])} for name in ("cpu", "baselines"))
+    assert len(cpu & baselines) == len(cpu) == len(baselines) - 10
+
+
 @pytest.mark.parametrize(("name", "task"), [("cpu", "recall"), ("cpu", "cifar10"), ("ablations", "recall")])
 def test_parameter_counts_are_matched_where_a_mixer_has_the_option(name, task, local_data):
     cells = cells_of(load_suite(name, {"tasks": [task]} | (local_data if task == "cifar10" else {})), [])

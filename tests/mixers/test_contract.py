@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import zoo
-from tests.helpers import SIX, VARIANTS, assert_near, assert_near_with_grads, build, randn
+from tests.helpers import BASELINES, SIX, VARIANTS, assert_near, assert_near_with_grads, build, randn
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 
@@ -129,8 +129,8 @@ def test_no_tensor_is_made_on_another_device(variant):
 
 @pytest.mark.parametrize("name", zoo.list_mixers())
 def test_an_odd_width_works_or_the_constraint_is_named(name):
-    if name in ("attention", "gla", "la", "wla"):
-        with pytest.raises(ValueError, match=r"heads \(4\) must divide dim \(7\)"):
+    if hasattr(zoo.create_mixer(name, dim=8), "heads"):
+        with pytest.raises(ValueError, match=r"heads \(4\) must divide (dim \(7|expand × dim \(14)"):
             zoo.create_mixer(name, dim=7)
     else:
         assert zoo.create_mixer(name, dim=7)(torch.randn(2, 5, 7)).std() > 0
@@ -144,7 +144,7 @@ def test_nothing_is_cut_off_beyond_seq_len(name):
     assert (x.grad[0, 0].norm() > 1e-9) == (name != "identity")
 
 
-@pytest.mark.parametrize("variant", [v for v in VARIANTS if v.startswith(("orchid", "hyena", "m2"))])
+@pytest.mark.parametrize("variant", [v for v in VARIANTS if v.startswith(("orchid", "hyena", "m2", "s4d", "ckconv"))])
 def test_one_state_dict_gives_one_result_on_every_backend(variant):
     (name, options), mixer, (x, mask, _) = VARIANTS[variant], build(variant), padded_batch()
     for backend in ["torch", "reference"] + ["torch-fftconv"] * (name != "orchid"):
@@ -154,7 +154,7 @@ def test_one_state_dict_gives_one_result_on_every_backend(variant):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SIX)
+@pytest.mark.parametrize("name", SIX + BASELINES)
 def test_compile_with_a_changing_length(name):
     torch.compiler.reset()
     mixer = zoo.create_mixer(name, dim=8, seq_len=16)

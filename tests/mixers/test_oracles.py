@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.helpers import assert_near, assert_near_with_grads, randn
-from zoo.mixers import GLA, M2, Attention, Hyena, Mamba, Orchid
+from zoo.mixers import GLA, M2, S4D, Attention, CKConv, Hyena, Mamba, Mamba2, Orchid, Performer, create_mixer
 
 D, L, SEQ_LEN = 8, 22, 16
 LAG = torch.arange(L)[:, None] - torch.arange(L)
@@ -30,19 +30,19 @@ def short(conv, x, centred=False):
     return F.conv1d(F.pad(x.mT, padding), conv.weight, conv.bias, groups=conv.groups).mT
 
 
-def taps_of(module):
+def taps_of(module, rates=(3.07, 15.35)):
     n = torch.arange(L, dtype=torch.float64)[:, None]
     t, angles = n / (SEQ_LEN - 1), 2 * math.pi * n * torch.tensor([1e-4, 1], dtype=torch.float64) / SEQ_LEN
     h = torch.cat([t, angles.cos(), -angles.sin()], dim=1)
     for layer in module.hidden:
         h = torch.sin(module.frequency * layer(h))
-    return module.out(h) * torch.exp(-t * torch.from_numpy(np.linspace(3.07, 15.35, D)))  # (L, D)
+    return module.out(h) * torch.exp(-t * torch.from_numpy(np.linspace(*rates, D)))  # (L, D)
 
 
-def long_conv(conv, z):
-    matrix = taps_of(conv.past)[LAG.clamp(min=0)] * (LAG >= 0)[..., None]
+def long_conv(conv, z, **window):
+    matrix = taps_of(conv.past, **window)[LAG.clamp(min=0)] * (LAG >= 0)[..., None]
     if conv.future is not None:
-        matrix = matrix + taps_of(conv.future)[(-LAG - 1).clamp(min=0)] * (LAG < 0)[..., None]
+        matrix = matrix + taps_of(conv.future, **window)[(-LAG - 1).clamp(min=0)] * (LAG < 0)[..., None]
     return torch.einsum("ijd,bjd->bid", matrix, z) + conv.skip * z
 
 
@@ -196,3 +196,85 @@ def test_attention(causal, window):
         return m.out_proj(torch.einsum("bhij,bjhp->bihp", weights, v).flatten(2))
 
     check(Attention(D, causal=causal, heads=2, window=window, short_conv=3), equations)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_mamba2_against_transformers_with_its_weights(groups):
+    from transformers.models.mamba2.modeling_mamba2 import Mamba2Config, Mamba2Mixer
+
+    sizes = {"hidden_size": 24, "num_heads": 4, "head_dim": 12, "state_size": 5, "n_groups": groups, "chunk_size": 16}
+    theirs = Mamba2Mixer(Mamba2Config(**sizes, num_hidden_layers=1), layer_idx=0)
+    for parameter in (theirs.dt_bias, theirs.A_log, theirs.D, theirs.norm.weight):
+        torch.nn.init.normal_(parameter)
+    ours, x = Mamba2(24, groups=groups, state_size=5), torch.randn(2, 37, 24, requires_grad=True)
+    ours.load_state_dict(theirs.state_dict())
+    same_order = [theirs.get_parameter(name) for name, _ in ours.named_parameters()]
+    assert_near_with_grads(ours(x), theirs(x), [x, *ours.parameters()], [x, *same_order], 1e-4)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_retnet(causal):
+    def equations(m, x):
+        q, k, v = (s.view(2, L, 2, 4) for s in m.in_proj(x).chunk(3, -1))
+        q, k = (torch.complex(s[..., :2], s[..., 2:]) for s in (q, k))
+        turn = torch.exp(1j * LAG[..., None] * torch.tensor([1, 1e-2], dtype=torch.float64))
+        decay = torch.tensor([31 / 32, 63 / 64], dtype=torch.float64)[:, None, None] ** LAG.abs()
+        weights = torch.einsum("bihp,bjhp,ijp->bhij", q, k.conj(), turn).real / 2 * decay * ((LAG >= 0) | (not causal))
+        return m.out_proj(m.norm(torch.einsum("bhij,bjhp->bihp", weights, v)).flatten(2) * F.silu(m.out_gate(x)))
+
+    check(create_mixer("retnet", dim=D, heads=2, causal=causal), equations)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_s4d_against_its_recurrence(causal, monkeypatch):
+    monkeypatch.setattr("zoo.ops.modes.BLOCK", 5)
+
+    def equations(m, x):
+        poles = -m.log_damping.exp() + 1j * m.frequency
+        turn, readers = torch.exp(m.log_step.exp()[:, None] * poles), torch.view_as_complex(m.C)
+
+        def scan(u, reader):
+            states = [0]
+            for u_t in u.unbind(1):
+                states.append(turn * states[-1] + (turn - 1) / poles * u_t[..., None])
+            return 2 * (reader * torch.stack(states[1:], 1)).sum(-1).real
+
+        u = short(m.short_conv, x)
+        y = scan(u, readers[0]) + m.D * u
+        if not causal:
+            y = y + F.pad(scan(u.flip(1), readers[1]).flip(1)[:, 1:], (0, 0, 0, 1))
+        return F.glu(m.out_proj(F.gelu(y)))
+
+    check(S4D(D, causal=causal, state_size=6, short_conv=3), equations)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_ckconv(causal):
+    def equations(m, x):
+        return m.out_proj(F.gelu(long_conv(m.conv, short(m.short_conv, x), rates=(0, 0))))
+
+    check(CKConv(D, SEQ_LEN, causal=causal, short_conv=3), equations)
+
+
+def softmax_like(kernel, causal):
+    def equations(m, x):
+        q, k, v = (s.view(2, L, 2, 4).transpose(1, 2) for s in m.in_proj(x).chunk(3, -1))
+        weights = kernel(m, q / 4**0.25, k / 4**0.25) * ((LAG >= 0) | (not causal))
+        return m.out_proj((weights / weights.sum(-1, keepdim=True) @ v).transpose(1, 2).flatten(2))
+
+    return equations
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_performer(causal):
+    def kernel(m, q, k):
+        q, k = (torch.exp(z @ m.directions.T - z.square().sum(-1, keepdim=True) / 2) for z in (q, k))
+        return q @ (k + 1e-6).mT
+
+    check(Performer(D, causal=causal, heads=2, state_size=7), softmax_like(kernel, causal))
+
+
+def test_performer_nears_softmax_attention_with_many_features():
+    mixer, x = Performer(D, heads=2, state_size=4096).double(), randn(2, L, D)
+    softmax, uniform = (softmax_like(lambda m, q, k, t=t: torch.exp(t * q @ k.mT), True)(mixer, x) for t in (1, 0))
+    assert (mixer(x) - softmax).norm() < 0.2 * (uniform - softmax).norm()

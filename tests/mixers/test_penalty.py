@@ -4,7 +4,12 @@ import torch
 import zoo
 from tests.helpers import TINY, assert_near, randn, words
 
-LEARN_A_DECAY = [{"name": "wla"}, {"name": "mamba"}, *({"name": "gla", "gate": g} for g in ("vector", "scalar", "s6"))]
+LEARN_A_DECAY = [
+    {"name": "wla"},
+    {"name": "mamba"},
+    {"name": "mamba2"},
+    *({"name": "gla", "gate": g} for g in ("vector", "scalar", "s6")),
+]
 
 
 def decays(layer, x):
@@ -35,6 +40,13 @@ def test_training_with_it_moves_the_decays_toward_one(spec, in_tmp):
     assert 0 < distance(30) < 0.9 * distance(0)
 
 
+def test_s4d_is_penalised_on_the_moduli_of_its_modes():
+    layer = zoo.create_mixer("s4d", dim=3, state_size=8).double()
+    penalty = zoo.DecayPenalty(layer)
+    layer(randn(1, 5, 3))
+    assert_near(penalty(), (8**0.5 * (1 - torch.exp(-layer.log_step.exp() / 2))).mean(), 1e-6)
+
+
 def test_a_hybrid_is_penalised_on_its_recurrences():
     model, x = zoo.Backbone(["gla", "attention"], dim=8).double(), randn(2, 9, 8)
     whole, first = zoo.DecayPenalty(model), zoo.DecayPenalty(model.blocks[0])
@@ -54,7 +66,7 @@ def test_it_follows_a_compiled_model():
         assert_near(got, penalty())
 
 
-@pytest.mark.parametrize("mixer", ["la", "attention", "orchid"])
+@pytest.mark.parametrize("mixer", ["la", "retnet", "attention", "orchid"])
 def test_a_mixer_without_a_learned_decay_is_refused(mixer, zoo_command, in_tmp):
     code, _, errors = zoo_command("train", f"mixer={mixer}", "trainer.decay_penalty=0.1", *words(TINY))
     assert code == 2

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 import zoo
-from tests.helpers import SIX
+from tests.helpers import BASELINES, SIX
 
 
 def test_the_built_in_mixers_and_their_directions():
-    assert zoo.list_mixers() == sorted([*SIX, "identity", "la", "wla"])
+    assert zoo.list_mixers() == sorted([*SIX, *BASELINES, "identity", "la", "wla"])
     assert [name for name in zoo.list_mixers() if not zoo.create_mixer(name, dim=8).causal] == ["m2", "orchid"]
 
 
@@ -23,6 +23,8 @@ def test_the_built_in_mixers_and_their_directions():
         ("gla", {"gate": "scaler"}, "Did you mean 'scalar'"),
         ("gla", {"short_conv": True}, "number of taps"),
         ("mamba", {"state_size": 0}, "state_size must be positive"),
+        ("mamba2", {"groups": 3}, r"groups \(3\) must divide heads"),
+        ("s4d", {"state_size": 3}, "positive and even"),
         ("attention", {"heads": 8}, "even dim / heads"),
     ],
 )

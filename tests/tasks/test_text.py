@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import zoo
-from tests.helpers import write_text, write_tokenizer
+from tests.helpers import TINY, write_text, write_tokenizer
 from zoo.tasks.files.corpus import read_corpus
 from zoo.tasks.text import LanguageModel, MaskedLanguageModel
 from zoo.training.batches import Data
@@ -105,6 +105,29 @@ def test_mlm_hides_exactly_the_tokens_that_it_scores(text):
 def test_text_is_learned(task, mixer, text):
     test = zoo.train(mixer=mixer, task=task, **SMALL | {"task.path": text, "trainer.max_steps": 150}).test
     assert test["accuracy"] > test["guessing"] + 0.2
+
+
+@pytest.mark.parametrize(("mixer", "has_residual"), [("orchid", True), ("attention", False)])
+def test_the_encoder_preset_learns(mixer, has_residual, text):
+    settings = SMALL | {"task.path": text, "trainer.max_steps": 150}
+    result = zoo.train(mixer=mixer, task="mlm", model="encoder", **settings)
+    block = zoo.load(result.path).backbone.blocks[0]
+    assert ("residual" in block.mixer.realize(torch.randn(1, 4, 16)).branches, block.mlp.blocks) == (has_residual, 4)
+    assert result.test["accuracy"] > result.test["guessing"] + 0.1
+
+
+def test_generation_continues_as_the_whole_model_would(text, zoo_command):
+    run = zoo.train(mixer=["hyena", "mamba"], task="lm", **SMALL | {"task.path": text}).path
+    model, tokens = zoo.load(run), list("café, or".encode())
+    for _ in range(40):
+        tokens.append(int(model(torch.tensor([tokens]))[0, -1].argmax()))
+    expected = bytes(tokens).decode(errors="replace") + "\n"
+    for greedy in ("temperature=0", "top_k=1"):
+        assert zoo_command("generate", run, "prompt=café, or", "tokens=40", greedy)[:2] == (0, expected)
+    first, again, other = (zoo_command("generate", run, "prompt=7", "tokens=30", f"seed={s}")[1] for s in (1, 1, 2))
+    assert first == again != other
+    assert "Add prompt=" in zoo_command("generate", run)[2]
+    assert "task=lm" in zoo_command("generate", zoo.train(**TINY).path, "prompt=a")[2]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from zoo.memory import keep_freed_memory
 from zoo.registry import check_options
 from zoo.shrinking import distillation
 from zoo.shrinking.truncation import smallest_rank
-from zoo.training import api, sweeps
+from zoo.training import api, generation, sweeps
 from zoo.training.display import as_typed, plain_console, split_lines
 from zoo.training.launching import is_launcher_key
 from zoo.training.plugins import load_plugins
@@ -36,6 +36,7 @@ def run(command: str, words: Sequence[str], multirun: bool) -> None:
         "train": sweep if multirun else train,
         "eval": evaluate,
         "predict": predict,
+        "generate": generate,
         "audit": audit,
         "leaderboard": leaderboard,
         "truncate": truncate,
@@ -88,6 +89,12 @@ def _refuse_names(names: list[str], example: str) -> None:
 def evaluate(names: list[str], settings: Settings) -> None:
     run = _one_run(names, "eval")
     plain_console().print(f"{run}\n{split_lines(api.evaluate(run, settings))}")
+
+
+def generate(names: list[str], settings: Settings) -> None:
+    if len(names) > 1:
+        raise InputError('Name one run folder, and quote a prompt with spaces: prompt="To be"')
+    print(generation.generate(_one_run(names, "generate"), settings))
 
 
 def truncate(names: list[str], settings: Settings) -> None:

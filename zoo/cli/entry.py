@@ -54,6 +54,12 @@ The sections are mixer, task, model and trainer. `zoo list NAME` shows the optio
         "RUN FILE ... [plugins=[FILE.py]]",
         "  zoo predict runs/my-run cat.png dog.jpg",
     ),
+    "generate": (
+        "continue a text with a language-model run",
+        "RUN prompt=TEXT [tokens=200] [temperature=0.8] [top_k=N] [seed=0] [plugins=[FILE.py]]",
+        """  zoo generate runs/my-lm prompt="To be, or"
+  zoo generate runs/my-lm prompt=ROMEO: temperature=0  always the likeliest token""",
+    ),
     "audit": (
         "measure the effective state-size (ESS) of runs or pretrained models",
         "RUN ... | hf:MODEL text=FILE  [out=DIR] [OPTION=VALUE ...]",

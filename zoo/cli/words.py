@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 from zoo.errors import InputError
 
 SETTING = re.compile(r"\+{0,2}([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
-VERBATIM_KEYS = ("note", "out", "suite", "text")
+VERBATIM_KEYS = ("note", "out", "prompt", "suite", "text")
 
 
 class Axis(list[Any]):

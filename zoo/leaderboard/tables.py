@@ -164,15 +164,31 @@ def markdown_overview(board: Board) -> str:
     )
 
 
-def as_markdown(board: Board) -> str:
-    parts = [f"# Leaderboard: {_escaped(board['suite']['name'])}", markdown_overview(board)]
-    parts.append("\n".join(f"- {_escaped(note)}" for note in notes(board)))
+def markdown_headline(board: Board) -> str:
+    """The overview, with what a reader needs who sees nothing else."""
+    steps = ", ".join(f"{task} {cells[0]['steps']:,}" for task, cells in by_task(board).items())
+    hardware = "; ".join(sorted({name for cell in board["cells"] for name in cell.get("hardware", ())}))
+    about = (
+        f"Test accuracy in %, over {len(board['suite']['seeds'])} seeds. Bold is clearly the best, and ↗ was still "
+        f"improving. Steps: {steps}. Trained on {hardware}."
+    )
+    return f"{markdown_overview(board)}\n\n{_escaped(' '.join([about, *board['suite']['notes']]))}"
+
+
+def markdown_body(board: Board, heading: str, *, with_commands: bool = False) -> str:
+    parts = ["\n".join(f"- {_escaped(note)}" for note in notes(board))]
     for task, cells in by_task(board).items():
         rows = [row(cell, cells) for cell in cells]
         table = _markdown_table(rows[0], [[_escaped(entry.text) for entry in entries.values()] for entries in rows])
-        commands = "\n".join(f"    {line}" for cell in cells for line in (cell["command"] or "").splitlines())
-        parts += [f"## {_escaped(task)}", caption(cells), table, *map(_escaped, problems(cells)), commands]
-    return "\n\n".join(filter(None, parts)) + "\n"
+        parts += [f"{heading} {_escaped(task)}", caption(cells), table, *map(_escaped, problems(cells))]
+        if with_commands:
+            parts.append("\n".join(f"    {line}" for cell in cells for line in (cell["command"] or "").splitlines()))
+    return "\n\n".join(filter(None, parts))
+
+
+def as_markdown(board: Board) -> str:
+    title = f"# Leaderboard: {_escaped(board['suite']['name'])}"
+    return f"{title}\n\n{markdown_overview(board)}\n\n{markdown_body(board, '##', with_commands=True)}\n"
 
 
 def _markdown_table(header: Iterable[str], rows: list[list[str]]) -> str:

@@ -43,13 +43,13 @@ class Attention(StructuredMixer):
         self.short_conv = optional_short_conv(3 * dim, short_conv)
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         streams = self.in_proj(x)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask)
         q, k, v = streams.unflatten(-1, (3, self.heads, -1)).unbind(2)  # (B, L, H, P)
         if self.rotary:
-            q, k = rotate(q), rotate(k)
+            q, k = rotate(q, start), rotate(k, start)
         op = Softmax(q.transpose(1, 2), k.transpose(1, 2), causal=self.causal, window=self.window, mask=mask)
         return Realization(
             {"main": (op, v.transpose(1, 2))},

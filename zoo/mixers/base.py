@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ess import Realization
 from zoo.errors import InputError, check_positive
 from zoo.mixers.apply import apply_operator
+from zoo.mixers.decoding import State, advance
 from zoo.ops.backends import Backend
 
 SEQ_LEN = 1024
@@ -26,6 +28,27 @@ class Mixer(nn.Module):
         check_positive(dim=dim, seq_len=seq_len)
         self.dim, self.seq_len, self.causal = dim, seq_len, causal
 
+    def step(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None.
+
+        This default keeps every input and runs `forward` on them all.
+        """
+        self._check_step(x, state)
+        inputs = x if state is None else torch.cat([state.recent, x], dim=1)
+        return self(inputs)[:, -x.shape[1] :], State(inputs.shape[1], inputs.clone(), {})
+
+    def _check_step(self, x: Tensor, state: Any) -> None:
+        if not self.causal:
+            raise InputError(f"step needs a causal mixer, and this {type(self).__name__} reads later tokens.")
+        self._check_input(x, None)
+        if state is not None and not (isinstance(state, State) and state.recent.shape[::2] == x.shape[::2]):
+            raise InputError(f"state must be None, or what step last returned for this batch of {len(x)}.")
+
+    def _check_input(self, x: Tensor, mask: Tensor | None) -> None:
+        if x.ndim != 3 or x.shape[2] != self.dim or x.shape[1] == 0 or x.shape[0] == 0:
+            raise InputError(f"x must be (batch, length, {self.dim}) and not empty, not {tuple(x.shape)}.")
+        check_mask(x, mask)
+
     def extra_repr(self) -> str:
         return f"dim={self.dim}, seq_len={self.seq_len}, causal={self.causal}"
 
@@ -36,8 +59,11 @@ class StructuredMixer(Mixer, ABC):
     backend: Backend = "auto"
 
     @abstractmethod
-    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
-        """`x` is zero where masked. The operators take the mask, and drop those values themselves."""
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+        """`x` is zero where masked. The operators take the mask, and drop those values themselves.
+
+        `start` is the position of `x` in a sequence that is being decoded.
+        """
 
     def _entries_kept(self, state_size: int) -> dict[str, Any]:
         """For each weight whose shape depends on the state size, the index of what a smaller state starts from."""
@@ -46,24 +72,37 @@ class StructuredMixer(Mixer, ABC):
     def realize(self, x: Tensor, mask: Tensor | None = None) -> Realization:
         """The operators, values and readout that make up `forward`."""
         self._check_input(x, mask)
-        found = self._featurize(keep(x, mask), mask)
-        return Realization(found.branches, lambda mixed: keep(found.readout(mixed), mask))
+        return masked_readout(self._featurize(keep(x, mask), mask), mask)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(B, L, D) -> (B, L, D), zero where `mask` is False."""
-        found = self.realize(x, mask)
+        return self._mix(self.realize(x, mask))
+
+    def step(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""
+        self._check_step(x, state)
+        position, recent, carried = state or State(0, x[:, :0], {})
+        inputs, old = torch.cat([recent, x], dim=1), recent.shape[1]
+        found, mixed, carried = self._featurize(inputs, None, position - old), {}, dict(carried)
+        for name, (op, values) in found.branches.items():
+            y, carried[name] = advance(op, values[:, :, old:], old, carried.get(name), self.backend)
+            mixed[name] = F.pad(y, (0, 0, old, 0))  # the readout takes every position of its operator
+        reach = sum(conv.kernel_size[0] - 1 for conv in self.modules() if isinstance(conv, nn.Conv1d))
+        recent = inputs[:, max(inputs.shape[1] - reach, 0) :].clone()
+        return found.readout(mixed)[:, old:], State(position + x.shape[1], recent, carried)
+
+    def _mix(self, found: Realization) -> Tensor:
         return found.readout({name: apply_operator(*branch, self.backend) for name, branch in found.branches.items()})
 
-    def _check_input(self, x: Tensor, mask: Tensor | None) -> None:
-        if x.ndim != 3 or x.shape[2] != self.dim or x.shape[1] == 0 or x.shape[0] == 0:
-            raise InputError(f"x must be (batch, length, {self.dim}) and not empty, not {tuple(x.shape)}.")
-        check_mask(x, mask)
+
+def masked_readout(found: Realization, mask: Tensor | None) -> Realization:
+    return Realization(found.branches, lambda mixed: keep(found.readout(mixed), mask))
 
 
-def check_mask(x: Tensor, mask: Tensor | None) -> None:
+def check_mask(x: Tensor, mask: Tensor | None, name: str = "mask") -> None:
     if mask is not None and (mask.dtype != torch.bool or mask.shape != x.shape[:2]):
         raise InputError(
-            f"mask must be a bool tensor of shape {tuple(x.shape[:2])}, True on real tokens, "
+            f"{name} must be a bool tensor of shape {tuple(x.shape[:2])}, True on real tokens, "
             f"not {mask.dtype} {tuple(mask.shape)}."
         )
 

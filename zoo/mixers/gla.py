@@ -10,10 +10,11 @@ scalar    the same, with one value per head
 s6        exp(−(1 … N)/α ⊙ softplus(W₂ W₁ x_t))
 static    sigmoid(w)^(1/16); registered as `wla`
 none      1; registered as `la`
+fixed     1 − 2^(−5−head); with rotary q and k, registered as `retnet` (Sun et al., arXiv 2307.08621)
 """
 
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -25,9 +26,10 @@ from zoo.errors import check_choice, check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.registry import register_mixer
 from zoo.mixers.short_conv import optional_short_conv
-from zoo.ops.precision import widen
+from zoo.ops.attention import rotate
+from zoo.ops.precision import widen, working_dtype
 
-Gate = Literal["vector", "scalar", "s6", "static", "none"]
+Gate = Literal["vector", "scalar", "s6", "static", "none", "fixed"]
 GATE_RANK = 16
 GATE_TEMPERATURE = 16  # starts the decays near 0.96
 
@@ -47,11 +49,12 @@ class GLA(StructuredMixer):
         gate: Gate = "vector",
         s6_alpha: float = 16.0,
         short_conv: int = 0,
+        rotary: bool = False,
     ) -> None:
         super().__init__(dim, seq_len, causal)
         check_positive(heads=heads, state_size=state_size, s6_alpha=s6_alpha)
         check_divides("heads", heads, "dim", dim)
-        self.heads, self.state_size = heads, state_size or dim // heads
+        self.heads, self.state_size, self.rotary = heads, state_size or dim // heads, rotary
         self.widths = [heads * self.state_size, heads * self.state_size, dim]  # q, k, v
         self.in_proj = nn.Linear(dim, sum(self.widths), bias=False)
         self.short_conv = optional_short_conv(sum(self.widths), short_conv)
@@ -60,11 +63,13 @@ class GLA(StructuredMixer):
         self.norm = nn.RMSNorm(dim // heads, eps=1e-5)
         self.out_proj = nn.Linear(dim, dim, bias=False)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         streams = self.in_proj(x)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask)
         q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
+        if self.rotary:
+            q, k = (rotate(z.transpose(1, 2), start).transpose(1, 2) for z in (q, k))
         op = Recurrence(q * self.state_size**-0.5, k, self.decay(x), causal=self.causal, mask=mask)
         return Realization({"main": (op, v)}, lambda mixed: self._read_out(mixed["main"], x))
 
@@ -89,13 +94,16 @@ class Decay(nn.Module):
         self.gate, self.heads, self.s6_alpha = gate, heads, s6_alpha
         if gate == "static":
             self.logits = nn.Parameter(torch.zeros(heads * state_size))  # w
-        elif gate != "none":
+        elif gate not in ("none", "fixed"):
             self.down = nn.Linear(dim, GATE_RANK, bias=False)
             self.up = nn.Linear(GATE_RANK, heads if gate == "scalar" else heads * state_size, bias=gate != "s6")
 
     def forward(self, x: Tensor) -> Tensor:
         if self.gate == "none":
             return widen(x.new_zeros(1, 1, 1, 1))
+        if self.gate == "fixed":
+            head = torch.arange(self.heads, dtype=working_dtype(x), device=x.device)
+            return torch.log1p(-(2 ** (-5 - head)))[None, :, None, None]
         logits = self.logits[None, None] if self.gate == "static" else self.up(self.down(x))
         logits = rearrange(widen(logits), "b l (h n) -> b h l n", h=self.heads)
         if self.gate == "s6":
@@ -104,11 +112,12 @@ class Decay(nn.Module):
         return F.logsigmoid(logits) / GATE_TEMPERATURE
 
 
-def _register_variant(name: str, gate: Gate, summary: str) -> None:
-    variant = partial(GLA, gate=gate)
+def _register_variant(name: str, summary: str, **options: Any) -> None:
+    variant = partial(GLA, **options)
     variant.__doc__ = summary
     register_mixer(name)(variant)
 
 
-_register_variant("la", "none", "Linear attention without decay.")
-_register_variant("wla", "static", "Linear attention with a learned decay, the same for every input.")
+_register_variant("la", "Linear attention without decay.", gate="none")
+_register_variant("wla", "Linear attention with a learned decay, the same for every input.", gate="static")
+_register_variant("retnet", "Linear attention with rotary positions and a fixed decay.", gate="fixed", rotary=True)

@@ -47,10 +47,10 @@ class Hyena(StructuredMixer):
         self.convs = nn.ModuleList(LongConv(dim, seq_len, filters, causal=causal) for _ in range(max(order - 1, 1)))
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         outer_gate, *inner_gates, v = self.short_conv(self.in_proj(x), mask).split(self.dim, dim=-1)  # (B, L, D)
         factors = [
-            conv(x, mask, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
+            conv(x, mask, start, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
             for conv, gate in zip(self.convs, inner_gates[::-1] or [None], strict=True)
         ]
         return Realization(

@@ -73,11 +73,17 @@ class LongConv(nn.Module):
         self.skip = nn.Parameter(torch.randn(dim))  # β
 
     def forward(
-        self, x: Tensor, mask: Tensor | None, *, pre_gate: Tensor | None = None, post_gate: Tensor | None = None
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        start: int,
+        *,
+        pre_gate: Tensor | None = None,
+        post_gate: Tensor | None = None,
     ) -> Convolution:
-        """The operator for inputs like `x`. It and the gates are (B, L, D)."""
+        """The operator for inputs like `x`, with taps that reach back `start` positions further. All are (B, L, D)."""
         batch, length, _ = x.shape
-        past = self.past(length)
+        past = self.past(start + length)
         taps = [past[:, :1] + self.skip[:, None], past[:, 1:]]
         if self.future is not None:
             taps.insert(0, self.future(length)[:, :-1].flip(-1))

@@ -47,9 +47,9 @@ class M2(StructuredMixer):
         self.residual_conv = LongConv(dim, seq_len, filters, causal=causal) if residual else None
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         x1, x2, v = self.short_conv(self.in_proj(x), mask).chunk(3, dim=-1)  # (B, L, D)
-        branches = {"main": (self.conv(x, mask, pre_gate=x1, post_gate=x2), per_channel(v))}
+        branches = {"main": (self.conv(x, mask, start, pre_gate=x1, post_gate=x2), per_channel(v))}
         if self.residual_conv is not None:
-            branches["residual"] = self.residual_conv(x, mask), per_channel(x)
+            branches["residual"] = self.residual_conv(x, mask, start), per_channel(x)
         return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))

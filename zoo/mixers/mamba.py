@@ -23,7 +23,10 @@ from zoo.mixers.registry import register_mixer
 from zoo.mixers.short_conv import ShortConv
 from zoo.ops.precision import widen
 
-INITIAL_STEPS = (1e-3, 1e-1)  # Δ starts log-uniform in this range
+
+def initial_steps(count: int) -> Tensor:
+    """Δ starts log-uniform."""
+    return torch.empty(count).uniform_(math.log(1e-3), math.log(1e-1)).exp()
 
 
 @register_mixer("mamba")
@@ -52,10 +55,9 @@ class Mamba(StructuredMixer):
         self.D = nn.Parameter(torch.ones(inner))
         self.out_proj = nn.Linear(inner, dim, bias=False)
         with torch.no_grad():
-            steps = torch.empty(inner).uniform_(*map(math.log, INITIAL_STEPS)).exp()
-            self.dt_proj.bias.copy_(steps.expm1().log())  # the inverse of softplus
+            self.dt_proj.bias.copy_(initial_steps(inner).expm1().log())  # the inverse of softplus
 
-    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         u, z = self.in_proj(x).chunk(2, dim=-1)  # (B, L, E)
         u = F.silu(self.conv1d(u, mask))
         low_rank_step, key, query = self.x_proj(u).split(self.widths, dim=-1)  # δ, B, C

@@ -8,9 +8,13 @@
 
 `F` is the orthonormal DCT or real DFT of size L, and `h₀` an implicit filter. The optional residual
 branch adds `F⁻¹(F h_r ⊙ F x) + β_r ⊙ x` before `out_proj`. It is on in the authors' code, and off here.
+
+With a `context`, `H_θ` comes from that sequence's `v` instead, at its own length, and is interpolated linearly
+along frequency. The authors proposed such conditioning in place of cross-attention; the resampling is our choice.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +23,18 @@ from ess import Realization
 from ess.operators import Operator, Ragged, SpectralFilter
 from ess.operators.composite import group_by_length
 from zoo.errors import InputError, check_choice, check_positive
-from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.base import (
+    SEQ_LEN,
+    StructuredMixer,
+    check_mask,
+    join_channels,
+    keep,
+    masked_readout,
+    per_channel,
+    project,
+)
 from zoo.mixers.implicit_filter import DECAY, FilterOptions, ImplicitFilter
-from zoo.mixers.orchid_conditioning import Conditioning, ConditioningKind, Padding, Placement, Sigma
+from zoo.mixers.orchid_conditioning import Conditioning, ConditioningKind, ContextSpectra, Padding, Placement, Sigma
 from zoo.mixers.registry import register_mixer
 from zoo.mixers.short_conv import ShortConv
 from zoo.ops.backends import Backend, check_backend
@@ -81,18 +94,67 @@ class Orchid(StructuredMixer):
             )
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None) -> Realization:
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        context: Tensor | None = None,
+        context_mask: Tensor | None = None,
+    ) -> Tensor:
+        """`context` is (B, any length, D), with its own mask. It takes the place of `x` in deciding the kernel."""
+        return self._mix(self.realize(x, mask, context=context, context_mask=context_mask))
+
+    def realize(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        context: Tensor | None = None,
+        context_mask: Tensor | None = None,
+    ) -> Realization:
+        if context is None:
+            if context_mask is not None:
+                raise InputError("context_mask needs a context.")
+            return super().realize(x, mask)
+        self._check_input(x, mask)
+        if self.conditioning is None:
+            raise InputError("A context acts through the conditioning, which conditioning='none' removes.")
+        if context.ndim != 3 or context.shape[::2] != x.shape[::2] or not context.shape[1]:
+            raise InputError(
+                f"context must be ({len(x)}, length, {self.dim}) and not empty, not {tuple(context.shape)}."
+            )
+        check_mask(context, context_mask, "context_mask")
+        v = self.in_proj(keep(context, context_mask))[..., -self.dim :]
+        spectra = ContextSpectra(self.conditioning, v, context_mask, self.backend)
+        return masked_readout(self._featurize(keep(x, mask), mask, context=spectra), mask)
+
+    def _featurize(
+        self, x: Tensor, mask: Tensor | None, start: int = 0, context: ContextSpectra | None = None
+    ) -> Realization:
         streams = self.in_proj(x)
         g_out, g_in, v = self.short_conv(streams, mask).chunk(3, dim=-1)  # (B, L, D)
-        branches = {"main": (_per_length(self._main, mask, streams[..., -self.dim :], g_in, g_out), per_channel(v))}
+        samples = torch.arange(len(x), device=x.device)[:, None].expand(x.shape[:2])
+        main = _per_length(partial(self._main, context), mask, samples, streams[..., -self.dim :], g_in, g_out)
+        branches = {"main": (main, per_channel(v))}
         if self.residual is not None:
             branches["residual"] = _per_length(self._residual, mask, x), per_channel(x)
         return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))
 
-    def _main(self, mask: Tensor | None, v: Tensor, g_in: Tensor, g_out: Tensor) -> Operator:
+    def _main(
+        self,
+        context: ContextSpectra | None,
+        mask: Tensor | None,
+        samples: Tensor,
+        v: Tensor,
+        g_in: Tensor,
+        g_out: Tensor,
+    ) -> Operator:
         length = v.shape[1]
         response = self.static(length)  # (D, bins)
-        if self.conditioning is not None:
+        if context is not None:
+            response = context.at(length)[samples[:, 0]].mT + response
+        elif self.conditioning is not None:
             response = self.conditioning(v, mask, self.backend).mT + response  # (B, D, bins)
         return SpectralFilter(
             response, transform=self.transform, length=length, pre_gate=g_in.mT, post_gate=g_out.mT, mask=mask

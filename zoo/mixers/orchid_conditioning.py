@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ess.operators.composite import group_by_length
 from zoo.mixers.base import keep
 from zoo.mixers.short_conv import Alignment, ShortConv
 from zoo.ops.backends import Backend
@@ -87,6 +88,32 @@ class Conditioning(nn.Module):
 
     def _squash(self, query: Tensor) -> Tensor:
         return query if self.sigma == "identity" else query.sgn() * SIGMAS[self.sigma](query.abs())
+
+
+class ContextSpectra:
+    """`H_θ` of another sequence, each sample's at its own length. It is 0 for a sample that is all padding."""
+
+    def __init__(self, conditioning: Conditioning, v: Tensor, mask: Tensor | None, backend: Backend) -> None:
+        self.batch, self.transform = len(v), conditioning.transform
+        self.has_tokens = None if mask is None else mask.any(1)[:, None, None]
+        if mask is None:
+            self.parts = [(torch.arange(len(v), device=v.device), v.shape[1], conditioning(v, None, backend))]
+        else:
+            self.parts = [
+                (group.samples, group.positions.shape[1], conditioning(group.take(v), group.take(mask), backend))
+                for group in group_by_length(mask)
+            ]
+
+    def at(self, length: int) -> Tensor:
+        """(B, bins, D) for a transform of this length. Bin k of any length lies at the frequency k / length."""
+        bins, first = length if self.transform == "dct" else length // 2 + 1, self.parts[0][2]
+        result = first.new_zeros(self.batch, bins, first.shape[-1])
+        for samples, own_length, h in self.parts:
+            scaled = torch.arange(bins, device=h.device) * own_length
+            below, share = scaled // length, (scaled % length).to(h.real.dtype)[:, None] / length
+            lower, upper = (h[:, index.clamp(max=h.shape[1] - 1)] for index in (below, below + 1))
+            result = result.index_copy(0, samples, lower + share * (upper - lower))
+        return result if self.has_tokens is None else torch.where(self.has_tokens, result, 0)
 
 
 class NormedConv(nn.Module):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ess import Recurrence
 from ess.capture import realizing_layers
+from ess.operators import Modal
 from zoo.errors import InputError
 
 
@@ -60,10 +61,14 @@ class DecayPenalty:
 
 
 def _learns_decay(op: object) -> bool:
+    if isinstance(op, Modal):
+        return op.rates.requires_grad
     return isinstance(op, Recurrence) and any(t is not None and t.requires_grad for t in (op.log_decay, op.step))
 
 
-def _distance(op: Recurrence) -> Tensor:
+def _distance(op: Recurrence | Modal) -> Tensor:
+    if isinstance(op, Modal):  # of the moduli: turning forgets nothing
+        return 2**0.5 * torch.linalg.vector_norm(op.rates[..., 0].expm1(), dim=-1).mean()
     log_decay = op.factors()[2]  # (B or 1, G or 1, L, N or 1)
     copies = op.state_size / log_decay.shape[-1]  # a scalar decay stands for N equal ones
     norms = copies**0.5 * torch.linalg.vector_norm(log_decay.expm1(), dim=-1).mean(1)  # (B or 1, L)

@@ -52,6 +52,17 @@ class Backbone(nn.Module):
             x = block(x, mask)
         return keep(self.norm(x), mask)
 
+    def step(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""
+        if state is not None and (type(state) is not tuple or len(state) != len(self.blocks)):
+            raise InputError("state must be None, or what this backbone's step last returned.")
+        states = []
+        for block, own in zip(self.blocks, state or [None] * len(self.blocks), strict=True):
+            assert isinstance(block, Block)
+            x, own = block.step(x, own)
+            states.append(own)
+        return self.norm(x), tuple(states)
+
 
 def as_specs(mixer: MixerSpec | Sequence[MixerSpec]) -> list[dict[str, Any]]:
     listed = mixer if isinstance(mixer, Sequence) and not isinstance(mixer, str) else [mixer]

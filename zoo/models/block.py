@@ -1,6 +1,7 @@
 """The residual block that every mixer sits in."""
 
 import inspect
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -52,7 +53,13 @@ class Block(nn.Module):
             got = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
             name = type(self.mixer).__name__
             raise InputError(f"{name} must return the shape of its input, {tuple(x.shape)}, not {got}.")
+        return keep(self._finish(x, mixed), mask)
+
+    def step(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        """As the mixer's `step`."""
+        mixed, state = self.mixer.step(self.mixer_norm(x), state)
+        return self._finish(x, mixed), state
+
+    def _finish(self, x: Tensor, mixed: Tensor) -> Tensor:
         x = x + self.drop(mixed)
-        if self.mlp is not None:
-            x = x + self.drop(self.mlp(self.mlp_norm(x)))
-        return keep(x, mask)
+        return x if self.mlp is None else x + self.drop(self.mlp(self.mlp_norm(x)))

@@ -18,6 +18,6 @@ def audit_recurrences(config: RunConfig, model: Model, inputs: Tensor, tool: str
     found = [one for one in report.measurements if one.causal is not None]
     if not found:
         raise InputError(
-            f"{tool} needs a recurrence, such as gla or mamba. {config.mixer_name} has no state of a fixed size."
+            f"{tool} needs a recurrence, such as gla or mamba. {config.mixer_name} is not computed by one."
         )
     return found

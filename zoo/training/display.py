@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from zoo.tasks import Task
+from zoo.tasks.text import LanguageModel
 from zoo.training.config import RunConfig
 from zoo.training.distributed import is_main_process
 from zoo.training.run_folder import Result
@@ -77,6 +78,8 @@ class Display:
         task = self.config.create_task()
         if type(task).read is not Task.read:
             commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
+        if isinstance(task, LanguageModel):
+            commands.append((["generate", str(result.path), "prompt=The", *plugins], "continue a text"))
         if self.config.teacher:
             return _as_commands(commands)
         rivals = ("gla" if task.causal else "orchid", "attention")

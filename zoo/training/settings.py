@@ -111,6 +111,7 @@ def _mixer_spec(
         from_task.setdefault("causal", True)
     shared = {option: value for option, value in options.items() if option in parameters}
     own = {key.partition(".")[2]: value for key, value in options.items() if key.startswith(f"{name}.")}
+    preset = {option: value for option, value in preset.items() if option in parameters}
     merged = {**preset, **from_task, **shared, **spec, **own}
     if task.causal and not merged["causal"]:
         raise InputError("This task needs a causal mixer: any other would read its targets.")

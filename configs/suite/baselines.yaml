@@ -1,0 +1,17 @@
+# Five more mixers beside those of the cpu suite, on two of its tasks. For local data: speech.path=DIR
+mixers:  # their options bring the parameter counts together
+  orchid:
+  hyena: {mixer.filter_width: 50}
+  m2: {mixer.filter_width: 24}
+  gla: {mixer.state_size: 24}
+  mamba:
+  attention:
+  mamba2: {mixer.state_size: 32}
+  retnet: {mixer.state_size: 28}
+  s4d: {mixer.state_size: 128}
+  ckconv: {mixer.filter_width: 76}
+  performer:
+  identity:
+tasks:
+  recall: {task.vocab: 30, trainer.max_steps: 1500, trainer.eval_every: 150}
+  speech: {trainer.max_steps: 1200, trainer.eval_every: 120}

@@ -1,0 +1,82 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils._pytree import tree_leaves
+
+import zoo
+from tests.helpers import VARIANTS, assert_near, assert_near_with_grads, build, randn
+
+CAUSAL = [variant for variant in VARIANTS if build(variant).causal]
+
+
+def decode(model, x, sizes):
+    state, outputs = None, []
+    for chunk in x.split(sizes, dim=1):
+        y, state = model.step(chunk, state)
+        outputs.append(y)
+    return torch.cat(outputs, dim=1), state
+
+
+def numbers(state):
+    return [leaf for leaf in tree_leaves(state) if isinstance(leaf, torch.Tensor)]
+
+
+@pytest.mark.parametrize("variant", CAUSAL)
+@pytest.mark.parametrize("sizes", [[1] * 7 + [2, 33, 1, 3], [5, 300, 1, 40]], ids=["short", "far past seq_len"])
+def test_chunks_equal_the_whole(variant, sizes):
+    mixer, x = build(variant), randn(2, sum(sizes), 8, requires_grad=True)
+    assert_near_with_grads(decode(mixer, x, sizes)[0], mixer(x), [x, *mixer.parameters()])
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(1, 12), min_size=1, max_size=5))
+def test_any_split_through_a_backbone_of_every_causal_mixer(sizes):
+    specs = [{"name": name, "causal": True} for name in zoo.list_mixers() if name != "orchid"]
+    model, x = zoo.Backbone(specs, dim=8, seq_len=4).double(), randn(1, sum(sizes), 8)
+    with torch.no_grad():
+        assert_near(decode(model, x, sizes)[0], model(x))
+
+
+@pytest.mark.parametrize("variant", CAUSAL)
+def test_a_state_is_never_changed_and_shares_nothing_with_the_input(variant):
+    mixer, (first, second) = build(variant).requires_grad_(False), randn(2, 2, 6, 8)
+    state = mixer.step(first)[1]
+    before = copy.deepcopy(state)
+    first.zero_()
+    assert_near(mixer.step(second, state)[0], mixer.step(second, state)[0], 1e-15)
+    assert all(map(torch.equal, numbers(state), numbers(before)))
+
+
+@pytest.mark.parametrize("variant", [v for v in CAUSAL if hasattr(build(v), "state_size") or "window" in v])
+def test_the_state_of_a_recurrence_or_a_window_does_not_grow(variant):
+    sizes = [sum(map(torch.numel, numbers(decode(build(variant), randn(1, n, 8), 10)[1]))) for n in (10, 50)]
+    assert sizes[0] == sizes[1] > 0
+
+
+@pytest.mark.parametrize("variant", CAUSAL)
+@pytest.mark.parametrize("autocast", [False, True])
+def test_half_precision(variant, autocast):
+    exact, x = build(variant).bfloat16().double(), randn(2, 21, 8).bfloat16()
+    low = copy.deepcopy(exact).to(torch.float32 if autocast else torch.bfloat16)
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        y = decode(low, x.float() if autocast else x, [9, 1, 1, 10])[0]
+    assert_near(y, exact(x.double()), 6e-2)
+
+
+@pytest.mark.parametrize("variant", CAUSAL)
+def test_no_tensor_is_made_on_another_device(variant):
+    y, state = decode(build(variant).to("meta"), randn(2, 9, 8, device="meta"), [4, 1, 4])
+    assert all(tensor.is_meta for tensor in (y, *numbers(state)))
+
+
+def test_what_cannot_be_decoded_is_named():
+    x, model = torch.randn(2, 3, 8), zoo.Backbone("gla", dim=8)
+    with pytest.raises(ValueError, match="this Orchid reads later tokens"):
+        zoo.Backbone(["gla", "orchid"], dim=8).step(x)
+    with pytest.raises(ValueError, match="this batch of 1"):
+        model.step(x[:1], model.step(x)[1])
+    with pytest.raises(ValueError, match="this backbone's step"):
+        model.step(x, model.blocks[0].step(x)[1])

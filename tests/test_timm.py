@@ -1,0 +1,68 @@
+import pytest
+import timm
+import torch
+from timm.optim import create_optimizer_v2
+
+import zoo.timm  # noqa: F401 (to register the models)
+from tests.helpers import SIX, assert_near, assert_near_with_grads
+
+SMALL = {"img_size": 32, "num_classes": 10, "depth": 3, "embed_dim": 16}
+every_model = pytest.mark.parametrize("name", [f"zoo_{mixer}_tiny" for mixer in SIX])
+
+
+def test_timm_lists_them():
+    assert timm.list_models("zoo_*") == sorted(f"zoo_{mixer}_tiny" for mixer in SIX)
+
+
+@every_model
+@pytest.mark.parametrize(("options", "side", "patches"), [({}, 224, 196), ({"img_size": 32}, 32, 64)])
+def test_the_full_size_at_imagenet_and_cifar_sizes(name, options, side, patches):
+    with torch.device("meta"):
+        model = timm.create_model(name, **options)
+        features = model.forward_features(torch.empty(2, 3, side, side))
+    assert (features.shape, model.forward_head(features).shape, len(model.blocks)) == ((2, patches, 192), (2, 1000), 12)
+    assert not any(block.mixer.causal for block in model.blocks)
+
+
+@every_model
+def test_the_head_and_the_features(name):
+    model, x = timm.create_model(name, in_chans=1, **SMALL).eval(), torch.randn(2, 1, 32, 32)
+    pooled = model.forward_head(model.forward_features(x), pre_logits=True)
+    assert_near(model(x), model.get_classifier()(pooled), 1e-6)
+    last, maps = model.forward_intermediates(x, indices=2, norm=True)
+    assert_near(maps[1].flatten(2).mT, last, 1e-6)
+    model.reset_classifier(0)
+    assert_near(model(x), pooled, 1e-6)
+    model.double().reset_classifier(5, "")
+    assert model(x.double()).shape == (2, 64, 5)
+    extractor = timm.create_model(name, features_only=True, in_chans=1, **SMALL)
+    assert [found.shape for found in extractor(x)] == [(2, 16, 8, 8)] * 3
+
+
+@every_model
+def test_checkpointing_keeps_the_gradients_and_saves_memory(name):
+    model, x = timm.create_model(name, drop_path_rate=0.3, **SMALL), torch.randn(4, 3, 32, 32)
+
+    def run(enable):
+        saved = []
+        model.set_grad_checkpointing(enable)
+        torch.manual_seed(1)
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.numel()) or t.detach(), lambda t: t):
+            return model(x), sum(saved)
+
+    (y, less), (expected, more) = run(True), run(False)
+    assert_near_with_grads(y, expected, list(model.parameters()), tolerance=1e-4)
+    assert less < more / 2
+
+
+def test_timms_optimizer_leaves_filters_and_positions_without_decay():
+    model = timm.create_model("zoo_orchid_tiny", **SMALL)
+    for options in ({}, {"layer_decay": 0.8}):
+        groups = create_optimizer_v2(model, "adamw", weight_decay=0.1, **options).param_groups
+        decays = {id(parameter): group["weight_decay"] for group in groups for parameter in group["params"]}
+        mixer = model.blocks[1].mixer
+        assert [decays[id(p)] for p in (model.pos_embed, mixer.static.filter.out.weight, mixer.in_proj.weight)] == [
+            0,
+            0,
+            0.1,
+        ]

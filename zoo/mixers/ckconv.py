@@ -1,0 +1,48 @@
+"""CKConv (Romero et al., arXiv 2102.02611): a convolution whose taps come from a sine MLP of the lag.
+
+    y = out_proj(GELU(h ∗ u + β ⊙ u)),    u = short_conv(x)
+
+The filter is Hyena's, without its window. It is one per channel, where the paper's also mixes channels.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ess import Realization
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.implicit_filter import FilterOptions, LongConv
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import optional_short_conv
+from zoo.ops.backends import Backend, check_backend
+
+
+@register_mixer("ckconv")
+class CKConv(StructuredMixer):
+    """A long convolution with an implicit filter, and no gates."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = True,
+        short_conv: int = 0,
+        filter_width: int = 64,
+        filter_features: int = 5,
+        filter_frequency: float = 1.0,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__(dim, seq_len, causal)
+        check_backend(backend, "causal")
+        self.backend = backend
+        filters = FilterOptions(filter_width, filter_features, filter_frequency, decay=(0, 0))
+        self.short_conv = optional_short_conv(dim, short_conv)
+        self.conv = LongConv(dim, seq_len, filters, causal=causal)
+        self.out_proj = nn.Linear(dim, dim)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+        u = x if self.short_conv is None else self.short_conv(x, mask)
+        return Realization(
+            {"main": (self.conv(x, mask, start), per_channel(u))},
+            lambda mixed: project(self.out_proj, F.gelu(join_channels(mixed["main"]))),
+        )

@@ -1,0 +1,106 @@
+"""Applying a causal operator to the next chunk of a sequence, given what the chunks before it left behind.
+
+structure             what is carried                  cost of a token
+recurrence, S4D       the state                        constant
+convolution           every gated value so far         linear in the past
+attention             keys and values, in its window   linear in the past, or in the window
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ess.operators import Convolution, Identity, Modal, Operator, Product, Recurrence, Softmax
+from ess.operators.recurrence import sum_after
+from zoo.mixers.apply import apply_operator
+from zoo.ops import fft_conv
+from zoo.ops.attention import attend
+from zoo.ops.backends import Backend
+from zoo.ops.modes import powers
+from zoo.ops.precision import no_autocast, widen, working_dtype
+
+LONGEST_PIECE = 256  # of a recurrence, whose hand-over holds a number per position and entry of the state
+
+
+class State(NamedTuple):
+    position: int
+    recent: Tensor  # the last inputs, (B, ·, D), as far back as the short convolutions reach
+    carried: dict[str, Any]  # by branch
+
+
+def advance(op: Operator, values: Tensor, old: int, carried: Any, backend: Backend) -> tuple[Tensor, Any]:
+    """`op` covers `old` positions that are done, and then those of `values`, (B, G, n, P). `carried` starts as None."""
+    if isinstance(op, Recurrence):
+        return _advance_recurrence(op, values, old, carried)
+    if isinstance(op, Modal):
+        return _advance_modes(op, values.squeeze(-1), carried, backend)
+    if isinstance(op, Convolution):
+        return _advance_convolution(op, values.squeeze(-1), old, carried, backend)
+    if isinstance(op, Softmax):
+        return _advance_attention(op, values, old, carried)
+    if isinstance(op, Product):
+        handed_on = []
+        for factor, own in zip(op.factors, carried or [None] * len(op.factors), strict=True):
+            values, own = advance(factor, values, old, own, backend)
+            handed_on.append(own)
+        return values, handed_on
+    assert isinstance(op, Identity)
+    return values, None
+
+
+def _advance_recurrence(op: Recurrence, values: Tensor, old: int, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The state is (B, G, N, P)."""
+    dtype, outputs = working_dtype(values, *op.tensors()), []
+    if state is None:
+        state = values.new_zeros(*values.shape[:2], op.state_size, values.shape[-1], dtype=dtype)
+    for number, v in enumerate(values.split(LONGEST_PIECE, dim=2)):
+        start = old + number * LONGEST_PIECE
+        piece = op.span(slice(start, start + v.shape[2]))
+        query, key, log_decay = (factor.to(dtype) for factor in piece.factors())
+        own = apply_operator(piece, v) if v.shape[2] > 1 else piece.dense().to(dtype) * v
+        with no_autocast(values.device):
+            since_start = log_decay.cumsum(2).exp()
+            outputs.append(own + (query * since_start) @ state)
+            state = since_start[:, :, -1, :, None] * state + (key * sum_after(log_decay).exp()).mT @ v.to(dtype)
+    return torch.cat(outputs, dim=2), state
+
+
+def _advance_modes(op: Modal, u: Tensor, state: Tensor | None, backend: Backend) -> tuple[Tensor, Tensor]:
+    """The state is (B, G, M), complex: each mode's sum over the past inputs."""
+    rates, residues = (torch.view_as_complex(tensor) for tensor in (op.rates, op.residues))  # (1, G, M)
+    turns = powers(rates, torch.arange(u.shape[-1] + 1, device=u.device))  # (1, G, M, n + 1)
+    y = fft_conv(u, op.weights, backend=backend)
+    written = (turns[..., :-1].flip(-1) @ widen(u).to(turns.dtype)[..., None]).squeeze(-1)
+    if state is None:
+        return y[..., None], written
+    from_the_past = 2 * ((residues * state)[..., None, :] @ turns[..., 1:]).real.squeeze(-2)
+    return (y + from_the_past)[..., None], turns[..., -1] * state + written
+
+
+def _advance_convolution(
+    op: Convolution, u: Tensor, old: int, past: Tensor | None, backend: Backend
+) -> tuple[Tensor, Tensor]:
+    count = u.shape[-1]
+    z = widen(u) if op.pre_gate is None else widen(u) * op.pre_gate[..., old:]
+    z = z if past is None else torch.cat([past, z], dim=-1)  # (B, G, all positions so far)
+    if count == 1:
+        y = (z * op.weights[..., : z.shape[-1]].flip(-1)).sum(-1, keepdim=True)
+    else:
+        y = fft_conv(z, op.weights, backend=backend)[..., -count:]
+    return (y if op.post_gate is None else y * op.post_gate[..., old:])[..., None], z
+
+
+def _advance_attention(
+    op: Softmax, values: Tensor, old: int, past: tuple[Tensor, Tensor] | None
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    count, key = values.shape[2], op.key[:, :, old:]
+    if past is not None:
+        key, values = torch.cat([past[0], key], dim=2), torch.cat([past[1], values], dim=2)
+    length = key.shape[2]
+    visible = None
+    if past is not None or op.window is not None:
+        visible = Softmax(key, key, causal=True, window=op.window).visible(slice(length - count, length))
+    first = 0 if op.reach is None else max(length - op.reach, 0)
+    y = attend(op.query[:, :, old:], key, values, causal=True, visible=visible)
+    return y, (key[:, :, first:], values[:, :, first:])

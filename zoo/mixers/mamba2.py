@@ -1,0 +1,87 @@
+"""Mamba-2 (Dao and Gu, arXiv 2405.21060): linear attention with one decay per head. Per head:
+
+    z, uBC, δ = in_proj(x)
+    u, B, C = SiLU(conv1d(uBC)),    Δ = softplus(δ + dt_bias),    A = −exp(A_log)
+    S_t = exp(Δ_t A) S_{t−1} + Δ_t B_t u_tᵀ
+    y = out_proj(RMSNorm((S_tᵀ C_t + D u_t) ⊙ SiLU(z)))
+
+The heads of a group share B, C and the norm. The parameters keep their upstream names, so a state dict of transformers'
+`Mamba2Mixer` loads.
+"""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from ess import Realization, Recurrence
+from zoo.errors import check_divides, check_positive
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.mamba import initial_steps
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import ShortConv
+from zoo.ops.precision import widen
+
+
+@register_mixer("mamba2")
+class Mamba2(StructuredMixer):
+    """A selective state-space model with one decay per head."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = True,
+        heads: int = 4,
+        groups: int = 1,
+        state_size: int = 64,
+        expand: int = 2,
+        short_conv: int = 4,
+    ) -> None:
+        super().__init__(dim, seq_len, causal)
+        check_positive(heads=heads, groups=groups, state_size=state_size, expand=expand, short_conv=short_conv)
+        check_divides("heads", heads, "expand × dim", inner := expand * dim)
+        check_divides("groups", groups, "heads", heads)
+        self.heads, self.groups, self.state_size = heads, groups, state_size
+        self.widths = [inner, groups * state_size, groups * state_size]  # u, B, C
+        self.in_proj = nn.Linear(dim, inner + sum(self.widths) + heads, bias=False)
+        self.conv1d = ShortConv(sum(self.widths), short_conv)
+        self.dt_bias = nn.Parameter(initial_steps(heads).expm1().log())  # the inverse of softplus
+        self.A_log = nn.Parameter(torch.empty(heads).uniform_(1, 16).log())
+        self.D = nn.Parameter(torch.ones(heads))
+        self.norm = nn.RMSNorm(inner, eps=1e-5)
+        self.out_proj = nn.Linear(inner, dim, bias=False)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+        z, streams, step = self.in_proj(x).split([self.widths[0], sum(self.widths), self.heads], dim=-1)
+        u, key, query = F.silu(self.conv1d(streams, mask)).split(self.widths, dim=-1)
+        op = Recurrence(
+            self._by_head(query),
+            self._by_head(key),
+            -widen(self.A_log).exp()[None, :, None, None],
+            step=F.softplus(widen(step) + self.dt_bias).mT,  # (B, H, L)
+            skip=self.D,
+            causal=self.causal,
+            mask=mask,
+        )
+        values = rearrange(u, "b l (h p) -> b h l p", h=self.heads)
+        return Realization({"main": (op, values)}, lambda mixed: self._read_out(mixed["main"], z))
+
+    def _by_head(self, features: Tensor) -> Tensor:
+        """(B, L, groups · N) -> (B, H or 1, L, N)"""
+        features = rearrange(features, "b l (g n) -> b g l n", g=self.groups)
+        return features if self.groups == 1 else features.repeat_interleave(self.heads // self.groups, dim=1)
+
+    def _read_out(self, o: Tensor, z: Tensor) -> Tensor:
+        o = widen(rearrange(o, "b h l p -> b l (h p)")) * F.silu(z)
+        by_group = o.unflatten(-1, (self.groups, -1))
+        normed = F.rms_norm(by_group, by_group.shape[-1:], eps=self.norm.eps).flatten(2)
+        return project(self.out_proj, normed * self.norm.weight)
+
+    def _entries_kept(self, state_size: int) -> dict[str, Tensor]:
+        widths = [self.widths[0], *self.widths, self.heads]
+        z, u, key, query, step = torch.arange(sum(widths)).split(widths)
+        streams = torch.cat([u, *(rows.view(self.groups, -1)[:, :state_size].flatten() for rows in (key, query))])
+        convolved = dict.fromkeys(["conv1d.weight", "conv1d.bias"], streams - len(z))
+        return convolved | {"in_proj.weight": torch.cat([z, streams, step])}

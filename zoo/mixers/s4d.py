@@ -1,0 +1,69 @@
+"""S4D (Gu et al., arXiv 2206.11893): a diagonal state-space model, applied as a convolution. Per channel:
+
+    h[n] = 2 Re Σ_m C_m (e^{Δλ_m} − 1) / λ_m · e^{Δλ_m n},    from λ_m = −½ + iπm
+    y = GLU(out_proj(GELU(h ∗ u + D ⊙ u))),    u = short_conv(x)
+
+Where it is not causal, a second `C` gives the taps from lag −1 on.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ess import Realization
+from ess.operators import Modal
+from zoo.errors import InputError
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.mamba import initial_steps
+from zoo.mixers.registry import register_mixer
+from zoo.mixers.short_conv import optional_short_conv
+from zoo.ops.backends import Backend, check_backend
+from zoo.ops.modes import modal_taps
+from zoo.ops.precision import widen
+
+
+@register_mixer("s4d")
+class S4D(StructuredMixer):
+    """A diagonal state-space model, the same for every input."""
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int = SEQ_LEN,
+        *,
+        causal: bool = True,
+        state_size: int = 64,
+        short_conv: int = 0,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__(dim, seq_len, causal)
+        if state_size < 2 or state_size % 2:
+            raise InputError(f"state_size must be positive and even, as a mode holds two numbers; got {state_size}.")
+        check_backend(backend, "causal")
+        self.state_size, self.backend, modes = state_size, backend, state_size // 2
+        self.short_conv = optional_short_conv(dim, short_conv)
+        self.log_step = nn.Parameter(initial_steps(dim).log())  # Δ
+        self.log_damping = nn.Parameter(torch.full((dim, modes), math.log(0.5)))  # −Re λ
+        self.frequency = nn.Parameter(math.pi * torch.arange(float(modes)).repeat(dim, 1))  # Im λ
+        self.C = nn.Parameter(torch.randn(1 if causal else 2, dim, modes, 2) / math.sqrt(2))
+        self.D = nn.Parameter(torch.randn(dim))
+        self.out_proj = nn.Linear(dim, 2 * dim)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+        batch, length, _ = x.shape
+        u = x if self.short_conv is None else self.short_conv(x, mask)
+        poles = torch.complex(-widen(self.log_damping).exp(), widen(self.frequency))  # λ, (D, M)
+        rates = widen(self.log_step).exp()[:, None] * poles
+        residues = torch.view_as_complex(widen(self.C)) * rates.expm1() / poles  # (directions, D, M)
+        past, *future = modal_taps(rates, residues, length)
+        taps = torch.cat([*(h[:, :-1].flip(-1) for h in future), past[:, :1] + self.D[:, None], past[:, 1:]], dim=-1)
+        op = Modal(taps, rates, residues[0], causal=self.causal, mask=mask, length=length, batch=batch)
+        return Realization(
+            {"main": (op, per_channel(u))},
+            lambda mixed: F.glu(project(self.out_proj, F.gelu(join_channels(mixed["main"])))),
+        )
+
+    def no_weight_decay(self) -> set[str]:
+        return {"log_damping", "frequency"}

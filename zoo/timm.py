@@ -1,0 +1,163 @@
+"""Importing this registers a vision model with timm for each of the six mixers, such as `zoo_orchid_tiny`.
+
+Each is DeiT-tiny's frame: patches with learned positions, 12 blocks of width 192, and the mean over positions.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import PatchEmbed, to_2tuple
+from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
+from timm.models._features import feature_take_indices
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from zoo.errors import unknown
+from zoo.mixers import create_mixer
+from zoo.models import Block
+
+__all__: list[str] = []
+
+MIXERS = ("orchid", "hyena", "m2", "gla", "mamba", "attention")
+POOLS = ("avg", "max", "")
+LARGEST_SMALL_IMAGE = 64  # up to this side, a patch has 4 pixels and not 16
+
+default_cfgs = generate_default_cfgs(
+    {
+        f"zoo_{mixer}_tiny.untrained": {
+            **{"input_size": (3, 224, 224), "fixed_input_size": True, "pool_size": None, "num_classes": 1000},
+            **{"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD, "crop_pct": 0.9, "interpolation": "bicubic"},
+            **{"first_conv": "patch_embed.proj", "classifier": "head"},
+        }
+        for mixer in MIXERS
+    }
+)
+
+
+class VisionModel(nn.Module):
+    def __init__(
+        self,
+        *,
+        mixer: str,
+        mixer_options: Mapping[str, Any] | None = None,
+        img_size: int | tuple[int, int] = 224,
+        patch_size: int | None = None,
+        in_chans: int = 3,
+        num_classes: int = 1000,
+        global_pool: str = "avg",
+        embed_dim: int = 192,
+        depth: int = 12,
+        mlp_ratio: float = 4.0,
+        drop_rate: float = 0.0,
+        drop_path_rate: float = 0.0,
+    ) -> None:
+        super().__init__()
+        patch_size = patch_size or (4 if min(to_2tuple(img_size)) <= LARGEST_SMALL_IMAGE else 16)
+        self.num_features = self.head_hidden_size = self.embed_dim = embed_dim
+        self.grad_checkpointing = False
+        self.patch_embed = PatchEmbed(img_size, patch_size, in_chans, embed_dim)
+        length = self.patch_embed.num_patches
+        self.pos_embed = nn.Parameter(0.02 * torch.randn(1, length, embed_dim))
+        options = {"dim": embed_dim, "seq_len": length, "causal": False, **(mixer_options or {})}
+        self.blocks = nn.Sequential()
+        for n in range(depth):
+            drop_path = drop_path_rate * n / max(depth - 1, 1)
+            self.blocks.append(Block(create_mixer(mixer, **options), mlp_ratio=mlp_ratio, drop_path=drop_path))
+        self.feature_info = [
+            {"module": f"blocks.{n}", "num_chs": embed_dim, "reduction": patch_size} for n in range(depth)
+        ]
+        self.norm: nn.Module = nn.LayerNorm(embed_dim)
+        self.head_drop = nn.Dropout(drop_rate)
+        self.head: nn.Module
+        self.reset_classifier(num_classes, global_pool)
+
+    def no_weight_decay(self) -> set[str]:
+        names = {"pos_embed"}
+        for prefix, module in self.blocks.named_modules(prefix="blocks"):
+            names |= {f"{prefix}.{name}" for name in getattr(module, "no_weight_decay", set)()}
+        return names
+
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        return {"stem": r"^pos_embed|patch_embed", "blocks": [(r"^blocks\.(\d+)", None), (r"^norm", (99999,))]}
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        self.grad_checkpointing = enable
+
+    def get_classifier(self) -> nn.Module:
+        return self.head
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        if global_pool is not None:
+            if global_pool not in POOLS:
+                raise unknown("global_pool", global_pool, POOLS)
+            self.global_pool = global_pool
+        self.num_classes = num_classes
+        like: dict[str, Any] = {"device": self.pos_embed.device, "dtype": self.pos_embed.dtype}
+        self.head = nn.Linear(self.embed_dim, num_classes, **like) if num_classes else nn.Identity()
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) -> (B, patches, D)"""
+        x = self.patch_embed(x) + self.pos_embed
+        for block in self.blocks:
+            x = self._through(block, x)
+        return self.norm(x)
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        if self.global_pool:
+            x = x.mean(1) if self.global_pool == "avg" else x.amax(1)
+        x = self.head_drop(x)
+        return x if pre_logits else self.head(x)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(x))
+
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | list[int] | None = None,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
+        if output_fmt not in ("NCHW", "NLC"):
+            raise unknown("output_fmt", output_fmt, ("NCHW", "NLC"))
+        wanted, last = feature_take_indices(len(self.blocks), indices)
+        x, found = self.patch_embed(x) + self.pos_embed, []
+        for n, block in enumerate(list(self.blocks)[: last + 1 if stop_early else None]):
+            x = self._through(block, x)
+            if n in wanted:
+                found.append(self.norm(x) if norm else x)
+        if output_fmt == "NCHW":
+            found = [tokens.mT.unflatten(2, self.patch_embed.grid_size).contiguous() for tokens in found]
+        return found if intermediates_only else (self.norm(x), found)
+
+    def prune_intermediate_layers(
+        self, indices: int | list[int] = 1, prune_norm: bool = False, prune_head: bool = True
+    ) -> list[int]:
+        wanted, last = feature_take_indices(len(self.blocks), indices)
+        self.blocks = nn.Sequential(*list(self.blocks)[: last + 1])
+        if prune_norm:
+            self.norm = nn.Identity()
+        if prune_head:
+            self.reset_classifier(0, "")
+        return wanted
+
+    def _through(self, block: nn.Module, x: Tensor) -> Tensor:
+        return checkpoint(block, x, use_reentrant=False) if self.grad_checkpointing else block(x)
+
+
+def _entry_point(mixer: str) -> Callable[..., nn.Module]:
+    def create(pretrained: bool = False, **options: Any) -> nn.Module:
+        features = {"out_indices": options.pop("out_indices", 3), "feature_cls": "getter"}
+        return build_model_with_cfg(VisionModel, name, pretrained, feature_cfg=features, mixer=mixer, **options)
+
+    create.__name__ = name = f"zoo_{mixer}_tiny"
+    return create
+
+
+for _mixer in MIXERS:  # timm lists each name in `__all__`, so each must be here
+    setattr(sys.modules[__name__], f"zoo_{_mixer}_tiny", register_model(_entry_point(_mixer)))
