@@ -65,7 +65,7 @@ def by_channel(axes: Axes, report: Report) -> None:
     """A row per layer and a cell per measured head or channel, as a share of the ceiling."""
     layers = [one for one in report.measurements if one.direction == "forward"]
     for row, one in enumerate(layers):
-        shares = one.entropy.nanmean((0, 2)) / one.average("ceiling")
+        shares = (one.entropy.nanmean((0, 2)) / one.average("ceiling")).numpy()
         image = axes.imshow(
             shares[None], vmin=0, vmax=1, aspect="auto", interpolation="none", extent=(0, 1, row + 0.46, row - 0.46)
         )
@@ -99,7 +99,7 @@ def operator(axes: Axes, report: Report) -> None:
     matrix, start = torch.tensor(report.picture.rows, dtype=torch.float64), report.picture.start - 0.5
     scale = float(matrix.abs().quantile(0.98)) or float(matrix.abs().max()) or 1.0  # or the diagonal drowns the rest
     extent = (start, start + len(matrix), start + len(matrix), start)
-    image = axes.imshow(matrix, cmap="RdBu_r", norm=CenteredNorm(0, scale), interpolation="none", extent=extent)
+    image = axes.imshow(matrix.numpy(), cmap="RdBu_r", norm=CenteredNorm(0, scale), interpolation="none", extent=extent)
     axes.set(xlabel="input position", ylabel="output position")
     axes.spines[:].set_visible(True)
     axes.figure.colorbar(image, extend="both")

@@ -17,10 +17,10 @@ def pick(choices, *shape):
     return torch.tensor(choices, dtype=torch.float64)[torch.randint(len(choices), shape)]
 
 
-@given(steps=st.integers(2, 70), reverse=st.booleans())
+@given(steps=st.integers(1, 70), reverse=st.booleans())
 def test_carry_matches_a_loop(steps, reverse):
-    x, decay = leaves(randn(steps, 2, 3), torch.rand(steps - 1, 2, 1))
-    rows, factors = (x.flip(0), decay.flip(0)) if reverse else (x, decay)
+    x, decay = leaves(randn(steps, 2, 3), torch.rand(steps, 2, 1))
+    rows, factors = (x.flip(0), decay[1:].flip(0)) if reverse else (x, decay[1:])
     states = [rows[0]]
     for row, factor in zip(rows[1:], factors, strict=True):
         states.append(factor * states[-1] + row)

@@ -75,8 +75,8 @@ class Mamba2(StructuredMixer):
 
     def _read_out(self, o: Tensor, z: Tensor) -> Tensor:
         o = widen(rearrange(o, "b h l p -> b l (h p)")) * F.silu(z)
-        by_group = o.unflatten(-1, (self.groups, -1))
-        normed = F.rms_norm(by_group, by_group.shape[-1:], eps=self.norm.eps).flatten(2)
+        by_group = o.reshape(-1, self.widths[0] // self.groups)  # Inductor fails on an axis for a single group
+        normed = F.rms_norm(by_group, by_group.shape[-1:], eps=self.norm.eps).view(o.shape)
         return project(self.out_proj, normed * self.norm.weight)
 
     def _entries_kept(self, state_size: int) -> dict[str, Tensor]:

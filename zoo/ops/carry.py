@@ -36,8 +36,8 @@ def carry_(x: Tensor, decay: Tensor, *, reverse: bool = False) -> Tensor:
 
 @torch.library.custom_op("zoo::carry", mutates_args=())
 def carry(x: Tensor, decay: Tensor, reverse: bool) -> Tensor:
-    """The differentiable form of `carry_`."""
-    return carry_(x.clone(memory_format=torch.contiguous_format), decay, reverse=reverse)
+    """The differentiable form of `carry_`. `decay` has an unused first row, since Inductor fails on no rows."""
+    return carry_(x.clone(memory_format=torch.contiguous_format), decay[1:], reverse=reverse)
 
 
 def _keep_states(ctx: Any, inputs: tuple[Tensor, Tensor, bool], output: Tensor) -> None:
@@ -49,7 +49,7 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
     decay, states = ctx.saved_tensors
     dx = carry(grad, decay, not ctx.reverse)
     ddecay = dx[:-1] * states[1:] if ctx.reverse else dx[1:] * states[:-1]
-    return dx, ddecay.sum_to_size(decay.shape), None
+    return dx, torch.cat([torch.zeros_like(decay[:1]), ddecay.sum_to_size(decay[1:].shape)]), None
 
 
 carry.register_fake(lambda x, decay, reverse: x.new_empty(x.shape))

@@ -35,7 +35,7 @@ def linear_scan(query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor) ->
             y, q, k, v, decay = _merge_pairs(y, q, k, v, decay)
             block *= 2
         written = (k.mT @ v).movedim(2, 0)  # (chunks, B, G, N, P)
-        states = carry(written, decay.mT.movedim(2, 0)[1:], False)
+        states = carry(written, decay.mT.movedim(2, 0), False)
         incoming = torch.cat([torch.zeros_like(states[:1]), states[:-1]]).movedim(0, 2)
         return (y + q @ incoming).flatten(2, 3)[:, :, :length]
 
