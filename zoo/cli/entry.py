@@ -17,7 +17,7 @@ EXAMPLES = """examples:
   zoo eval runs/my-run
   zoo predict runs/my-run yes.wav no.flac
   zoo audit runs/my-run                        how much memory each layer uses
-  zoo leaderboard suite=smoke                  train, audit and rank every mixer
+  zoo leaderboard suite=smoke                  train, audit and rank the six mixers
 
 `zoo COMMAND --help` says more."""
 
