@@ -59,9 +59,10 @@ def _apply(op: Any, values: Tensor, rank: int) -> Tensor:
     u = values.detach().to(op.device).double()
     u = u if op.mask is None else torch.where(op.mask[:, None, :, None], u, 0)
     query, key, log_decay = torch.broadcast_tensors(*op.factors())
-    y = (query * key).sum(-1, keepdim=True) * u + _from_the_past(query, key, log_decay.exp(), u, rank)
+    decay = log_decay.exp()
+    y = (query * key).sum(-1, keepdim=True) * u + _from_the_past(query, key, decay, u, rank)
     if not op.causal:
-        y = y + _from_the_past(query.flip(2), key.flip(2), log_decay.exp().flip(2), u.flip(2), rank).flip(2)
+        y = y + _from_the_past(query.flip(2), key.flip(2), decay.flip(2), u.flip(2), rank).flip(2)
     return (y if op.skip is None else y + op.skip[..., None, None] * u).to(values)
 
 

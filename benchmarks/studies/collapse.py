@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.studies.harness import Row, Study, grid, grouped, panels
+from benchmarks.studies.harness import Row, Study, grid, grouped, panels, scatter
 from benchmarks.studies.inference import claim, mean_of
 from benchmarks.studies.prediction import measure
 from zoo.leaderboard.cells import Job
@@ -67,9 +67,8 @@ def findings(rows: Sequence[Row], scale: str) -> dict[str, Any]:
 def draw(rows: Sequence[Row]) -> Figure:
     figure, (left, right) = panels(2)
     for n, (case, group) in enumerate(cases(rows).items()):
-        faces = ["none" if row["improving"] else f"C{n}" for row in group]
         points = [row["share"] for row in group], [row["accuracy"] for row in group]
-        left.scatter(*points, facecolors=faces, edgecolors=f"C{n}")
+        scatter(left, group, *points, f"C{n}")
         steps, entropy, _ = np.mean([row["curve"] for row in group], axis=0).T
         right.plot(steps, entropy, color=f"C{n}", label=case)
     for threshold in (0.1, 0.7):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -92,6 +93,12 @@ def panels(count: int, rows: int = 1) -> tuple[Figure, list[Any]]:
     for one in axes:
         one.grid(alpha=0.25)
     return figure, axes
+
+
+def scatter(panel: Axes, rows: Sequence[Row], x: Any, y: Any, colour: str, **style: Any) -> None:
+    """A point per run, hollow where it was still improving."""
+    faces = ["none" if row["improving"] else colour for row in rows]
+    panel.scatter(x, y, facecolors=faces, edgecolors=colour, **style)
 
 
 def grouped(rows: Sequence[Row], key: str) -> dict[Any, list[Row]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import ess
-from benchmarks.studies.harness import Row, Study, grid, grouped, model_and_inputs, panels
+from benchmarks.studies.harness import Row, Study, grid, grouped, model_and_inputs, panels, scatter
 from benchmarks.studies.inference import claim, mean_of
 from zoo.training.run_folder import Result
 
@@ -54,8 +54,7 @@ def main() -> None:
         ]
         findings[f"{key} is higher with attention later than first"] = claim(mean_of(gains))
         places = ["none" if row["place"] is None else str(row["place"]) for row in rows]
-        faces = ["none" if row["improving"] else "C0" for row in rows]
-        panel.scatter(places, [row[key] for row in rows], facecolors=faces, edgecolors="C0")
+        scatter(panel, rows, places, [row[key] for row in rows], "C0")
         panel.set(xlabel="the attention layer; hollow: still improving", ylabel=label)
     study.conclude(findings, figure)
 

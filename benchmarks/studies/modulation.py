@@ -18,7 +18,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 import ess
 import zoo
-from benchmarks.studies.harness import Row, Study, grid, grouped, panels
+from benchmarks.studies.harness import Row, Study, grid, grouped, panels, scatter
 from benchmarks.studies.inference import bootstrap, claim, mean_of, spearman
 from zoo.tasks.files.corpus import read_corpus
 from zoo.training.run_folder import Result
@@ -100,10 +100,8 @@ def draw(rows: Sequence[Row], pretrained: Sequence[Row]) -> Figure:
     for n, (mixer, group) in enumerate(grouped([*rows, *pretrained], "mixer").items()):
         separated, control = (np.mean([row["curves"][joint] for row in group], 0) for joint in (SEPARATOR, CONTROL))
         left.plot(group[0]["offsets"], separated / np.maximum(control, 1e-9), color=f"C{n}", label=mixer)
-        for row in group:
-            if row.get("recall_perplexity"):
-                face = "none" if row["improving"] else f"C{n}"
-                right.scatter(strength(row), row["recall_perplexity"], facecolors=face, edgecolors=f"C{n}")
+        scored = [row for row in group if row.get("recall_perplexity")]
+        scatter(right, scored, list(map(strength, scored)), [row["recall_perplexity"] for row in scored], f"C{n}")
     left.set(xlabel="tokens after the separator", ylabel=f"total ESS at {TOLERANCES[1]:g}, over the control's")
     right.set(xlabel="modulation; hollow: still improving", ylabel="bigram recall perplexity")
     figure.legend(loc="outside lower center", ncols=4)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import ess
-from benchmarks.studies.harness import Row, Study, grid, grouped, model_and_inputs, panels
+from benchmarks.studies.harness import Row, Study, grid, grouped, model_and_inputs, panels, scatter
 from benchmarks.studies.inference import bootstrap, claim, lead, mean_of, spearman
 from zoo.leaderboard.cells import Job
 from zoo.training.api import open_run
@@ -177,9 +177,8 @@ def draw(rows: Sequence[Row], copying: Sequence[Row]) -> Figure:
     scatters = [(rows, name, "MQAR") for name in PREDICTORS] + [(copying, name, "copying") for name in ("ESS", "TSS")]
     for panel, (shown, name, task) in zip(axes, scatters, strict=False):
         for n, (mixer, group) in enumerate(grouped(shown, "mixer").items()):
-            faces = ["none" if row["improving"] else f"C{n}" for row in group]
             points = [per_item(PREDICTORS[name])(row) for row in group], [row["accuracy"] for row in group]
-            panel.scatter(*points, s=18, facecolors=faces, edgecolors=f"C{n}", label=mixer)
+            scatter(panel, group, *points, f"C{n}", s=18, label=mixer)
         panel.set(xscale="log", xlabel=f"{name} per item", ylabel=f"{task} accuracy")
     for n, group in enumerate(grouped(rows, "mixer").values()):
         for row in group:

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 import zoo
-from benchmarks.studies.harness import Row, Study, grouped, panels
+from benchmarks.studies.harness import Row, Study, grouped, panels, scatter
 from benchmarks.studies.inference import bootstrap, claim, lead, mean_of, spearman
 from benchmarks.studies.prediction import RECURRENT, mqar_jobs
 from zoo.shrinking.truncation import smallest_rank
@@ -60,10 +60,8 @@ def draw(teachers: Sequence[Row], learned: Sequence[Row]) -> Figure:
     ]
     for panel, (rows, x, y, xlabel, ylabel) in zip(axes, shown, strict=True):
         for mixer, group in grouped(rows, "mixer").items():
-            colour = f"C{RECURRENT.index(mixer)}"
-            faces = ["none" if row["improving"] else colour for row in group]
             points = [row[x] for row in group], [row[y] for row in group]
-            panel.scatter(*points, facecolors=faces, edgecolors=colour, label=mixer)
+            scatter(panel, group, *points, f"C{RECURRENT.index(mixer)}", label=mixer)
         panel.set(xlabel=xlabel, ylabel=ylabel)
     for panel in axes[1:]:
         panel.axline((1, 1), slope=1, color="grey", linestyle=":")

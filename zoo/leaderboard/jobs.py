@@ -18,7 +18,7 @@ from zoo.training import api
 from zoo.training.batches import Data
 from zoo.training.devices import start_accelerator
 from zoo.training.failures import BUSY, classify
-from zoo.training.memory_use import audit_model
+from zoo.training.memory_use import audit_model, inputs_to_audit
 from zoo.training.run_folder import Result, RunFolder
 from zoo.training.settings import resolve
 from zoo.training.sizing import check_backbone, examples_at_once
@@ -26,7 +26,6 @@ from zoo.training.stepping import Stepper
 
 RUNS = "runs"
 AUDITED: tuple[Metric, ...] = ("entropy", "ceiling", "tss", "utilisation")
-AUDIT_INPUTS, AUDIT_TOKENS = 8, 8192
 TIMING_SECONDS = 60
 
 
@@ -58,8 +57,7 @@ def _record(result: Result, job: Job) -> Record:
 def _audit(result: Result, job: Job) -> dict[str, Any]:
     try:
         config, model = api.open_run(result.path, {"plugins": job.settings.get("plugins")})
-        count = max(min(AUDIT_INPUTS, AUDIT_TOKENS // model.task.seq_len), 2)
-        inputs = Data(model.task, config.seed).examples("validation", count)[0]
+        inputs = Data(model.task, config.seed).examples("validation", inputs_to_audit(model, least=2))[0]
         report = audit_model(model.to(result.device), inputs.to(result.device))
     except Exception as error:  # a trained run counts, whatever a user's `realize` does
         return {"note": classify(error)["message"]}

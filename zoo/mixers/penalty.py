@@ -22,14 +22,12 @@ class DecayPenalty:
     """
 
     def __init__(self, model: nn.Module) -> None:
-        self._names = sorted({type(layer).__name__ for layer in realizing_layers(model).values()})
+        layers = realizing_layers(model).values()
+        self._names = sorted({type(layer).__name__ for layer in layers})
         if not self._names:
             raise InputError(f"{type(model).__name__} has no layer with a realize method, so no decay can be found.")
         self._latest: dict[nn.Module, list[Tensor]] = {}
-        self._hooks = [
-            layer.register_forward_pre_hook(self._record, with_kwargs=True)
-            for layer in realizing_layers(model).values()
-        ]
+        self._hooks = [layer.register_forward_pre_hook(self._record, with_kwargs=True) for layer in layers]
 
     def __call__(self) -> Tensor:
         if not self._latest:

@@ -5,15 +5,13 @@ from torch import Tensor
 from ess.measurement import Measurement
 from zoo.errors import InputError
 from zoo.training.config import RunConfig
-from zoo.training.memory_use import audit_model
+from zoo.training.memory_use import audit_model, inputs_to_audit
 from zoo.training.model import Model
-
-AUDIT_INPUTS, AUDIT_TOKENS = 8, 8192
 
 
 def audit_recurrences(config: RunConfig, model: Model, inputs: Tensor, tool: str) -> list[Measurement]:
     """`inputs` may be a whole split. Only a recurrence has causal ESS."""
-    count = max(min(AUDIT_INPUTS, AUDIT_TOKENS // model.task.seq_len), 1)
+    count = inputs_to_audit(model, least=1)
     report = audit_model(model, inputs[:count].to(next(model.parameters()).device))
     found = [one for one in report.measurements if one.causal is not None]
     if not found:

@@ -10,14 +10,12 @@ from pydantic import Field, PositiveInt
 
 import ess
 from zoo.errors import InputError
-from zoo.registry import check_options, parameters_of
 from zoo.shrinking.recurrences import audit_recurrences
 from zoo.training import scoring
-from zoo.training.api import RUN_KEYS, open_run
+from zoo.training.api import open_with_options
 from zoo.training.batches import Data
 from zoo.training.devices import start_accelerator
 from zoo.training.distributed import refuse_several_processes
-from zoo.training.options import complete
 from zoo.training.plugins import PathLike
 
 TOKENS_AT_ONCE = 2048  # each holds its factors in float64
@@ -34,7 +32,6 @@ class Truncation:
     """ESS is entropy-ESS per channel, averaged over the recurrent layers."""
 
     rank: int
-    accuracies: dict[int, float]  # on validation, at each rank that was tried
     examples: int
     ess: float
     causal_ess: float
@@ -46,21 +43,17 @@ def smallest_rank(
 ) -> Truncation:
     """By bisection, which takes it that a higher rank is no worse."""
     refuse_several_processes("Truncation", "runs in one process")
-    own = parameters_of(Options)
-    check_options("key", settings, [*own, *RUN_KEYS])
-    options = Options(**complete("", own, {key: value for key, value in settings.items() if key in own}))
-    config, model = open_run(run, {key: value for key, value in settings.items() if key not in own})
+    options, config, model = open_with_options(run, settings, Options)
     accelerator, data = start_accelerator(config.trainer), Data(model.task, config.seed)
     inputs, targets = data.examples("validation", options.examples)
     if targets.is_floating_point():
         raise InputError("Truncation compares accuracies, and this run's task has none.")
     layers = audit_recurrences(config, model.to(accelerator.device), inputs, "Truncation")
     size = max(round(one.max("tss")) for one in layers)
-    at_once, accuracies = max(TOKENS_AT_ONCE // model.task.seq_len, 1), {}
+    at_once = max(TOKENS_AT_ONCE // model.task.seq_len, 1)
 
     def score(rank: int) -> float:
         found = scoring.score_examples(model, model.task, (inputs, targets), at_once, accelerator)
-        accuracies[rank] = found["accuracy"]
         show(rank, found["accuracy"])
         return found["accuracy"]
 
@@ -71,7 +64,6 @@ def smallest_rank(
     least = options.keep * score(size)
     return Truncation(
         rank=bisect_left(range(size), True, key=keeps_accuracy),
-        accuracies=dict(sorted(accuracies.items())),
         examples=len(inputs),
         ess=statistics.mean(one.average("entropy") for one in layers),
         causal_ess=statistics.mean(one.average("causal") for one in layers),

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -11,6 +11,7 @@ from zoo.errors import InputError, unknown
 from zoo.files import user_path
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
+from zoo.registry import check_options, parameters_of
 from zoo.seeds import global_seed
 from zoo.tasks import TASKS
 from zoo.training import scoring
@@ -20,6 +21,7 @@ from zoo.training.devices import start_accelerator
 from zoo.training.display import Display
 from zoo.training.distributed import is_main_process
 from zoo.training.model import Model, build_model
+from zoo.training.options import complete
 from zoo.training.plugins import PathLike, Plugins, load_plugins
 from zoo.training.run_folder import WEIGHTS, FollowedFolder, Result, RunFolder
 from zoo.training.settings import resolve
@@ -27,6 +29,8 @@ from zoo.training.sizing import check_backbone, examples_at_once
 from zoo.training.stepping import Stepper, check_decay_penalty
 from zoo.training.tracking import check_tensorboard
 from zoo.training.trainer import Trainer
+
+Options = TypeVar("Options")
 
 RUN_KEYS = ("plugins", "task.path", "task.tokenizer", "trainer.device")  # for any command that opens a run
 EVAL_KEYS = (*RUN_KEYS[1:], "trainer.precision", "trainer.eval_examples", "trainer.accumulate")
@@ -120,6 +124,16 @@ def open_run(run: PathLike, settings: Mapping[str, Any]) -> tuple[RunConfig, Mod
     except RuntimeError as error:
         raise InputError(f"The weights in {folder.path} do not fit its config or its plugins. {error}") from error
     return config, model.eval()
+
+
+def open_with_options(
+    run: PathLike, settings: Mapping[str, Any], kind: type[Options]
+) -> tuple[Options, RunConfig, Model]:
+    """For a command whose own settings are the fields of `kind`."""
+    own = parameters_of(kind)
+    check_options("key", settings, [*own, *RUN_KEYS])
+    options = kind(**complete("", own, {key: value for key, value in settings.items() if key in own}))
+    return options, *open_run(run, {key: value for key, value in settings.items() if key not in own})
 
 
 def _load_named_plugins(stored: Mapping[str, Any], plugins: Plugins | None) -> None:

@@ -9,13 +9,11 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from zoo.errors import InputError
-from zoo.registry import check_options, parameters_of
 from zoo.seeds import generator_for
 from zoo.tasks.files.corpus import clean
 from zoo.tasks.text import LanguageModel
-from zoo.training.api import RUN_KEYS, open_run
+from zoo.training.api import open_with_options
 from zoo.training.devices import start_accelerator
-from zoo.training.options import complete
 from zoo.training.plugins import PathLike
 
 
@@ -31,10 +29,7 @@ class Options:
 @torch.no_grad()
 def generate(run: PathLike, settings: Mapping[str, Any]) -> str:
     """The prompt and its continuation."""
-    own = parameters_of(Options)
-    check_options("key", settings, [*own, *RUN_KEYS])
-    options = Options(**complete("", own, {key: value for key, value in settings.items() if key in own}))
-    config, model = open_run(run, {key: value for key, value in settings.items() if key not in own})
+    options, config, model = open_with_options(run, settings, Options)
     if not isinstance(model.task, LanguageModel):
         raise InputError(f"{run} was trained on {config.task['name']}. Text comes from a run with task=lm.")
     tokenizer, device = model.task.tokenizer, start_accelerator(config.trainer).device

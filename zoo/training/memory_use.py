@@ -10,6 +10,7 @@ from ess.measurement import Metric
 from zoo.training.batches import Data
 from zoo.training.model import Model
 
+AUDIT_INPUTS, AUDIT_TOKENS = 8, 8192
 BRIEF_METRICS: tuple[Metric, ...] = ("entropy", "tolerance", "ceiling", "tss")
 BRIEF_SECONDS = 0.7
 BRIEF_INPUTS, BRIEF_TOKENS = 4, 4096
@@ -26,6 +27,10 @@ class _ByLayer(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.model.backbone(self.model.encoder(inputs))
+
+
+def inputs_to_audit(model: Model, *, least: int) -> int:
+    return max(min(AUDIT_INPUTS, AUDIT_TOKENS // model.task.seq_len), least)
 
 
 def audit_model(model: Model, inputs: Tensor, **options: Any) -> ess.Report:
