@@ -45,6 +45,13 @@ def peak_mib(work: Callable[[], object], device: torch.device) -> float:
     return round(max(accumulate(size for _, size in events), default=0) / 2**20, 1)
 
 
+def hardware(device: str) -> str:
+    threads = torch.get_num_threads()
+    names = {"cpu": f"{processor_name()}, {threads} thread{'s' * (threads > 1)}"}
+    name = torch.cuda.get_device_name() if device == "cuda" else names.get(device, device)
+    return f"{name}, torch {torch.__version__.partition('+')[0]}"
+
+
 def processor_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []

@@ -18,7 +18,7 @@ from zoo.cli.words import parse_words
 from zoo.files import write_atomically
 from zoo.leaderboard.board import a_line_per_entry
 from zoo.leaderboard.cells import Job, cells_of
-from zoo.leaderboard.jobs import hardware, rounded
+from zoo.leaderboard.jobs import rounded
 from zoo.leaderboard.ranking import is_improving
 from zoo.leaderboard.suite import Suite
 from zoo.memory import keep_freed_memory
@@ -56,7 +56,10 @@ class Study:
         with _editing(self.file, self.runs) as stored:
             missing = [(key, work) for key, work in cases.items() if key not in stored["rows"]]
         print(f"{len(cases)} cases, of which {len(missing)} are to do", flush=True)
-        self.launcher.map(partial(_record, self.file, self.runs), missing)
+        outcomes = self.launcher.map(partial(_record, self.file, self.runs), missing)
+        for (key, _), outcome in zip(missing, outcomes, strict=True):
+            if outcome is not None:
+                raise SystemExit(f"{key}: {outcome} The same command continues.")
         with _editing(self.file, self.runs) as stored:
             return [stored["rows"][key] for key in cases]
 
@@ -115,7 +118,7 @@ def _train(runs: Path, job: Job, measure: Callable[[Result], Row]) -> Row:
     curve = [[entry["step"], entry["validation"]["accuracy"]] for entry in history if "validation" in entry]
     row |= {"accuracy": result.test["accuracy"], "guessing": result.test["guessing"], "params": result.params}
     row |= {"improving": is_improving(curve, "accuracy"), "seconds": result.seconds}
-    return row | {"hardware": hardware(result.device)} | measure(result)
+    return row | {"hardware": result.hardware} | measure(result)
 
 
 def _record(file: Path, runs: Path, case: tuple[str, Callable[[], Row]]) -> None:

@@ -50,12 +50,18 @@ def board_of(accuracies, late_gain=0.0):
 def test_ties_are_not_wins_and_a_lucky_survivor_is_not_ranked():
     close = {"orchid": [0.92, 0.95, 0.98], "hyena": [0.90, 0.94, 0.96], "m2": [0.5, 0.51, 0.52], "gla": [1, 1, None]}
     board = board_of(close)
-    assert [cell["rank"] for cell in board["cells"]] == [1, 1, 3, None]
+    assert [cell["ranks"] for cell in board["cells"]] == [[1, 2], [1, 2], [3, 3], None]
     assert [cell["params_matched"] for cell in board["cells"]] == [True, True, False, True]
     assert "**" not in tables.markdown_overview(board)
     assert "| gla | 100.0 ± 0.0 (2 seeds; diverged) |" in tables.markdown_overview(board)
     del close["hyena"]
     assert "| orchid | **95.0 ± 3.0** |" in tables.markdown_overview(board_of(close))
+
+
+def test_a_noisy_mixer_does_not_outrank_a_steady_one():
+    board = board_of({"orchid": [0.99, 0.99, 0.995], "hyena": [0.95, 0.96, 0.955], "gla": [0.2, 0.25, 0.99]})
+    assert [tables.rank(cell).text for cell in board["cells"]] == ["1–2", "2–3", "1–3"]
+    assert "**" not in tables.markdown_overview(board)
 
 
 @pytest.mark.parametrize(("late_gain", "is_marked"), [(0.005, False), (0.02, True)])

@@ -45,8 +45,8 @@ def suite(in_tmp, zoo_command, own_registries):
 
 @pytest.fixture
 def trained(monkeypatch):
-    calls, train = [], jobs.api.train
-    monkeypatch.setattr(jobs.api, "train", lambda **settings: calls.append(settings) or train(**settings))
+    calls, train = [], jobs.api.carry_out
+    monkeypatch.setattr(jobs.api, "carry_out", lambda *given: calls.append(given[-1]) or train(*given))
     return calls
 
 
@@ -112,9 +112,45 @@ def test_a_run_that_another_process_holds_is_left_to_it(suite, in_tmp):
     (run / "result.json").unlink()
     (in_tmp / "board/leaderboard.json").unlink()
     with filelock.FileLock(run / ".lock"):
-        cell = suite(**fields)[1]["identity"]
-    assert (cell["status"], len(cell["scores"]), (run / "result.json").exists()) == ("pending", 1, False)
-    assert suite(**fields)[1]["identity"]["status"] == "finished"
+        out, cells = suite(**fields)
+    cell = cells["identity"]
+    assert (cell["status"], len(cell["scores"]), (run / "result.json").exists()) == ("busy", 1, False)
+    assert (cell["speed"], "not timed yet" in out) == ({}, True)
+    cell = suite(**fields)[1]["identity"]
+    assert (cell["status"], cell["speed"]["tokens_per_second"] > 0) == ("finished", True)
+
+
+def test_a_plugin_that_changes_midway_does_not_join_the_cell(suite, in_tmp, monkeypatch):
+    file, keep = plugin(in_tmp, "mine"), jobs.keep
+    monkeypatch.setattr(jobs, "keep", lambda *given: (keep(*given), plugin(in_tmp, "mine", "2 * self.linear(x)")))
+    out, cells = suite(f"plugins=[{file}]", mixers=["mine"], lrs=[1e-2])
+    assert (cells["mine"]["status"], len(cells["mine"]["scores"])) == ("failed", 1)
+    assert "changed while the suite ran" in out
+
+
+def test_a_failed_timing_is_shown_and_tried_again(suite, monkeypatch):
+    fields = {"mixers": ["identity"], "lrs": [1e-2], "seeds": [0]}
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "peak_mib", lambda *_: [0] * 2**60)
+        assert "identity, no speed: MemoryError" in suite(**fields)[0]
+    assert suite(**fields)[1]["identity"]["speed"]["tokens_per_second"] > 0
+    assert ["Timing" in suite(*words, **fields)[0] for words in ([], ["retime=true"])] == [False, True]
+
+
+def test_a_suite_without_any_score_fails(zoo_command, in_tmp, own_registries):
+    words = ["mixers=[buggy]", f"plugins=[{plugin(in_tmp, 'buggy', 'x.nothing')}]"]
+    code, out, errors = zoo_command("leaderboard", "suite=smoke", *words)
+    assert (code, "buggy, failed: AttributeError" in out, "No mixer has a score" in errors) == (2, True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])
+def test_a_run_that_kills_its_process_is_a_marked_cell(suite, in_tmp, launcher):
+    file = plugin(in_tmp, "fatal", "__import__('os')._exit(137)")
+    words = f"plugins=[{file}] hydra/launcher={launcher}"
+    out, cells = suite(*words.split(), mixers=["fatal", "identity"], lrs=[1e-2], seeds=[0])
+    assert [cell["status"] for cell in cells.values()] == ["killed", "finished"]
+    assert "fatal, killed: Its process died" in out
 
 
 def test_names_stay_text(suite, in_tmp):
@@ -144,6 +180,8 @@ def test_listing_runs_nothing(zoo_command, in_tmp):
         ("suite=smoke seed=1", "Did you mean 'seeds'"),
         ("suite=smoke lrs=[0]", "lrs.0 is not right"),
         ("suite=smoke seeds=[]", "seeds is not right"),
+        ("suite=smoke trainer=quick", "trainer.OPTION"),
+        ("suite=smoke list=maybe", "list cannot be"),
         ("suite=smoke trainer.lr=0.1", "Use lrs="),
         ("suite=smoke trainer.target_accuracy=0.9", "same number of steps"),
         ("suite=smoke recall.vocab=7", "orchid on recall: .*vocab must be even"),
@@ -183,7 +221,9 @@ def test_smoke_killed_halfway_ends_like_an_unbroken_run_through_joblib(in_tmp):
     assert len({score for scores in killed for score in scores}) > 7
 
 
-def test_a_note_stands_under_the_tables(suite, in_tmp):
-    suite("note=JPEG copies, <not> the originals", mixers=["identity"], lrs=[1e-2], seeds=[0], notes="The suite's own.")
-    assert board_in(in_tmp / "board")["suite"]["notes"] == ["The suite's own.", "JPEG copies, <not> the originals"]
+def test_a_note_stays_under_the_tables(suite, in_tmp):
+    for words in (["note=JPEG copies, <not> the originals"], []):
+        out, _ = suite(*words, mixers=["identity"], lrs=[1e-2], seeds=[0], notes="The suite's own.")
+        assert "The suite's own.\nJPEG copies, <not> the originals" in out
+    assert "JPEG copies" in (in_tmp / "board/leaderboard.csv").read_text(encoding="utf-8")
     assert "JPEG copies, &lt;not&gt; the originals" in (in_tmp / "board/leaderboard.html").read_text(encoding="utf-8")

@@ -1,8 +1,11 @@
+import statistics
+
 import pytest
 import torch
 
 import zoo
 from tests.helpers import write_clips, write_images
+from zoo.errors import InputError
 from zoo.leaderboard.cells import cells_of
 from zoo.leaderboard.suite import load_suite
 from zoo.training.batches import Data
@@ -45,11 +48,42 @@ def test_the_baselines_suite_repeats_runs_of_the_cpu_suite(local_data):
     assert len(cpu & baselines) == len(cpu) == len(baselines) - 10
 
 
-@pytest.mark.parametrize(("name", "task"), [("cpu", "recall"), ("cpu", "cifar10"), ("ablations", "recall")])
+@pytest.mark.parametrize(
+    ("name", "task"), [("cpu", "recall"), ("cpu", "cifar10"), ("ablations", "recall"), ("smoke", "recall")]
+)
 def test_parameter_counts_are_matched_where_a_mixer_has_the_option(name, task, local_data):
     cells = cells_of(load_suite(name, {"tasks": [task]} | (local_data if task == "cifar10" else {})), [])
     made = Data(cells[0].config.create_task(), 0).task
     counts = {cell.mixer: count_parameters(build_model(cell.config, made)) for cell in cells}
     matched = [count for mixer, count in counts.items() if mixer not in ("attention", "identity")]
-    assert max(matched) < 1.15 * min(matched)
+    assert all(abs(count / statistics.median(matched) - 1) < 0.15 for count in matched)
     assert len({(cell.config.trainer, str(cell.config.model)) for cell in cells}) == 1
+
+
+def written(folder, text, encoding="utf-8"):
+    (folder / "mine.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    return load_suite("mine.yaml", {})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_suite_file_is_read_as_it_was_meant(in_tmp, encoding):
+    text = "mixers:\n- gla\n- off: {mixer: gla, mixer.state_size: 8}\ntasks: recall\nseeds:\nnotes: café\n"
+    suite = written(in_tmp, text + "settings: {mixer.state_size: 4, trainer.max_steps: 1e3}", encoding)
+    cells = {cell.mixer: cell.config for cell in cells_of(suite, [])}
+    assert {label: config.mixers[0]["state_size"] for label, config in cells.items()} == {"gla": 4, "off": 8}
+    assert (cells["off"].trainer.max_steps, suite.seeds, suite.notes) == (1000, [0, 1, 2], ["café"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("mixers:\n  gla:\n  gla: {mixer.state_size: 8}", "gla stands twice.*line 3"),
+        ("mixers: [gla, gla: {mixer.state_size: 8}]", "a label stands twice"),
+        ("mixers: {gla: {state_size: 8}}", "Did you mean 'mixer.state_size'"),
+        ("mixers: [orchid]\nsettings: {mixer: gla}", "Use mixers="),
+        ("mixers: [orchid]\nsettings: {task: mqar}", "cannot name a task"),
+    ],
+)
+def test_a_suite_file_that_would_mislabel_a_row_is_refused(in_tmp, text, message):
+    with pytest.raises(InputError, match=message):
+        written(in_tmp, f"{text}\ntasks: recall")

@@ -94,9 +94,10 @@ options:
         "suite=NAME|FILE.yaml [out=DIR] [OPTION=VALUE ...]",
         """  zoo leaderboard suite=smoke
   zoo leaderboard suite=cpu cifar10.path=my_images speech.path=my_clips
-  zoo leaderboard suite=cpu add=[mine] plugins=[mine.py]
+  zoo leaderboard suite=smoke add=[mine] plugins=[mine.py]
   zoo leaderboard suite=paper list=true
-  zoo leaderboard suite=paper hydra/launcher=submitit_slurm hydra.launcher.gpus_per_node=1
+  zoo leaderboard suite=paper hydra/launcher=submitit_slurm \\
+    hydra.launcher.gpus_per_node=1 hydra.launcher.timeout_min=1440
 
 options:
   mixers=[A,B]  add=[C]  tasks=[T]                    in place of the suite's, beside them, a few of them
@@ -104,7 +105,8 @@ options:
   model.OPTION=VALUE  trainer.OPTION=VALUE            for every run
   TASK.OPTION=VALUE                                   for one task, as in speech.path=DIR
   note=TEXT                                           shown under the tables, such as a caveat about the data
-  list=true                                           show the jobs, and run none""",
+  list=true                                           show the jobs, and run none
+  retime=true                                         measure the speeds again""",
     ),
     "tune": (
         "check and time the fused kernels on this GPU, so that backend=auto can use them",

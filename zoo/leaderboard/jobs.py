@@ -2,22 +2,21 @@
 
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ess.measurement import Metric
+from zoo.errors import InputError
 from zoo.leaderboard.board import editing
-from zoo.leaderboard.cells import FINISHED, Cell, Job, Record
+from zoo.leaderboard.cells import FINISHED, Cell, Job, Record, is_final
 from zoo.memory import keep_freed_memory
-from zoo.profiling import median_ms, peak_mib, processor_name
+from zoo.profiling import hardware, median_ms, peak_mib
 from zoo.training import api
 from zoo.training.batches import Data
+from zoo.training.config import RunConfig
 from zoo.training.devices import start_accelerator
-from zoo.training.failures import BUSY, classify
+from zoo.training.failures import classify
 from zoo.training.memory_use import audit_model, inputs_to_audit
 from zoo.training.run_folder import Result, RunFolder
 from zoo.training.settings import resolve
@@ -32,17 +31,23 @@ TIMING_SECONDS = 60
 def run_job(folder: Path, job: Job) -> None:
     keep_freed_memory()
     try:
-        result = api.train(**{"trainer.quiet": True} | job.settings, out=folder / RUNS / job.name)
-        record = _record(result, job)
+        config = resolve({"trainer.quiet": True} | job.settings)
+        if config.name != job.name:  # or one cell would mix two models
+            raise InputError("Its plugin or its data changed while the suite ran. Run the suite again.")
+        record = _record(api.carry_out(config, folder / RUNS / job.name, job.settings), job)
     except Exception as error:
         record = classify(error)
-    if record["status"] != BUSY:  # the process that holds the run will record it
-        with editing(folder) as board:
+    keep(folder, job, record)
+
+
+def keep(folder: Path, job: Job, record: Record) -> None:
+    with editing(folder) as board:
+        if not is_final(board["runs"].get(job.name)):  # by another process, meanwhile
             board["runs"][job.name] = {"job": job.title} | rounded(record)
 
 
 def _record(result: Result, job: Job) -> Record:
-    record = {"status": FINISHED, "seconds": result.seconds, "hardware": hardware(result.device)}
+    record = {"status": FINISHED, "seconds": result.seconds, "hardware": result.hardware}
     record |= {"validation": result.validation}
     if job.is_trial:  # its test score is of no use, and could only tempt
         return record
@@ -51,7 +56,7 @@ def _record(result: Result, job: Job) -> Record:
         [row["step"], row["validation"][metric]] for row in RunFolder(result.path).read_metrics() if "validation" in row
     ]
     record |= {"test": result.test, "params": result.params, "curve": curve, "ess": _audit(result, job)}
-    return record | {"threads": torch.get_num_threads() if result.device == "cpu" else None}
+    return record | {"threads": result.threads}
 
 
 def _audit(result: Result, job: Job) -> dict[str, Any]:
@@ -69,33 +74,30 @@ def time_task(folder: Path, cells: Sequence[Cell]) -> None:
     """The mixers take turns in one process. Times from runs hours apart would compare the machine's moods."""
     keep_freed_memory()
     steps: dict[str, Callable[[], object]] = {}
-    found: dict[str, Any] = {cell.config.name: {} for cell in cells}
-    data = None
+    found: dict[str, Any] = {}
+    data = Data(resolve(cells[0].settings).create_task(), cells[0].config.seed)
     for cell in cells:
-        with suppress(Exception):  # its runs show the cause
-            config = resolve(cell.settings)
-            accelerator = start_accelerator(config.trainer)
-            check_backbone(config, accelerator.device)
-            data = data or Data(config.create_task(), config.seed)
-            stepper = Stepper(config, data, accelerator, examples_at_once(config, data.task, accelerator.device))
-            stepper.take(0)  # the first step also makes the optimizer's state
-            step, device = partial(stepper.take, 0), accelerator.device
-            peak = peak_mib(step, device) if device.type in ("cpu", "cuda") else None
-            found[cell.config.name] = {"peak_mib": peak, "hardware": hardware(device.type)}
-            steps[cell.config.name] = step
-    with suppress(Exception):
+        try:
+            steps[cell.config.name], found[cell.config.name] = _step_and_memory(resolve(cell.settings), data)
+        except Exception as error:
+            found[cell.config.name] = classify(error)
+    try:
         for name, ms in median_ms(steps, rounds=25, seconds=TIMING_SECONDS).items():
-            assert data is not None
             found[name]["tokens_per_second"] = round(1000 * cells[0].config.trainer.batch_size * data.task.seq_len / ms)
+    except Exception as error:
+        found |= {name: classify(error) for name in steps}
     with editing(folder) as board:
         board["speeds"][cells[0].task] = found
 
 
-def hardware(device: str) -> str:
-    threads = torch.get_num_threads()
-    names = {"cpu": f"{processor_name()}, {threads} thread{'s' * (threads > 1)}"}
-    name = torch.cuda.get_device_name() if device == "cuda" else names.get(device, device)
-    return f"{name}, torch {torch.__version__.partition('+')[0]}"
+def _step_and_memory(config: RunConfig, data: Data) -> tuple[Callable[[], object], dict[str, Any]]:
+    accelerator = start_accelerator(config.trainer)
+    device = accelerator.device
+    check_backbone(config, device)
+    step = partial(Stepper(config, data, accelerator, examples_at_once(config, data.task, device)).take, 0)
+    step()  # the first also makes the optimizer's state
+    peak = peak_mib(step, device) if device.type in ("cpu", "cuda") else None
+    return step, {"peak_mib": peak, "hardware": hardware(device.type)}
 
 
 def rounded(record: Record) -> Record:

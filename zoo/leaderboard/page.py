@@ -45,7 +45,7 @@ def _task(name: str, cells: list[Summary], styles: Styles) -> dict[str, Any]:
     return {
         "name": name,
         "caption": tables.caption(cells),
-        "rows": [(tables.row(cell, cells), tables.is_win(cell, cells)) for cell in cells],
+        "rows": [(tables.row(cell), tables.is_win(cell, cells)) for cell in cells],
         "problems": tables.problems(cells),
         "commands": {cell["mixer"]: cell["command"] for cell in cells if cell["command"]},
         "figures": {title: data_uri(svg(draw, scored)) for title, draw in drawings.items() if scored},

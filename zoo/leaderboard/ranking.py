@@ -8,7 +8,7 @@ from typing import Any
 
 from ess.measurement import t_point
 from zoo.leaderboard.board import Board
-from zoo.leaderboard.cells import FINISHED, Cell, Record
+from zoo.leaderboard.cells import FINISHED, Cell, Record, is_final
 from zoo.training.display import as_typed, as_words
 
 Summary = dict[str, Any]
@@ -33,9 +33,9 @@ def summarise(cells: Sequence[Cell], board: Board) -> list[Summary]:
 def _summary(cell: Cell, board: Board) -> Summary:
     records, lr = board["runs"], cell.chosen_lr(board["runs"])
     runs = [records.get(job.name) for job in (cell.trials() if lr is None else cell.scored(records))]
-    failures = [
-        run for run in runs if run and run["status"] != FINISHED and (lr or run["status"] != "diverged" or all(runs))
-    ]
+    failures = [run for run in runs if run and run["status"] != FINISHED]
+    if lr is None and not all(map(is_final, runs)):  # a trial may diverge, as long as another rate finishes
+        failures = [run for run in failures if not is_final(run)]
     finished = [run for run in runs if run and "test" in run]
     directions = {"causal" if mixer.get("causal", True) else "both ways" for mixer in cell.config.mixers}
     summary = {
@@ -43,7 +43,7 @@ def _summary(cell: Cell, board: Board) -> Summary:
         "mixer": cell.mixer,
         "status": failures[0]["status"] if failures else FINISHED if len(finished) == len(cell.seeds) else "pending",
         "message": failures[0]["message"] if failures else None,
-        "rank": None,
+        "ranks": None,
         "scores": [],
         "direction": "both ways" if "both ways" in directions else "causal",
         "steps": cell.config.trainer.max_steps,
@@ -81,6 +81,7 @@ def _over_seeds(runs: list[Record]) -> Summary:
         "params": runs[0]["params"],
         "improving": is_improving(curve, metric),
         "ess": ess | {"windowed": any("windowed" in run["ess"].get("methods", ()) for run in runs)},
+        "audit_note": next((run["ess"]["note"] for run in runs if "note" in run["ess"]), None),
         "hardware": sorted({run["hardware"] for run in runs}),
         "curve": curve,
     }
@@ -96,9 +97,11 @@ def is_improving(curve: list[list[Any]], metric: str) -> bool | None:
 
 
 def _rank(summaries: list[Summary]) -> None:
-    """One more than the number of mixers that are clearly better."""
+    """The best and the worst rank that the noise allows. The best alone would reward a mixer for being noisy."""
     for summary in summaries:
-        summary["rank"] = 1 + sum(clearly_beats(other, summary) for other in summaries)
+        better = sum(clearly_beats(other, summary) for other in summaries)
+        worse = sum(clearly_beats(summary, other) for other in summaries)
+        summary["ranks"] = [1 + better, len(summaries) - worse]
 
 
 def clearly_beats(one: Summary, other: Summary) -> bool:

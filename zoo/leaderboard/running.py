@@ -11,12 +11,14 @@ from zoo.files import user_path, write_atomically
 from zoo.leaderboard import page, tables
 from zoo.leaderboard.board import DATA, Board, editing, read_board
 from zoo.leaderboard.cells import FINISHED, Cell, Job, Record, cells_of, is_final
-from zoo.leaderboard.jobs import run_job, time_task
+from zoo.leaderboard.jobs import keep, run_job, time_task
 from zoo.leaderboard.ranking import summarise
 from zoo.leaderboard.suite import Suite, load_suite, suite_names
 from zoo.training.display import duration, plain_console, scores
 from zoo.training.distributed import refuse_several_processes
+from zoo.training.failures import BUSY, classify
 from zoo.training.launching import Launcher, is_launcher_key
+from zoo.training.options import convert
 
 OUTPUTS = {"leaderboard.csv": tables.as_csv, "leaderboard.md": tables.as_markdown, "leaderboard.html": page.render}
 
@@ -25,9 +27,9 @@ def leaderboard(settings: Mapping[str, Any]) -> None:
     refuse_several_processes("A suite")
     if "suite" not in settings:
         raise InputError(f"Name a suite, as in: zoo leaderboard suite=smoke. There are: {', '.join(suite_names())}.")
-    if not isinstance(only_list := settings.get("list", False), bool):
-        raise InputError(f"list is true or false, not {only_list}.")
-    own = ("suite", "out", "plugins", "list")
+    only_list, retime = (convert(key, settings.get(key, False), bool) for key in ("list", "retime"))
+    note = {"note": convert("note", settings["note"], str | None)} if "note" in settings else {}
+    own = ("suite", "out", "plugins", "list", "retime", "note")
     overrides = {key: value for key, value in settings.items() if key not in own and not is_launcher_key(key)}
     suite = load_suite(str(settings["suite"]), overrides)
     folder = user_path(settings.get("out") or Path("leaderboards", suite.name))
@@ -38,26 +40,49 @@ def leaderboard(settings: Mapping[str, Any]) -> None:
         return
 
     folder.mkdir(parents=True, exist_ok=True)
+    with editing(folder) as board:
+        board["suite"] |= note  # it stays until another is given
+        for job in _to_do(_jobs(cells, board["runs"]), board["runs"]):
+            board["runs"].pop(job.name, None)  # an earlier failure
     progress = _Progress(suite, cells, folder)
     try:
         for group in [[cell] for cell in cells] if launcher.is_serial else [cells]:
-            launcher.map(
-                partial(run_job, folder), _to_do([j for c in group for j in c.trials()], folder), progress.look
-            )
-            records = read_board(folder)["runs"]
-            scored = [job for cell in group for job in cell.scored(records)]
-            launcher.map(partial(run_job, folder), _to_do(scored, folder), progress.look)
-        for task in suite.tasks:  # one at a time, and after the training, so that nothing else competes
-            rivals = [cell for cell in cells if cell.task == task]
-            if not {cell.config.name for cell in rivals} <= set(read_board(folder)["speeds"].get(task, ())):
-                progress.say(f"Timing the mixers on {task}")
-                launcher.map(partial(time_task, folder), [rivals])
+            _run(launcher, [job for cell in group for job in cell.trials()], progress)
+            _run(launcher, [job for cell in group for job in cell.scored(read_board(folder)["runs"])], progress)
+        _time(launcher, progress, again=retime)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"Stopped. What has ended is in {folder}, and the same command continues.") from None
     finally:
         board = _publish(suite, cells, folder)
     tables.show(board)
     progress.say(f"Open {folder / 'leaderboard.html'} in a browser. Beside it are the JSON, CSV and Markdown.")
+    if not any(cell["scores"] for cell in board["cells"]):
+        raise InputError("No mixer has a score. The causes are under the tables.")
+
+
+def _run(launcher: Launcher, jobs: Sequence[Job], progress: "_Progress") -> None:
+    folder = progress.folder
+    jobs = _to_do(jobs, read_board(folder)["runs"])
+    for job, outcome in zip(jobs, launcher.map(partial(run_job, folder), jobs, progress.look), strict=True):
+        if outcome is not None:
+            keep(folder, job, classify(outcome))
+    progress.look()
+
+
+def _time(launcher: Launcher, progress: "_Progress", *, again: bool) -> None:
+    """A task at a time, and after all training, so that nothing else competes."""
+    board = _publish(progress.suite, progress.cells, progress.folder, outputs=False)
+    if any(board["runs"].get(job.name, {}).get("status") == BUSY for job in _jobs(progress.cells, board["runs"])):
+        progress.say("Another process is still training, so the mixers are not timed yet.")
+        return
+    scored = [
+        (cell, shown["speed"]) for cell, shown in zip(progress.cells, board["cells"], strict=True) if shown["scores"]
+    ]
+    for task in dict.fromkeys(cell.task for cell, speed in scored if again or "tokens_per_second" not in speed):
+        progress.say(f"Timing the mixers on {task}")
+        for outcome in launcher.map(partial(time_task, progress.folder), [[c for c, _ in scored if c.task == task]]):
+            if outcome is not None:
+                progress.say(f"The timing failed. {outcome}")
 
 
 def _check_folder(folder: Path, suite: Suite) -> None:
@@ -72,8 +97,11 @@ def _check_folder(folder: Path, suite: Suite) -> None:
                 raise InputError(f"{folder / name} exists, and would be overwritten. Choose another out=DIR.")
 
 
-def _to_do(jobs: Sequence[Job], folder: Path) -> list[Job]:
-    records = read_board(folder)["runs"]
+def _jobs(cells: Sequence[Cell], records: Mapping[str, Record]) -> list[Job]:
+    return [job for cell in cells for job in cell.trials() + cell.scored(records)]
+
+
+def _to_do(jobs: Sequence[Job], records: Mapping[str, Record]) -> list[Job]:
     return list({job.name: job for job in jobs if not is_final(records.get(job.name))}.values())
 
 
@@ -82,13 +110,13 @@ def _list_jobs(cells: Sequence[Cell], records: Mapping[str, Record]) -> None:
     for cell in cells:
         for job in cell.trials() + cell.scored(records):
             say(f"{records.get(job.name, {}).get('status', 'to do'):14}{job.title}")
-        for seed in [] if cell.scored(records) else cell.seeds:
+        for seed in cell.seeds if _to_do(cell.trials(), records) else ():
             say(f"{'to do':14}{cell.task}, {cell.mixer}, the best lr, seed {seed}")
 
 
 def _publish(suite: Suite, cells: Sequence[Cell], folder: Path, outputs: bool = True) -> Board:
     with editing(folder) as board:
-        board["suite"] = suite.model_dump(include={"name", "seeds", "lrs", "notes"})
+        board["suite"] |= suite.model_dump(include={"name", "seeds", "lrs", "notes"})
         board["cells"] = summarise(cells, board)
         for name, render in OUTPUTS.items() if outputs else ():
             write_atomically(folder / name, render(board))
@@ -124,5 +152,4 @@ class _Progress:
             _publish(self.suite, self.cells, self.folder, outputs=False)
 
     def _ended(self, records: Mapping[str, Record]) -> dict[str, Record]:
-        jobs = (job for cell in self.cells for job in cell.trials() + cell.scored(records))
-        return {job.name: records[job.name] for job in jobs if job.name in records}
+        return {job.name: records[job.name] for job in _jobs(self.cells, records) if job.name in records}

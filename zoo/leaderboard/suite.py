@@ -5,30 +5,28 @@ from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError
 
 from zoo.errors import InputError, unknown
-from zoo.files import read_text, user_path
+from zoo.files import user_path
+from zoo.leaderboard.yaml_file import read_yaml
 
 Settings = dict[str, Any]
 TUNING_SEED = 1000
-SET_BY_THE_SUITE = {"seed": "seeds", "trainer.lr": "lrs", "out": "out", "plugins": "plugins"}
+SET_BY_THE_SUITE = {"mixer": "mixers", "seed": "seeds", "trainer.lr": "lrs", "out": "out", "plugins": "plugins"}
 
 
 def _listed(value: Any) -> Any:
-    return list(dict.fromkeys(value)) if isinstance(value, list) and not any(map(_nests, value)) else [value]
-
-
-def _nests(value: Any) -> bool:
-    return isinstance(value, list | dict)
+    return [item for n, item in enumerate(value) if item not in value[:n]] if isinstance(value, list) else [value]
 
 
 def _labelled(entries: Any) -> Any:
-    """A list of names, or a mapping from labels to settings."""
-    if isinstance(entries, Mapping):
-        return {label: _flat(settings or {}) for label, settings in entries.items()}
-    return {str(name): {} for name in _listed(entries)}
+    """Names, mappings from labels to settings, or a list of both."""
+    mappings = (entry if isinstance(entry, Mapping) else {str(entry): {}} for entry in _listed(entries))
+    pairs = [(label, _flat(settings or {})) for mapping in mappings for label, settings in mapping.items()]
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a label stands twice")
+    return dict(pairs)
 
 
 def _flat(settings: Any) -> Any:
@@ -58,9 +56,9 @@ class Suite(BaseModel):
     notes: Annotated[list[str], BeforeValidator(_listed)] = []  # shown with the results
 
     def settings_for(self, mixer: str, task: str) -> Settings:
-        """Every run takes all its steps, so that each mixer has the same budget."""
-        merged = {"mixer": mixer, **self.mixers[mixer], "task": task, **self.settings, **self.tasks[task]}
-        return merged | {"trainer.target_accuracy": None}
+        """A mixer's own settings win. Every run takes all its steps, so that each mixer has the same budget."""
+        own = {"mixer": mixer, **self.mixers[mixer]}
+        return own | {"task": task} | self.settings | self.tasks[task] | own | {"trainer.target_accuracy": None}
 
 
 def suite_names() -> list[str]:
@@ -74,13 +72,11 @@ def load_suite(name: str, overrides: Mapping[str, Any]) -> Suite:
         if name not in suite_names():
             raise InputError(f"{unknown('suite', name, suite_names())} Or name a .yaml file.")
         path = Path(str(resources.files("zoo.configs") / "suite" / f"{name}.yaml"))
-    try:
-        stored = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    stored = read_yaml(path)
     if not isinstance(stored, dict):
         raise InputError(f"{path} must hold a mapping with mixers and tasks.")
-    suite = _validated({"name": path.stem} | stored, f"In {path}, ")
+    given = {key: value for key, value in stored.items() if value is not None}
+    suite = _validated({"name": path.stem} | given, f"In {path}, ")
     suite = _validated(_overridden(suite, overrides), "")
     _check_fair(suite)
     return suite
@@ -105,13 +101,11 @@ def _overridden(suite: Suite, overrides: Mapping[str, Any]) -> dict[str, Any]:
         named = [label for label, settings in tasks.items() if section in (label, settings.get("task"))]
         if key in ("seeds", "lrs"):
             fields[key] = value
-        elif key == "note":
-            fields["notes"].append(value)
-        elif section in ("model", "trainer") or key in ("model", "trainer") or named:
+        elif section in ("model", "trainer") or key == "model" or named:
             for label in named or tasks:
                 tasks[label][f"task.{option}" if named else key] = value
         elif key not in ("mixers", "add", "tasks"):
-            keys = ["suite", "out", "mixers", "add", "tasks", "seeds", "lrs", "note", "list", "plugins"]
+            keys = ["suite", "out", "mixers", "add", "tasks", "seeds", "lrs", "note", "list", "retime", "plugins"]
             by_task = [f"{label}.{option if section else 'OPTION'}" for label in tasks]
             raise unknown("key", key, [*keys, "model.OPTION", "trainer.OPTION", *by_task])
     for label in _labelled(overrides.get("tasks", [])):
@@ -126,8 +120,12 @@ def _overridden(suite: Suite, overrides: Mapping[str, Any]) -> dict[str, Any]:
 def _check_fair(suite: Suite) -> None:
     for label, settings in suite.mixers.items():
         for key in settings:
+            if "." not in key and key not in ("task", "model", "trainer", *SET_BY_THE_SUITE):
+                raise InputError(f"The mixer {label} has the unknown key {key!r}. Did you mean 'mixer.{key}'?")
             if key.partition(".")[0] != "mixer" or key == "mixer.dim":
                 raise InputError(f"The mixer {label} cannot set {key}: all mixers share the backbone and the budget.")
+    if "task" in suite.settings:
+        raise InputError("The settings for every run cannot name a task. Name it under tasks.")
     for settings in (suite.settings, *suite.tasks.values()):
         for key, instead in SET_BY_THE_SUITE.items():
             if key in settings:

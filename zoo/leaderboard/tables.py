@@ -12,7 +12,7 @@ from rich.text import Text
 
 from zoo.leaderboard.board import Board
 from zoo.leaderboard.cells import FINISHED
-from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH, Summary, clearly_beats
+from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH, Summary
 from zoo.training.display import duration, plain_console
 
 MARKS = {
@@ -51,24 +51,25 @@ def score(cell: Summary) -> Entry:
     return Entry(text + unfinished * (cell["status"] != FINISHED), cell["mean"])
 
 
-def is_tied(cell: Summary, rivals: Iterable[Summary]) -> bool:
-    return sum(rival["rank"] == cell["rank"] for rival in rivals) > 1
+def rank(cell: Summary) -> Entry:
+    if cell["ranks"] is None:
+        return Entry("–")
+    best, worst = cell["ranks"]
+    return Entry(f"{best}" if best == worst else f"{best}–{worst}", (best + worst) / 2)
 
 
 def is_win(cell: Summary, rivals: list[Summary]) -> bool:
     """Clearly better than every other mixer, all of which have finished or failed."""
-    ranked = [rival for rival in rivals if rival["rank"]]
     is_open = any(rival["status"] == "pending" for rival in rivals)
-    others = [rival for rival in ranked if rival is not cell]
-    return cell in ranked and bool(others) and not is_open and all(clearly_beats(cell, other) for other in others)
+    return cell["ranks"] == [1, 1] and not is_open and any(rival["ranks"] for rival in rivals if rival is not cell)
 
 
-def row(cell: Summary, rivals: list[Summary]) -> dict[str, Entry]:
+def row(cell: Summary) -> dict[str, Entry]:
     ess, speed = cell.get("ess", {}), cell["speed"]
     forward, backward = ess.get("forward", {}), ess.get("backward", {})
     spread = f" ± {forward['spread']:.1f}" if forward.get("spread") is not None else ""
     return {
-        "rank": _entry(cell["rank"], "=" * is_tied(cell, rivals) + "{}"),
+        "rank": rank(cell),
         "mixer": Entry(cell["mixer"], cell["mixer"].casefold()),
         "test": score(cell),
         "direction": Entry(cell["direction"], cell["direction"]),
@@ -107,7 +108,21 @@ def caption(cells: list[Summary]) -> str:
 
 
 def problems(cells: list[Summary]) -> list[str]:
-    return [f"{cell['mixer']}, {cell['status']}: {cell['message']}" for cell in cells if cell["message"]]
+    return [
+        f"{cell['mixer']}, {problem}: {message}"
+        for cell in cells
+        for problem, message in (
+            (cell["status"], cell["message"]),
+            ("no ESS", cell.get("audit_note")),
+            ("no speed", cell["speed"].get("message")),
+        )
+        if message
+    ]
+
+
+def own_notes(board: Board) -> list[str]:
+    """The suite's, and that of `note=`."""
+    return [note for note in (*board["suite"]["notes"], board["suite"].get("note")) if note]
 
 
 def notes(board: Board) -> list[str]:
@@ -115,13 +130,13 @@ def notes(board: Board) -> list[str]:
     suite, cells = board["suite"], board["cells"]
     lrs, seeds = (", ".join(f"{n:g}" for n in suite[key]) for key in ("lrs", "seeds"))
     tuning = f"Its learning rate is the best on validation of {lrs}, tried on a separate seed."
-    shown = " ".join(entry.text for cell in cells for name, entry in row(cell, cells).items() if name != "mixer")
+    shown = " ".join(entry.text for cell in cells for name, entry in row(cell).items() if name != "mixer")
     trained = "; ".join(sorted({name for cell in cells for name in cell.get("hardware", ())}))
-    timed = "; ".join(sorted({cell["speed"]["hardware"] for cell in cells if cell["speed"]}))
+    timed = "; ".join(sorted({cell["speed"]["hardware"] for cell in cells if "hardware" in cell["speed"]}))
     lines = [
         f"A cell is the mean ± standard deviation over seeds {seeds}. " + tuning * (len(suite["lrs"]) > 1),
-        "A rank counts the mixers that are clearly better, by Welch's test at 95% with the test set's own noise. "
-        "= is a tie, and bold is clearly better than all others."
+        "A rank is the range that the noise allows, by Welch's test at 95% with the test set's own noise. "
+        "Bold is clearly better than all others."
         if len(suite["seeds"]) > 1
         else "One seed shows no noise, so nothing is ranked.",
         "ESS is the effective state-size per channel, from past to future; back is the other way. "
@@ -129,7 +144,7 @@ def notes(board: Board) -> list[str]:
         *(f"{mark} {meaning}." for mark, meaning in MARKS.items() if mark in shown),
         trained and f"Trained on {trained}, for {duration(sum(cell['seconds'] for cell in cells))} in all.",
         timed and f"Speed and peak memory are of a training step, with the mixers taking turns on {timed}.",
-        *suite["notes"],
+        *own_notes(board),
     ]
     return [line.strip() for line in lines if line]
 
@@ -144,7 +159,7 @@ def show(board: Board) -> None:
         for name in TERMINAL_COLUMNS:
             table.add_column(name, justify="left" if name in ("mixer", "test") else "right", overflow="fold")
         for cell in cells:
-            entries = row(cell, cells)
+            entries = row(cell)
             texts = (Text(entries[name].text) for name in TERMINAL_COLUMNS)
             table.add_row(*texts, style="bold" if is_win(cell, cells) else None)
         console.print(table, *problems(cells), sep="\n")
@@ -172,17 +187,18 @@ def markdown_headline(board: Board) -> str:
         f"Test accuracy in %, over {len(board['suite']['seeds'])} seeds. Bold is clearly the best, and ↗ was still "
         f"improving. Steps: {steps}. Trained on {hardware}."
     )
-    return f"{markdown_overview(board)}\n\n{_escaped(' '.join([about, *board['suite']['notes']]))}"
+    return f"{markdown_overview(board)}\n\n{_escaped(' '.join([about, *own_notes(board)]))}"
 
 
 def markdown_body(board: Board, heading: str, *, with_commands: bool = False) -> str:
     parts = ["\n".join(f"- {_escaped(note)}" for note in notes(board))]
     for task, cells in by_task(board).items():
-        rows = [row(cell, cells) for cell in cells]
+        rows = [row(cell) for cell in cells]
         table = _markdown_table(rows[0], [[_escaped(entry.text) for entry in entries.values()] for entries in rows])
         parts += [f"{heading} {_escaped(task)}", caption(cells), table, *map(_escaped, problems(cells))]
         if with_commands:
-            parts.append("\n".join(f"    {line}" for cell in cells for line in (cell["command"] or "").splitlines()))
+            commands = (f"# {' '.join(cell['mixer'].split())}\n{cell['command']}" for cell in cells if cell["command"])
+            parts.append("\n".join(f"    {line}" for command in commands for line in command.splitlines()))
     return "\n\n".join(filter(None, parts))
 
 
@@ -202,17 +218,19 @@ def _escaped(text: str) -> str:
 
 def as_csv(board: Board) -> str:
     """With a byte-order mark, by which spreadsheets know UTF-8."""
-    plain = ("task", "mixer", "status", "rank", "metric", "mean", "spread", "guessing", "improving", "direction")
+    plain = ("task", "mixer", "status", "metric", "mean", "spread", "guessing", "improving", "direction")
     rows = []
     for cell in board["cells"]:
         forward, backward = (cell.get("ess", {}).get(direction, {}) for direction in ("forward", "backward"))
         rows.append(
             {key: cell.get(key) for key in (*plain, "lr", "lr_at_edge", "steps", "params", "params_matched")}
             | {"seeds": len(cell["scores"])}
+            | dict(zip(("best_rank", "worst_rank"), cell["ranks"] or (None, None), strict=True))
             | {key: cell["speed"].get(key) for key in ("tokens_per_second", "peak_mib")}
             | {"ess": forward.get("entropy"), "ess_spread": forward.get("spread")}
             | {"ess_backward": backward.get("entropy"), "tss": forward.get("tss")}
             | {"utilisation": forward.get("utilisation"), "message": cell["message"], "command": cell["command"]}
+            | {"hardware": "; ".join(cell.get("hardware", ())), "notes": " ".join(own_notes(board))}
         )
     stream = io.StringIO()
     csv.writer(stream).writerows([rows[0], *(map(_not_a_formula, values.values()) for values in rows)])

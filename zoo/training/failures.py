@@ -1,10 +1,11 @@
 """Why one run of many ended early."""
 
 from zoo.errors import InputError, is_out_of_memory
+from zoo.training.launching import KilledError
 from zoo.training.run_folder import BusyError
 from zoo.training.trainer import DivergenceError
 
-DIVERGED, OUT_OF_MEMORY, BUSY, FAILED = "diverged", "out of memory", "busy", "failed"
+DIVERGED, OUT_OF_MEMORY, BUSY, KILLED, FAILED = "diverged", "out of memory", "busy", "killed", "failed"
 
 
 def classify(error: Exception) -> dict[str, str]:
@@ -12,6 +13,8 @@ def classify(error: Exception) -> dict[str, str]:
     message = str(error).strip().partition("\n")[0]
     if isinstance(error, DivergenceError):
         return {"status": DIVERGED, "message": message.partition(". ")[0]}
+    if isinstance(error, KilledError):
+        return {"status": KILLED, "message": message}
     status = OUT_OF_MEMORY if is_out_of_memory(error) else BUSY if isinstance(error, BusyError) else FAILED
     return {
         "status": status,

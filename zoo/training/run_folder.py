@@ -39,6 +39,8 @@ class Result:
     test: dict[str, float]
     reached_target: bool | None  # None without a target
     device: str
+    hardware: str = ""  # that the run ended on
+    threads: int | None = None  # on a CPU, where they decide the order of sums
     ess: dict[str, Any] = field(default_factory=dict)  # a brief audit, by direction, with a "note"
 
 

@@ -13,7 +13,7 @@ from zoo.training.api import train
 from zoo.training.display import as_words, plain_console
 from zoo.training.distributed import refuse_several_processes
 from zoo.training.failures import classify
-from zoo.training.launching import Launcher, is_launcher_key
+from zoo.training.launching import KilledError, Launcher, is_launcher_key
 from zoo.training.run_folder import Result
 from zoo.training.settings import resolve
 
@@ -32,7 +32,8 @@ def sweep(settings: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> Non
     say = plain_console().print
     say(f"{len(points)} runs, in {parent}")
     silence = {} if launcher.is_serial else {"trainer.quiet": True}
-    outcomes = launcher.map(_train, [{**silence, **shared, **point, "out": out} for out, point in points.items()])
+    ends = launcher.map(_train, [{**silence, **shared, **point, "out": out} for out, point in points.items()])
+    outcomes = [_in_words(end) if isinstance(end, KilledError) else end for end in ends]
     say("\n".join(["", *_summary(list(points.values()), outcomes)]))
     if failed := sum(isinstance(outcome, str) for outcome in outcomes):
         raise InputError(f"{failed} of {len(outcomes)} runs did not finish. The others are saved.")
@@ -43,7 +44,11 @@ def _train(settings: dict[str, Any]) -> Result | str:
     try:
         return train(**settings)
     except Exception as error:
-        return "{status}: {message}".format(**classify(error))
+        return _in_words(error)
+
+
+def _in_words(error: Exception) -> str:
+    return "{status}: {message}".format(**classify(error))
 
 
 def _summary(points: list[dict[str, Any]], outcomes: list[Result | str]) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from zoo.errors import InputError
+from zoo.profiling import hardware
 from zoo.training.config import RunConfig
 from zoo.training.devices import tuning_advice
 from zoo.training.display import Display
@@ -97,6 +98,8 @@ class Trainer:
             test=test | self.data.about("test", self.options.eval_examples),
             reached_target=None if self.options.target_accuracy is None else self._has_reached_target(),
             device=device,
+            hardware=hardware(device),
+            threads=torch.get_num_threads() if device == "cpu" else None,
             ess=brief_audit(self.average, self.data),
         )
         self.folder.write_result(result)
