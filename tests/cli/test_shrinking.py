@@ -6,6 +6,7 @@ import torch
 
 import zoo
 from tests.helpers import TINY, words
+from zoo.shrinking.truncation import smallest_rank
 from zoo.training.trainer import Trainer
 
 TEACHER = TINY | {"task.vocab": 10, "task.validation_examples": 128, "trainer.max_steps": 150, "trainer.batch_size": 32}
@@ -29,6 +30,9 @@ def test_truncate_finds_the_smallest_rank_that_keeps_accuracy(teacher, zoo_comma
     assert accuracies[8] == pytest.approx(100 * teacher.validation["accuracy"], abs=0.06)
     assert accuracies[rank - 1] < 0.95 * accuracies[8] <= accuracies[rank]
     assert "TSS 8" in out
+    assert 1 < float(re.search(r"([\d.]+) on average", out)[1]) < float(re.search(r"([\d.]+) at its peak", out)[1])
+    with pytest.warns(UserWarning, match="too little accuracy"):
+        smallest_rank(teacher.path, {"keep": 0.01, "examples": 20})
 
 
 def test_distillation_lowers_both_losses_and_gives_an_ordinary_run(teacher, zoo_command, in_tmp):

@@ -49,6 +49,21 @@ def test_a_text_is_the_same_however_it_was_saved(saved, text):
     assert LanguageModel(path=other).fingerprint() == LanguageModel(path=text).fingerprint()
 
 
+@pytest.mark.parametrize("damage", [b"\x81", "é".encode()[:1]])
+def test_a_stray_byte_does_not_garble_the_rest(tmp_path, damage):
+    (file := tmp_path / "book.txt").write_bytes(("café\n" * 40).encode() + damage)
+    with pytest.warns(UserWarning, match="first on line 41"):
+        assert read_corpus(file)["train"].startswith("café\ncafé\n")
+
+
+def test_a_folder_of_books_is_read_beside_other_tables_and_a_held_out_title_is_named(tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"year": [1950]}), tmp_path / "catalogue.parquet")
+    for title in ("Emma", "The Turing Test"):
+        (tmp_path / f"{title}.txt").write_text(f"{title}\n" * 40)
+    with pytest.warns(UserWarning, match="The Turing Test.txt is test text"):
+        assert read_corpus(tmp_path)["train"].startswith("Emma")
+
+
 def test_a_hub_data_set_keeps_its_own_splits(tmp_path, monkeypatch):
     (tmp_path / "raw").mkdir()
     for split in ("train", "validation", "test"):

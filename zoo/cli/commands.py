@@ -104,7 +104,8 @@ def truncate(names: list[str], settings: Settings) -> None:
     keep_freed_memory()
     found = smallest_rank(_one_run(names, "truncate"), settings, show)
     print(f"\nThe smallest rank that keeps the accuracy on {found.examples:,} validation examples is {found.rank}.")
-    print(f"Per channel, ESS is {found.ess:.1f}, causal ESS {found.causal_ess:.1f} and TSS {found.tss}.")
+    ess = f"{found.ess:.1f} on average and {found.peak_ess:.1f} at its peak"
+    print(f"Per channel, ESS is {ess}, causal ESS {found.causal_ess:.1f} and TSS {found.tss}.")
 
 
 def distill(names: list[str], settings: Settings) -> None:

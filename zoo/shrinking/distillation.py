@@ -14,7 +14,7 @@ from zoo.errors import InputError
 from zoo.files import user_path
 from zoo.registry import check_options, parameters_of
 from zoo.shrinking.matching import MatchingStepper
-from zoo.shrinking.recurrences import audit_recurrences
+from zoo.shrinking.recurrences import audit_recurrences, peak_ess
 from zoo.training.api import RUN_KEYS, carry_out, open_run
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig, TrainerOptions
@@ -69,13 +69,12 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
 
 
 def _student_size(config: RunConfig, teacher: Model, asked: int | None) -> tuple[int, str]:
-    """The suggestion is the ESS of the busiest head or channel, at its highest cut."""
     inputs = Data(teacher.task, config.seed).examples("validation")[0]
     layers = audit_recurrences(config, teacher, inputs, "Distillation")
     if not any("state_size" in spec for spec in config.mixers):
         raise InputError(f"Distillation lowers a mixer's state_size, and {config.mixer_name} has no such option.")
     tss = min(round(one.max("tss")) for one in layers)
-    highest = max(float(one.entropy.mean(0).max()) for one in layers)
+    highest = peak_ess(layers)
     size = asked or max(math.ceil(highest), 1)
     facts = f"The teacher has a state of {tss}, and an ESS of up to {highest:.1f}"
     if size >= tss:

@@ -19,3 +19,8 @@ def audit_recurrences(config: RunConfig, model: Model, inputs: Tensor, tool: str
             f"{tool} needs a recurrence, such as gla or mamba. {config.mixer_name} is not computed by one."
         )
     return found
+
+
+def peak_ess(layers: list[Measurement]) -> float:
+    """Of the busiest head or channel, at its highest cut: one size must serve them all."""
+    return max(float(one.entropy.mean(0).max()) for one in layers)

@@ -1,6 +1,7 @@
 """What `zoo truncate` does: the smallest rank of state that keeps a run's accuracy."""
 
 import statistics
+import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pydantic import Field, PositiveInt
 
 import ess
 from zoo.errors import InputError
-from zoo.shrinking.recurrences import audit_recurrences
+from zoo.shrinking.recurrences import audit_recurrences, peak_ess
 from zoo.training import scoring
 from zoo.training.api import open_with_options
 from zoo.training.batches import Data
@@ -34,6 +35,7 @@ class Truncation:
     rank: int
     examples: int
     ess: float
+    peak_ess: float
     causal_ess: float
     tss: int
 
@@ -62,10 +64,13 @@ def smallest_rank(
             return score(rank) >= least
 
     least = options.keep * score(size)
+    if least <= (guessing := data.about("validation", options.examples).get("guessing", 0)):
+        warnings.warn(f"Guessing scores {guessing:.1%}, so this run has too little accuracy to keep.", stacklevel=1)
     return Truncation(
         rank=bisect_left(range(size), True, key=keeps_accuracy),
         examples=len(inputs),
         ess=statistics.mean(one.average("entropy") for one in layers),
+        peak_ess=peak_ess(layers),
         causal_ess=statistics.mean(one.average("causal") for one in layers),
         tss=size,
     )

@@ -1,13 +1,14 @@
 """Text for training: from text files, or from Parquet files with a `text` column."""
 
 import unicodedata
+import warnings
 from pathlib import Path
 
 from zoo.errors import InputError
 from zoo.files import read_text
 from zoo.memory import check_fits
 from zoo.tasks.base import SPLITS
-from zoo.tasks.files.parquet import read_texts
+from zoo.tasks.files.parquet import holds_text, read_texts
 from zoo.tasks.files.sources import split_in, walk
 
 ENDINGS = (".txt", ".text", ".md", ".raw", ".tokens")
@@ -21,12 +22,17 @@ def read_corpus(root: Path) -> dict[str, str]:
         raise InputError(f"task.path: {root} does not exist. Name a text file, or a folder of text or Parquet files.")
     files = sorted(walk(root)) if root.is_dir() else [root]
     tables = [file for file in files if file.suffix.lower() == ".parquet"]
-    files = tables or [file for file in files if file == root or file.suffix.lower() in ENDINGS]
+    plain = [file for file in files if file not in tables and (file == root or file.suffix.lower() in ENDINGS)]
+    if plain and not any(map(holds_text, tables)):
+        tables = []
+    files = tables or plain
     check_fits("The text", BYTES_PER_BYTE * sum(file.stat().st_size for file in files), "Use less of it.")
     passages: dict[str, list[str]] = {split: [] for split in SPLITS}
-    for file in files:
-        split = split_in(file.relative_to(root).as_posix()) or "train"
-        passages[split] += read_texts(file) if tables else [read_text(file)]
+    named = {file: split_in(file.relative_to(root).as_posix()) for file in files}
+    for file, split in named.items():
+        if split and "train" not in named.values():  # perhaps a title, such as "The Turing Test"
+            warnings.warn(f"By its name, {file} is {split} text, and is not trained on.", stacklevel=1)
+        passages[split or "train"] += read_texts(file) if tables else [read_text(file)]
     texts = {split: "".join(map(_as_lines, found)) for split, found in passages.items()}
     if not texts["train"].strip():
         raise InputError(f"task.path: {root} has no training text, in Parquet or {', '.join(ENDINGS)} files.")

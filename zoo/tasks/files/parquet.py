@@ -26,10 +26,17 @@ def read_table(file: Path, split: str) -> tuple[list[Item], list[str]]:
 
 def read_texts(file: Path) -> list[str]:
     table = _read(file)
-    column = next((field.name for field in table.schema if field.name.lower() == "text"), None)
-    if column is None or "string" not in str(table[column].type):
+    if (column := _text_column(table)) is None:
         raise InputError(f"{file} needs a 'text' column of strings; it has {', '.join(table.column_names)}.")
     return [text or "" for text in table[column].to_pylist()]
+
+
+def holds_text(file: Path) -> bool:
+    return _text_column(_read(file)) is not None
+
+
+def _text_column(table: Any) -> str | None:
+    return next((f.name for f in table.schema if f.name.lower() == "text" and "string" in str(f.type)), None)
 
 
 def _read(file: Path) -> Any:
