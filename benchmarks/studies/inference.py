@@ -11,9 +11,9 @@ RESAMPLES = 2000
 Estimate = dict[str, Any]
 
 
-def spearman(x: np.ndarray, y: np.ndarray, control: np.ndarray | None = None) -> float:
-    """With a `control`, the partial correlation: of the ranks that remain when its ranks are regressed out."""
-    columns = [np.ones(len(x)), *([] if control is None else [stats.rankdata(control)])]
+def spearman(x: np.ndarray, y: np.ndarray, *controls: np.ndarray) -> float:
+    """With `controls`, the partial correlation: of the ranks that remain when theirs are regressed out."""
+    columns = [np.ones(len(x)), *map(stats.rankdata, controls)]
     ranks, design = stats.rankdata([x, y], axis=1).T, np.stack(columns, axis=1)
     a, b = (ranks - design @ np.linalg.lstsq(design, ranks, rcond=None)[0]).T
     scale = np.linalg.norm(a) * np.linalg.norm(b)
@@ -34,8 +34,8 @@ def bootstrap(statistic: Callable[..., float], units: Sequence[Any]) -> Estimate
     return _estimate(on(range(len(blocks))), *bounds, len(blocks))
 
 
-def lead(better: np.ndarray, worse: np.ndarray, outcome: np.ndarray) -> float:
-    return spearman(better, outcome) - spearman(worse, outcome)
+def lead(better: np.ndarray, worse: np.ndarray, outcome: np.ndarray, *controls: np.ndarray) -> float:
+    return spearman(better, outcome, *controls) - spearman(worse, outcome, *controls)
 
 
 def mean_of(values: Sequence[float]) -> Estimate:
@@ -50,6 +50,11 @@ def claim(estimate: Estimate) -> Estimate:
     """That the quantity is above zero."""
     low, high = estimate["interval"]
     return estimate | {"answer": "supported" if low > 0 else "not supported" if high <= 0 else "undecided"}
+
+
+def all_of(*claims: Estimate) -> str:
+    answers = {one["answer"] for one in claims}
+    return next(answer for answer in ("not supported", "undecided", "supported") if answer in answers)
 
 
 def _estimate(value: float, low: float, high: float, count: int) -> Estimate:

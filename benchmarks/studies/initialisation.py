@@ -18,9 +18,9 @@ LAYERS: dict[str, dict[str, Any]] = {
     "mamba": {"name": "mamba"},
 }
 SCALES: dict[str, dict[str, Any]] = {
-    "smoke": {"dim": 8, "length": 16, "states": (2, 4), "seeds": range(2)},
-    "cpu": {"dim": 64, "length": 256, "states": (2, 4, 8, 16, 32, 64), "seeds": range(5)},
-    "paper": {"dim": 256, "length": 2048, "states": (4, 8, 16, 32, 64, 128, 256), "seeds": range(5)},
+    "smoke": {"dim": 8, "length": 16, "states": (2, 4), "seeds": (0, 1)},
+    "cpu": {"dim": 64, "length": 256, "states": (2, 4, 8, 16, 32, 64), "seeds": (0, 1, 2, 3, 4)},
+    "paper": {"dim": 256, "length": 2048, "states": (4, 8, 16, 32, 64, 128, 256), "seeds": (0, 1, 2, 3, 4)},
 }
 
 
@@ -46,8 +46,8 @@ def exponents(rows: list[Row]) -> np.ndarray:
 
 
 def main() -> None:
-    study = Study("initialisation", __doc__)
-    size = SCALES[study.scale]
+    study = Study("initialisation", __doc__, SCALES)
+    size = study.size
     cases = product(LAYERS, size["states"], size["seeds"])
     rows = study.collect({str(case): partial(measure, *case, size["dim"], size["length"]) for case in cases})
     layers = grouped(rows, "layer")

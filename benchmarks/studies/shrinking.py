@@ -1,6 +1,6 @@
 """Is a teacher with a higher ESS harder to distil? Does the smallest rank that keeps accuracy follow ESS or TSS?
 
-The teachers are the recurrences of the prediction study.
+The teachers are the recurrences of the prediction study at its first budget, where they learned.
 """
 
 from collections.abc import Sequence
@@ -10,23 +10,25 @@ from typing import Any
 from matplotlib.figure import Figure
 
 import zoo
-from benchmarks.studies.harness import Row, Study, grouped, panels, scatter
+from benchmarks.studies import sweep
+from benchmarks.studies.harness import Row, Study, grouped, panels, scatter, skill
 from benchmarks.studies.inference import bootstrap, claim, lead, mean_of, spearman
-from benchmarks.studies.prediction import RECURRENT, mqar_jobs
 from zoo.shrinking.truncation import smallest_rank
 from zoo.training.run_folder import Result, RunFolder
 
-LEARNED_ABOVE = 0.5  # accuracy; a run that learned nothing keeps it at any rank
-SCALES: dict[str, dict[str, Any]] = {
-    "smoke": {"truncated": (2,), "student": 1, "steps": 3, "examples": 4},
-    "cpu": {"truncated": (4, 16), "student": 4, "steps": 600, "examples": 100},
-    "paper": {"truncated": (16, 64), "student": 16, "steps": 6000, "examples": 200},
+SCALES: dict[str, dict[str, Any]] = {  # a run that learned nothing keeps its accuracy at any rank
+    "smoke": {"truncated": (2,), "student": 1, "steps": 3, "examples": 4, "learned_above": -1},
+    "cpu": {"truncated": (4, 16), "student": 4, "steps": 600, "examples": 100, "learned_above": 0.5},
+    "paper": {"truncated": (16, 64), "student": 16, "steps": 6000, "examples": 200, "learned_above": 0.5},
 }
 
 
 def measure(size: dict[str, Any], result: Result) -> Row:
+    if skill(result.test) <= size["learned_above"]:
+        return {}
     found = smallest_rank(result.path, {"examples": size["examples"]})
-    row = {"rank": found.rank, "entropy": found.ess, "causal": found.causal_ess, "tss": found.tss}
+    row = {"rank": found.rank, "entropy": found.ess, "peak": found.peak_ess, "causal": found.causal_ess}
+    row["tss"] = found.tss
     if found.tss != max(size["truncated"]):
         return row
     options = {"max_steps": size["steps"], "eval_every": max(size["steps"] // 6, 1), "quiet": True}
@@ -42,13 +44,15 @@ def findings(teachers: Sequence[Row], learned: Sequence[Row]) -> dict[str, Any]:
 
     found: dict[str, Any] = {"ESS predicts the distillation loss": difficulty(teachers)}
     found |= {f"the same within {name}": difficulty(group) for name, group in grouped(teachers, "mixer").items()}
-    for key in ("entropy", "causal", "tss"):
+    for key in ("entropy", "peak", "causal", "tss"):
         found[f"rank against {key}"] = {
             "correlation": bootstrap(spearman, [[row[key], row["rank"]] for row in learned]),
             "ratio": mean_of([row["rank"] / row[key] for row in learned]),
         }
     table = [[row["entropy"], row["tss"], row["rank"]] for row in learned]
-    return found | {"the rank follows ESS more than TSS": claim(bootstrap(lead, table))}
+    found["the rank follows ESS more than TSS"] = claim(bootstrap(lead, table))
+    table = [[row["entropy"], row["rank"]] for row in teachers]  # ties in TSS favour ESS above, but not here
+    return found | {"at one TSS, the rank follows ESS": claim(bootstrap(spearman, table))}
 
 
 def draw(teachers: Sequence[Row], learned: Sequence[Row]) -> Figure:
@@ -56,25 +60,24 @@ def draw(teachers: Sequence[Row], learned: Sequence[Row]) -> Figure:
     shown = [
         (teachers, "entropy", "distillation_loss", "the teacher's ESS", "distillation loss"),
         (learned, "entropy", "rank", "ESS", "smallest rank that keeps accuracy"),
-        (learned, "causal", "rank", "causal ESS", "smallest rank that keeps accuracy"),
+        (learned, "peak", "rank", "peak ESS", "smallest rank that keeps accuracy"),
     ]
     for panel, (rows, x, y, xlabel, ylabel) in zip(axes, shown, strict=True):
         for mixer, group in grouped(rows, "mixer").items():
             points = [row[x] for row in group], [row[y] for row in group]
-            scatter(panel, group, *points, f"C{RECURRENT.index(mixer)}", label=mixer)
+            scatter(panel, group, *points, f"C{sweep.RECURRENT.index(mixer)}", label=mixer)
         panel.set(xlabel=xlabel, ylabel=ylabel)
     for panel in axes[1:]:
         panel.axline((1, 1), slope=1, color="grey", linestyle=":")
-    axes[0].legend(title="hollow: still improving", fontsize=8)
+    axes[0].legend(title="hollow: not converged", fontsize=8)
     return figure
 
 
 def main() -> None:
-    study = Study("shrinking", __doc__)
-    size = SCALES[study.scale]
-    jobs = [job for job in mqar_jobs(study.scale, RECURRENT) if job.settings["mixer.state_size"] in size["truncated"]]
-    rows = study.train(jobs, partial(measure, size))
-    groups = [row for row in rows if "distillation_loss" in row], [r for r in rows if r["accuracy"] > LEARNED_ABOVE]
+    study = Study("shrinking", __doc__, SCALES)
+    runs = sweep.SCALES[study.scale] | {"states": study.size["truncated"]}
+    rows = study.train(sweep.mqar_jobs(runs, runs["steps"][0], sweep.RECURRENT), partial(measure, study.size))
+    groups = [row for row in rows if "distillation_loss" in row], [row for row in rows if "rank" in row]
     study.conclude(findings(*groups), draw(*groups))
 
 
