@@ -66,3 +66,9 @@ def test_timms_optimizer_leaves_filters_and_positions_without_decay():
             0,
             0.1,
         ]
+
+
+def test_features_of_a_shallow_model_with_oblong_patches_in_another_dtype():
+    options = {"img_size": 32, "patch_size": (4, 8), "depth": 2, "embed_dim": 16, "dtype": torch.float64}
+    maps = timm.create_model("zoo_gla_tiny", features_only=True, **options)(torch.randn(1, 3, 32, 32).double())
+    assert [(one.shape, one.dtype) for one in maps] == [((1, 16, 8, 4), torch.float64)] * 2

@@ -44,7 +44,7 @@ class VisionModel(nn.Module):
         mixer: str,
         mixer_options: Mapping[str, Any] | None = None,
         img_size: int | tuple[int, int] = 224,
-        patch_size: int | None = None,
+        patch_size: int | tuple[int, int] | None = None,
         in_chans: int = 3,
         num_classes: int = 1000,
         global_pool: str = "avg",
@@ -53,12 +53,14 @@ class VisionModel(nn.Module):
         mlp_ratio: float = 4.0,
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         patch_size = patch_size or (4 if min(to_2tuple(img_size)) <= LARGEST_SMALL_IMAGE else 16)
         self.num_features = self.head_hidden_size = self.embed_dim = embed_dim
         self.grad_checkpointing = False
-        self.patch_embed = PatchEmbed(img_size, patch_size, in_chans, embed_dim)
+        self.patch_embed = PatchEmbed(img_size, to_2tuple(patch_size), in_chans, embed_dim)
         length = self.patch_embed.num_patches
         self.pos_embed = nn.Parameter(0.02 * torch.randn(1, length, embed_dim))
         options = {"dim": embed_dim, "seq_len": length, "causal": False, **(mixer_options or {})}
@@ -67,12 +69,14 @@ class VisionModel(nn.Module):
             drop_path = drop_path_rate * n / max(depth - 1, 1)
             self.blocks.append(Block(create_mixer(mixer, **options), mlp_ratio=mlp_ratio, drop_path=drop_path))
         self.feature_info = [
-            {"module": f"blocks.{n}", "num_chs": embed_dim, "reduction": patch_size} for n in range(depth)
+            {"module": f"blocks.{n}", "num_chs": embed_dim, "reduction": max(to_2tuple(patch_size))}
+            for n in range(depth)
         ]
         self.norm: nn.Module = nn.LayerNorm(embed_dim)
         self.head_drop = nn.Dropout(drop_rate)
         self.head: nn.Module
         self.reset_classifier(num_classes, global_pool)
+        self.to(device=device, dtype=dtype)
 
     def no_weight_decay(self) -> set[str]:
         names = {"pos_embed"}
@@ -152,7 +156,7 @@ class VisionModel(nn.Module):
 
 def _entry_point(mixer: str) -> Callable[..., nn.Module]:
     def create(pretrained: bool = False, **options: Any) -> nn.Module:
-        features = {"out_indices": options.pop("out_indices", 3), "feature_cls": "getter"}
+        features = {"out_indices": options.pop("out_indices", min(options.get("depth", 3), 3)), "feature_cls": "getter"}
         return build_model_with_cfg(VisionModel, name, pretrained, feature_cfg=features, mixer=mixer, **options)
 
     create.__name__ = name = f"zoo_{mixer}_tiny"

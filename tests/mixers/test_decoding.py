@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 import zoo
 from tests.helpers import VARIANTS, assert_near, assert_near_with_grads, build, randn
+from zoo.mixers import GLA
 
 CAUSAL = [variant for variant in VARIANTS if build(variant).causal]
 
@@ -70,6 +71,16 @@ def test_half_precision(variant, autocast):
 def test_no_tensor_is_made_on_another_device(variant):
     y, state = decode(build(variant).to("meta"), randn(2, 9, 8, device="meta"), [4, 1, 4])
     assert all(tensor.is_meta for tensor in (y, *numbers(state)))
+
+
+class Doubled(GLA):
+    def forward(self, x, mask):
+        return 2 * super().forward(x, mask) + x
+
+
+def test_a_subclass_is_decoded_by_its_own_forward():
+    block, x = zoo.Block(Doubled(8)).double(), randn(2, 9, 8)
+    assert_near(decode(block, x, [4, 1, 4])[0], block(x))
 
 
 def test_what_cannot_be_decoded_is_named():

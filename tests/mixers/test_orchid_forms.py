@@ -23,13 +23,23 @@ def test_the_input_as_its_own_context_changes_nothing(variant):
 
 
 @pytest.mark.parametrize("variant", CONDITIONED)
-@pytest.mark.parametrize("length", [1, 6, 29])
-def test_the_contexts_spectrum_is_interpolated_by_frequency(variant, length):
+@pytest.mark.parametrize("length", [1, 6, 13, 97])
+def test_the_contexts_spectrum_is_resampled_by_frequency(variant, length):
     mixer, x, context = build(variant), randn(1, 12, 8), randn(1, length, 8)
     own = (mixer.realize(context).branches["main"][0].weights - mixer.static(length))[0].detach().numpy()
     got = (mixer.realize(x, context=context).branches["main"][0].weights - mixer.static(12))[0]
     frequencies, known = np.arange(got.shape[1]) / 12, np.arange(own.shape[1]) / length
-    assert_near(got, torch.tensor(np.stack([np.interp(frequencies, known, channel) for channel in own])))
+    if length < 12:
+        expected = np.stack([np.interp(frequencies, known, channel) for channel in own])
+    else:  # the mean under a tent around each bin
+        tents = np.stack([np.interp(known, frequencies, one_hot) for one_hot in np.eye(len(frequencies))])
+        expected = own @ tents.T / tents.sum(1)
+    assert_near(got, torch.tensor(expected))
+
+
+def test_a_block_passes_the_context_on():
+    block, x, context = zoo.Block(build("orchid"), mlp="none").double(), randn(2, 12, 8), randn(2, 5, 8)
+    assert_near(block(x, context=context), x + block.mixer(block.mixer_norm(x), context=context))
 
 
 @pytest.mark.parametrize("variant", CONDITIONED)
@@ -90,3 +100,5 @@ def test_orchid2d_in_a_block_is_audited_and_runs_in_half_precision():
     assert_near(low, block(x), 5e-2)
     with pytest.raises(ValueError, match="batch, height, width, 8"):
         block(x[0])
+    with pytest.raises(ValueError, match="Orchid2d takes no mask"):
+        block(x, x[..., 0] > 0)

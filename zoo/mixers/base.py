@@ -1,5 +1,6 @@
 """The contract that every mixer keeps."""
 
+import inspect
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -35,11 +36,12 @@ class Mixer(nn.Module):
         """
         self._check_step(x, state)
         inputs = x if state is None else torch.cat([state.recent, x], dim=1)
-        return self(inputs)[:, -x.shape[1] :], State(inputs.shape[1], inputs.clone(), {})
+        y = self(inputs, mask=None) if takes_mask(self) else self(inputs)
+        return y[:, -x.shape[1] :], State(inputs.shape[1], inputs.clone(), {})
 
     def _check_step(self, x: Tensor, state: Any) -> None:
         if not self.causal:
-            raise InputError(f"step needs a causal mixer, and this {type(self).__name__} reads later tokens.")
+            raise InputError(f"step needs causal=True, and this {type(self).__name__} reads later tokens.")
         self._check_input(x, None)
         if state is not None and not (isinstance(state, State) and state.recent.shape[::2] == x.shape[::2]):
             raise InputError(f"state must be None, or what step last returned for this batch of {len(x)}.")
@@ -80,6 +82,8 @@ class StructuredMixer(Mixer, ABC):
 
     def step(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
         """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""
+        if type(self).forward is not StructuredMixer.forward and type(self).step is StructuredMixer.step:
+            return super().step(x, state)  # the operators do not describe a subclass's own `forward`
         self._check_step(x, state)
         position, recent, carried = state or State(0, x[:, :0], {})
         inputs, old = torch.cat([recent, x], dim=1), recent.shape[1]
@@ -93,6 +97,11 @@ class StructuredMixer(Mixer, ABC):
 
     def _mix(self, found: Realization) -> Tensor:
         return found.readout({name: apply_operator(*branch, self.backend) for name, branch in found.branches.items()})
+
+
+def takes_mask(mixer: Mixer) -> bool:
+    parameters = inspect.signature(mixer.forward).parameters
+    return "mask" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
 def masked_readout(found: Realization, mask: Tensor | None) -> Realization:

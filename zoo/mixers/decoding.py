@@ -45,8 +45,9 @@ def advance(op: Operator, values: Tensor, old: int, carried: Any, backend: Backe
             values, own = advance(factor, values, old, own, backend)
             handed_on.append(own)
         return values, handed_on
-    assert isinstance(op, Identity)
-    return values, None
+    if isinstance(op, Identity):
+        return values, None
+    raise NotImplementedError(f"A {type(op).__name__} operator has nothing to carry. Use Mixer.step for its mixer.")
 
 
 def _advance_recurrence(op: Recurrence, values: Tensor, old: int, state: Tensor | None) -> tuple[Tensor, Tensor]:

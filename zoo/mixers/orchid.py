@@ -9,8 +9,8 @@
 `F` is the orthonormal DCT or real DFT of size L, and `h₀` an implicit filter. The optional residual
 branch adds `F⁻¹(F h_r ⊙ F x) + β_r ⊙ x` before `out_proj`. It is on in the authors' code, and off here.
 
-With a `context`, `H_θ` comes from that sequence's `v` instead, at its own length, and is interpolated linearly
-along frequency. The authors proposed such conditioning in place of cross-attention; the resampling is our choice.
+With a `context`, `H_θ` comes from that sequence's `v` instead, at its own length, and is resampled along
+frequency. The authors proposed such conditioning in place of cross-attention; the resampling is our choice.
 """
 
 from collections.abc import Callable

@@ -109,11 +109,27 @@ class ContextSpectra:
         bins, first = length if self.transform == "dct" else length // 2 + 1, self.parts[0][2]
         result = first.new_zeros(self.batch, bins, first.shape[-1])
         for samples, own_length, h in self.parts:
-            scaled = torch.arange(bins, device=h.device) * own_length
-            below, share = scaled // length, (scaled % length).to(h.real.dtype)[:, None] / length
-            lower, upper = (h[:, index.clamp(max=h.shape[1] - 1)] for index in (below, below + 1))
-            result = result.index_copy(0, samples, lower + share * (upper - lower))
+            result = result.index_copy(0, samples, _resample(h, own_length, length, bins))
         return result if self.has_tokens is None else torch.where(self.has_tokens, result, 0)
+
+
+def _resample(h: Tensor, own_length: int, length: int, bins: int) -> Tensor:
+    """A finer spectrum is averaged into the two nearest bins, since interpolation would skip most of it."""
+
+    def neighbours(count: int, of_length: int, in_length: int, last: int) -> tuple[Tensor, Tensor, Tensor]:
+        scaled = torch.arange(count, device=h.device) * in_length
+        below, share = scaled // of_length, (scaled % of_length).to(h.real.dtype)[:, None] / of_length
+        return below.clamp(max=last), (below + 1).clamp(max=last), share
+
+    if own_length <= length:
+        below, above, share = neighbours(bins, length, own_length, h.shape[1] - 1)
+        return h[:, below] + share * (h[:, above] - h[:, below])
+    below, above, share = neighbours(h.shape[1], own_length, length, bins - 1)
+
+    def spread(z: Tensor) -> Tensor:
+        return z.new_zeros(len(z), bins, z.shape[2]).index_add(1, below, (1 - share) * z).index_add(1, above, share * z)
+
+    return spread(h) / spread(torch.ones_like(share)[None])
 
 
 class NormedConv(nn.Module):

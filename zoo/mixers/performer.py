@@ -6,6 +6,7 @@
 
 `Ω` is Gaussian with orthogonal blocks, and is drawn once. The denominator is one more channel of values, so the
 operator leaves it out, as GLA's leaves out its norm. Each query's features are scaled to a sum of 1, which cancels.
+A key's features have a floor, and no running maximum is taken out, so very long keys all look alike.
 """
 
 import torch
@@ -46,9 +47,9 @@ class Performer(StructuredMixer):
         self.in_proj = nn.Linear(dim, 3 * dim)
         self.short_conv = optional_short_conv(3 * dim, short_conv)
         self.out_proj = nn.Linear(dim, dim)
-        blocks = [nn.init.orthogonal_(torch.empty(width, width)) for _ in range(0, state_size, width)]
+        blocks = [nn.init.orthogonal_(widen(torch.empty(width, width))) for _ in range(0, state_size, width)]
         lengths = torch.randn(state_size, width).norm(dim=1, keepdim=True)
-        self.register_buffer("directions", torch.cat(blocks)[:state_size] * lengths)  # Ω
+        self.register_buffer("directions", torch.cat(blocks)[:state_size].to(lengths.dtype) * lengths)  # Ω
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         streams = self.in_proj(x)

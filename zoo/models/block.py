@@ -1,12 +1,11 @@
 """The residual block that every mixer sits in."""
 
-import inspect
 from typing import Any
 
 from torch import Tensor, nn
 
 from zoo.errors import InputError
-from zoo.mixers.base import Mixer, check_mask, keep
+from zoo.mixers.base import Mixer, check_mask, keep, takes_mask
 from zoo.models.mlp import MLP, MLPKind
 
 
@@ -31,8 +30,7 @@ class Block(nn.Module):
                 raise InputError(f"{option} must be at least 0 and below 1, not {rate}.")
         self.mixer_norm = nn.LayerNorm(mixer.dim)
         self.mixer = mixer
-        mask = inspect.signature(mixer.forward).parameters.get("mask")
-        self.needs_mask = mask is not None and mask.default is mask.empty
+        self.takes_mask = takes_mask(mixer)
         self.mlp = None
         if mlp != "none":
             self.mlp_norm = nn.LayerNorm(mixer.dim)
@@ -43,12 +41,15 @@ class Block(nn.Module):
 
             self.drop.append(DropPath(drop_path))
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """(B, L, D) -> (B, L, D), zero where `mask` is False."""
+    def forward(self, x: Tensor, mask: Tensor | None = None, **inputs: Any) -> Tensor:
+        """(B, L, D) -> (B, L, D), zero where `mask` is False. Other `inputs`, such as `context`, go to the mixer."""
+        if self.takes_mask:
+            inputs["mask"] = mask
+        elif mask is not None:
+            raise InputError(f"The forward of {type(self.mixer).__name__} takes no mask, so it cannot serve padding.")
         check_mask(x, mask)
         x = keep(x, mask)  # NaN in the padding would reach the norm's gradients
-        normed = self.mixer_norm(x)
-        mixed = self.mixer(normed, mask=mask) if mask is not None or self.needs_mask else self.mixer(normed)
+        mixed = self.mixer(self.mixer_norm(x), **inputs)
         if not isinstance(mixed, Tensor) or mixed.shape != x.shape:
             got = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
             name = type(self.mixer).__name__
