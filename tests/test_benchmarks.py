@@ -5,8 +5,12 @@ import json
 import pytest
 import torch
 
-from benchmarks import convolution, layers, speed
+import zoo
+from benchmarks import convolution, layers, orchid_context, speed
+from tests.helpers import ROOT
 from zoo.profiling import peak_mib
+from zoo.training.model import count_parameters
+from zoo.training.plugins import load_plugins
 
 
 def test_peak_memory_counts_temporaries_and_not_what_was_there():
@@ -31,3 +35,22 @@ def test_the_speed_benchmark_writes_its_data_and_its_plot(in_tmp, monkeypatch):
         assert 1.5 <= row["saved_mib"]["torch"] <= row["saved_mib"]["autograd"] / 2
     assert [set(row["ms"]) for row in report["layers"]] == [set(layers.MIXERS)] * 2
     assert (in_tmp / "speed-cpu.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("context", orchid_context.CONTEXTS)
+def test_the_context_task_is_answered_from_both_sequences(context):
+    sequences, answers = orchid_context.examples(50, context, 48, torch.Generator().manual_seed(0))
+    question, pairs = sequences if context == "pairs" else reversed(sequences)
+    is_asked = pairs[:, 0::2] == question[question != orchid_context.BLANK][:, None]
+    assert torch.equal(pairs[:, 1::2].gather(1, is_asked.int().argmax(1, keepdim=True))[:, 0], answers)
+    for reader in orchid_context.READERS:
+        model = orchid_context.Model(reader)
+        assert not torch.allclose(model(*sequences), model(sequences[0], sequences[1].flip(0)))
+
+
+def test_the_2d_plugin_has_1d_orchids_size_and_refuses_to_read_its_targets(own_registries):
+    load_plugins(ROOT / "benchmarks/orchid2d_plugin.py")
+    flat, grid = (count_parameters(zoo.create_mixer(name, dim=64, seq_len=64)) for name in ("orchid", "orchid2d"))
+    assert grid == pytest.approx(flat, rel=0.01)
+    with pytest.raises(ValueError, match="whole square grid"):
+        zoo.create_mixer("orchid2d", dim=8, seq_len=16, causal=True)

@@ -1,0 +1,7 @@
+# With plugins=[benchmarks/orchid2d_plugin.py], at the budget of the cpu suite.
+mixers:
+  orchid:
+  orchid2d:
+  orchid2d, 1 × 1: {mixer: orchid2d, mixer.short_conv: 1}  # what the 2D transform gives without square short convolutions
+tasks:
+  cifar10: {trainer.max_steps: 2000, trainer.eval_every: 200}
