@@ -31,6 +31,12 @@ def test_help_has_examples_and_loads_no_torch():
     assert "torch" not in modules_after("import zoo.cli; zoo.cli.main([])")
 
 
+def test_a_narrow_encoding_does_not_stop_the_output(in_tmp, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (in_tmp / "suite.yaml").write_text("mixers: {naïve: {mixer: identity}}\ntasks: recall", encoding="utf-8")
+    assert "recall, na?ve" in output(*ZOO, "leaderboard", "suite=suite.yaml", "list=true")
+
+
 def test_layers_load_only_torch_and_einops():
     heavy = {"hydra", "timm", "accelerate", "transformers", "matplotlib", "pydantic", "pyarrow", "rich", "triton"}
     loaded = modules_after("import ess, sys; assert 'zoo' not in sys.modules; import zoo; zoo.Backbone('orchid')")

@@ -1,6 +1,7 @@
 """Subcommands, help and exit codes. Nothing here loads torch, so help comes at once."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -120,6 +121,8 @@ options:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 2 for bad input, 1 for a failure of the machine, and 130 when interrupted."""
     argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="replace")  # a pipe on Windows has no "↗"
     parser = _parser()
     try:
         if argv and argv[0] not in COMMANDS and not argv[0].startswith("-"):
