@@ -1,4 +1,4 @@
-# Orchid's design choices, one at a time. About an hour on two cores.
+# Orchid's design choices, one at a time. About 75 minutes on two cores, with a joblib launcher.
 mixers:
   type I: {mixer: orchid}
   no conditioning: {mixer: orchid, mixer.conditioning: none}

@@ -1,4 +1,4 @@
-# About six hours on two cores. For local data: cifar10.path=DIR speech.path=DIR
+# About five hours on two cores, with a joblib launcher. For local data: cifar10.path=DIR speech.path=DIR
 mixers:  # their options bring the parameter counts together, in one direction and in both
   orchid:
   hyena: {mixer.filter_width: 50}
