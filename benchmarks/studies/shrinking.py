@@ -69,7 +69,8 @@ def draw(teachers: Sequence[Row], learned: Sequence[Row]) -> Figure:
         panel.set(xlabel=xlabel, ylabel=ylabel)
     for panel in axes[1:]:
         panel.axline((1, 1), slope=1, color="grey", linestyle=":")
-    axes[0].legend(title="hollow: not converged", fontsize=8)
+    legend = axes[1].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=4, title="hollow: not converged")
     return figure
 
 
