@@ -5,19 +5,19 @@ that training never had. Orchid's `context=` stands beside cross-attention, the 
 Orchid gets the context of another example.
 """
 
-import argparse
-import json
+from collections.abc import Sequence
+from functools import partial
 from itertools import product
-from pathlib import Path
-from statistics import mean
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import zoo
-from benchmarks.common import machine
-from zoo.memory import keep_freed_memory
+from benchmarks.studies.harness import Row, Study, grouped
+from benchmarks.studies.inference import mean_of
+from zoo.profiling import hardware
 from zoo.tasks.recall import Recall
 
 DIM, BATCH, VOCAB, INPUT_LENGTH, TEST_EXAMPLES = 64, 32, 20, 32, 2000
@@ -25,6 +25,7 @@ BLANK = VOCAB - 1
 TRAINED_LENGTHS, TESTED_LENGTHS = (16, 32, 64), (48, 128)
 CONTEXTS = ("question", "pairs")
 READERS = ("orchid", "cross-attention", "mean", "control")
+SCALES = {"smoke": {"steps": 2, "seeds": (0,)}, "cpu": {"steps": 3000, "seeds": (0, 1, 2)}}
 
 
 class Model(nn.Module):
@@ -83,23 +84,29 @@ def guessing(context: str, length: int) -> float:
     return task.guessing(*task.sample(20_000, torch.Generator().manual_seed(0)))
 
 
+def case(context: str, reader: str, steps: int, seed: int) -> Row:
+    scores = accuracies(context, reader, steps, seed)
+    return {"context": context, "reader": reader, "seed": seed, "accuracies": scores, "hardware": hardware("cpu")}
+
+
+def findings(rows: Sequence[Row]) -> dict[str, Any]:
+    return {
+        f"the {context} as a context of {length}": {
+            reader: mean_of([row["accuracies"][n] for row in runs]) for reader, runs in grouped(group, "reader").items()
+        }
+        | {"guessing": guessing(context, length)}
+        for context, group in grouped(rows, "context").items()
+        for n, length in enumerate(TESTED_LENGTHS)
+    }
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3000)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--out", type=Path, help="write the results to this JSON file")
-    arguments = parser.parse_args()
-    keep_freed_memory()
-    rows = []
-    for context, reader in product(CONTEXTS, READERS):
-        by_seed = [accuracies(context, reader, arguments.steps, seed) for seed in arguments.seeds]
-        for length, scores in zip(TESTED_LENGTHS, zip(*by_seed, strict=True), strict=True):
-            rows.append({"context": context, "reader": reader, "length": length, "accuracies": scores})
-            rows[-1]["guessing"] = guessing(context, length)
-            print(f"{context} of {length} as the context, {reader}: {mean(scores):.1%}", flush=True)
-    if arguments.out:
-        report = {"format": 1, **machine(), "steps": arguments.steps, "seeds": arguments.seeds, "rows": rows}
-        arguments.out.write_text(json.dumps(report, indent=1) + "\n")
+    study = Study("orchid-context", __doc__, SCALES)
+    cases = {
+        f"{context}-{reader}-{seed}": partial(case, context, reader, study.size["steps"], seed)
+        for seed, context, reader in product(study.size["seeds"], CONTEXTS, READERS)
+    }
+    study.conclude(findings(study.collect(cases)))
 
 
 if __name__ == "__main__":

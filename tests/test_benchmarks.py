@@ -48,6 +48,16 @@ def test_the_context_task_is_answered_from_both_sequences(context):
         assert not torch.allclose(model(*sequences), model(sequences[0], sequences[1].flip(0)))
 
 
+def test_the_context_benchmark_scores_every_reader_beside_guessing(in_tmp, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["orchid_context", "--scale", "smoke"])
+    monkeypatch.setattr(orchid_context, "TEST_EXAMPLES", 100)
+    orchid_context.main()
+    findings = json.loads((in_tmp / "studies/orchid-context-smoke.json").read_text())["findings"]
+    scores = findings["the pairs as a context of 48"]
+    assert list(scores) == [*orchid_context.READERS, "guessing"]
+    assert 0 < scores["orchid"]["value"] < scores["guessing"] < 0.5  # untrained
+
+
 def test_the_2d_plugin_has_1d_orchids_size_and_refuses_to_read_its_targets(own_registries):
     load_plugins(ROOT / "benchmarks/orchid2d_plugin.py")
     flat, grid = (count_parameters(zoo.create_mixer(name, dim=64, seq_len=64)) for name in ("orchid", "orchid2d"))

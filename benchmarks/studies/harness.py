@@ -74,13 +74,15 @@ class Study:
         self.diverged += sum("diverged" in row for row in rows)
         return [row | {"converged": has_converged(row)} for row in rows if "diverged" not in row]
 
-    def conclude(self, findings: Mapping[str, Any], figure: Figure) -> None:
+    def conclude(self, findings: Mapping[str, Any], figure: Figure | None = None) -> None:
         with _editing(self.file, self.runs) as stored:
             stored["findings"] = rounded({**findings, "runs that diverged": self.diverged})
         for name, finding in stored["findings"].items():
             print(f"{name}: {json.dumps(finding, ensure_ascii=False)}")
-        figure.savefig(self.file.with_suffix(".png"), dpi=90)
-        print(f"Wrote {self.file} and {self.file.with_suffix('.png')}")
+        print(f"Wrote {self.file}")
+        if figure is not None:
+            figure.savefig(self.file.with_suffix(".png"), dpi=90)
+            print(f"Wrote {self.file.with_suffix('.png')}")
 
 
 def grid(mixers: Any, tasks: Any, steps: int, seeds: Sequence[int] = (0,), lr: float = 1e-2) -> list[Job]:
