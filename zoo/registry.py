@@ -35,6 +35,9 @@ class Registry(Generic[Product]):
     def names(self) -> list[str]:
         return sorted(self._constructors)
 
+    def is_built_in(self, name: str) -> bool:
+        return _origin(self[name])[0].startswith("zoo.")
+
     def summary(self, name: str) -> str:
         return (self[name].__doc__ or "").strip().partition("\n")[0]
 
@@ -47,7 +50,8 @@ class Registry(Generic[Product]):
 
     def __getitem__(self, name: str) -> Callable[..., Product]:
         if name not in self:
-            raise unknown(self.kind, name, self._constructors)
+            own = f"Your own needs @zoo.register_{self.kind}, and its file in plugins=."
+            raise InputError(f"{unknown(self.kind, name, self._constructors)} {own}")
         return self._constructors[name]
 
 

@@ -5,12 +5,15 @@ import pytest
 import torch
 from torch import nn
 
+import ess
 import zoo
-from tests.helpers import TINY
+from tests.helpers import TINY, write_text
 from zoo.errors import InputError
 from zoo.mixers import Orchid
 from zoo.models.heads import MeanHead
-from zoo.training import api
+from zoo.training import api, sizing
+from zoo.training.settings import resolve
+from zoo.training.users_mixers import check_users_mixers
 
 pytestmark = pytest.mark.usefixtures("own_registries", "in_tmp")
 
@@ -46,6 +49,60 @@ def test_an_inherited_option_is_part_of_a_runs_identity():
     zoo.train(mixer="mine", out="run", **TINY)
     with pytest.raises(InputError, match=r"mixer\.residual is not set there and True here"):
         zoo.train(mixer={"name": "mine", "residual": True}, out="run", **TINY)
+
+
+class Mean(zoo.Mixer):
+    """`ahead` lets `forward` read later tokens, and `realized_ahead` does the same for `realize`."""
+
+    def __init__(self, dim, seq_len, causal=True, ahead=0, realized_ahead=0):
+        super().__init__(dim, seq_len, causal)
+        self.ahead, self.realized_ahead = ahead, realized_ahead
+
+    def forward(self, x):
+        return torch.ones(x.shape[1], x.shape[1]).tril(self.ahead) @ x
+
+    def realize(self, x):
+        matrix = torch.ones(x.shape[1], x.shape[1]).tril(self.realized_ahead)
+        return ess.Realization({"main": (matrix, x[:, None])}, lambda mixed: mixed["main"][:, 0])
+
+
+def test_a_mixer_that_reads_its_targets_is_refused(in_tmp):
+    zoo.register_mixer("mean")(Mean)
+    text = {"name": "lm", "path": write_text(in_tmp / "text.txt", lines=300), "length": 100}
+    with pytest.raises(InputError, match="would read its targets"):
+        zoo.train(mixer={"name": "mean", "ahead": 1, "realized_ahead": 1}, task=text, trainer="quick")
+    assert not (in_tmp / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "complaints"),
+    [
+        ({}, []),
+        ({"causal": False, "ahead": 1, "realized_ahead": 1}, []),
+        ({"ahead": 1, "realized_ahead": 1}, ["depend on later tokens"]),
+        ({"realized_ahead": 1}, ["ESS is wrong"]),
+    ],
+)
+def test_a_mixer_that_breaks_its_word_is_warned_of(options, complaints, recwarn):
+    zoo.register_mixer("mean")(Mean)
+    zoo.train(mixer={"name": "mean", **options}, **TINY)
+    said = [str(warning.message) for warning in recwarn if "mean" in str(warning.message)]
+    assert all(complaint in message for complaint, message in zip(complaints, said, strict=True))
+
+
+def test_a_mixer_that_needs_a_gpu_is_not_stopped_by_the_trials_on_the_cpu(monkeypatch):
+    @zoo.register_mixer("kernel")
+    class Kernel(zoo.Mixer):
+        def forward(self, x):
+            raise RuntimeError("Expected x.is_cuda")
+
+    config = resolve({"mixer": "kernel", **TINY})
+    task = config.create_task()
+    check_users_mixers(config, task)
+    with pytest.raises(RuntimeError, match="is_cuda"):
+        sizing.examples_at_once(config, task, torch.device("cpu"))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**34, 2**34))
+    assert sizing.examples_at_once(config, task, torch.device("cuda")) == config.trainer.batch_size
 
 
 class Sign(zoo.Task):

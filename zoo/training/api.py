@@ -29,6 +29,7 @@ from zoo.training.sizing import check_backbone, examples_at_once
 from zoo.training.stepping import Stepper, check_decay_penalty
 from zoo.training.tracking import check_tensorboard
 from zoo.training.trainer import Trainer
+from zoo.training.users_mixers import check_users_mixers
 
 Options = TypeVar("Options")
 
@@ -55,7 +56,8 @@ def carry_out(
     display = Display(config)
     folder.check_holds_no_other(config)
     if folder.is_finished():
-        display.say("This run has finished already. For a new one, change an option, the seed or out=DIR.")
+        change = "change an option, the seed or out=DIR" if out is None else "choose another out=DIR"
+        display.say(f"This run has finished already. For a new one, {change}.")
     else:
         with global_seed(config.seed, "set-up"), torch.enable_grad():
             _train(config, folder, display, make_stepper)
@@ -72,6 +74,7 @@ def _train(config: RunConfig, folder: RunFolder, display: Display, make_stepper:
     check_decay_penalty(config)
     data = Data(config.create_task(), config.seed)
     at_once = examples_at_once(config, data.task, accelerator.device)
+    check_users_mixers(config, data.task)
     with folder.claim(config):
         if not folder.is_finished():  # another process may have got there meanwhile
             Trainer(config, make_stepper(config, data, accelerator, at_once), folder, display).run()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +36,7 @@ def examples_at_once(config: RunConfig, task: Task, device: torch.device) -> int
     check_fits("The model", fixed, "Lower model.dim, or the task's vocabulary.", device)
     check_fits("A batch", 8 * options.batch_size * task.seq_len, "Lower trainer.batch_size.")
 
-    per_example = PEAK_OVER_SAVED * (_saved_per_token(config, task) * task.seq_len + _output_bytes(task, dim))
+    per_example = PEAK_OVER_SAVED * (_saved_per_token(config, task, device) * task.seq_len + _output_bytes(task, dim))
     if options.accumulate is None:
         tokens = CPU_TOKENS_AT_ONCE if device.type == "cpu" else ACCELERATOR_TOKENS_AT_ONCE
         most = min(tokens // task.seq_len, int((available_bytes(device) - fixed) / 2 / per_example))
@@ -58,11 +59,15 @@ def _parameter_bytes(build: Callable[[], nn.Module]) -> int:
         return 0  # a user's constructor that reads values cannot be sized without building it
 
 
-def _saved_per_token(config: RunConfig, task: Task) -> float:
-    try:
+def _saved_per_token(config: RunConfig, task: Task, device: torch.device) -> float:
+    with suppress(AssertionError, RuntimeError, ValueError):  # a user's mixer may take only the task's own length
         return _probe(config, min(task.seq_len, PROBE_LENGTH))
-    except (AssertionError, RuntimeError, ValueError):  # a user's mixer may take only the task's own length
+    try:
         return _probe(config, task.seq_len)
+    except Exception:
+        if device.type == "cpu":
+            raise
+        return 1  # the probe is on the CPU, where a user's GPU kernel cannot run
 
 
 def _probe(config: RunConfig, length: int) -> float:
