@@ -43,6 +43,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in ("mixers", "ops"):
         return import_module(f"zoo.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("mixer-zoo")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(module), name)

@@ -20,11 +20,17 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one."""
-    names = sorted(known)
-    nearest = get_close_matches(str(name).lower(), names, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    names = sorted(set(known))
+    section, dot, _ = str(name).lower().rpartition(".")  # a shared section is no likeness
+    by_option = {one.removeprefix(section + dot): one for one in names}
+    nearest = get_close_matches(str(name).lower().removeprefix(section + dot), by_option, n=1)
+    hint = f" Did you mean {by_option[nearest[0]]!r}?" if nearest else ""
     choices = f"Choose from: {', '.join(names)}." if names else "There are none."
     return InputError(f"Unknown {kind} {name!r}.{hint} {choices}")
+
+
+def needs_extra(what: str, extra: str) -> InputError:
+    return InputError(f"{what} needs an extra: pip install 'mixer-zoo[{extra}]'")
 
 
 def check_choice(option: str, value: object, literal: Any) -> None:

@@ -42,6 +42,7 @@ def test_list(zoo_command):
     assert all(f"  {name} " in zoo_command("list")[1] for name in [*SIX, "recall", "mqar", "cifar10", "speech"])
     printed = zoo_command("list", "gla", "recall", "trainer")[1]
     assert all(line in printed for line in ("mixer.short_conv=3", "vector | scalar", "task.vocab=20", "trainer.lr="))
+    assert all(line in zoo_command("list", "base", "smoke")[1] for line in ("model=base", "depth: 6", "suite=smoke"))
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,13 @@ def test_list(zoo_command):
         ("train task.vocab=100000000000", "GB of memory"),
         ("train trainer.batch_size=10000000000", "Lower trainer.batch_size"),
         ("train trainer.batch_size=1000000 trainer.accumulate=1", "Raise trainer.accumulate"),
-        ("eval nowhere", "not a run folder"),
+        ("train mixer.dim=32 model.dim=16", "mixer.dim and model.dim differ"),
+        ("train mixer=mine plugin=mine.py", "Did you mean 'plugins'"),
+        ("train mixer=mine", "its file in plugins="),
+        ("train trainer.epochs=3", "'trainer.epochs'. Choose from"),
+        ("train trainer.max_step=3", "Did you mean 'trainer.max_steps'"),
+        ("train trainer.lr=fast", "It should be a valid number."),
+        ("eval nowhere", "not a run folder: it does not exist"),
         ("predict run", "Name a run folder and some files"),
         ("list orchd", "Did you mean 'orchid'"),
     ],

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import ess
 from zoo.auditing.options import AuditOptions
-from zoo.errors import InputError
+from zoo.errors import InputError, needs_extra
 from zoo.files import read_text, user_path
 from zoo.training.config import TrainerOptions
 from zoo.training.devices import start_accelerator
@@ -63,7 +63,7 @@ def _stretches(tokenizer: Any, text: str, options: AuditOptions) -> Tensor:
 
 def _load(name: str) -> tuple[Any, Any]:
     if find_spec("transformers") is None:
-        raise InputError("Auditing a pretrained model needs transformers. Run: pip install transformers")
+        raise needs_extra("Auditing a pretrained model", "hf")
     import transformers
 
     transformers.logging.set_verbosity_error()  # the unused head is expected

@@ -93,7 +93,7 @@ def evaluate(names: list[str], settings: Settings) -> None:
 
 def generate(names: list[str], settings: Settings) -> None:
     if len(names) > 1:
-        raise InputError('Name one run folder, and quote a prompt with spaces: prompt="To be"')
+        raise InputError('Name one run folder, and give the text as prompt="To be", in quotes if it has spaces.')
     print(generation.generate(_one_run(names, "generate"), settings))
 
 

@@ -1,5 +1,6 @@
 """The output of `zoo list`."""
 
+from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin
 
 from zoo.cli.tune import default_device
@@ -13,6 +14,8 @@ from zoo.training import presets
 from zoo.training.config import TrainerOptions
 from zoo.training.display import as_typed
 from zoo.training.options import Parameters, mixer_parameters, model_parameters, task_parameters
+
+PRESET_GROUPS = ("model", "trainer", "suite")
 
 
 def show_catalogue() -> None:
@@ -63,8 +66,12 @@ def show_options(name: str) -> None:
         for section, options in preset.items():
             for option, value in options.items():
                 print(f"  {section}.{option}={as_typed(value)}")
+    elif name in (groups := {one: group for group in PRESET_GROUPS for one in presets.preset_names(group)}):
+        print(
+            f"{groups[name]}={name}\n{files('zoo.configs').joinpath(groups[name], f'{name}.yaml').read_text('utf-8')}"
+        )
     else:
-        raise unknown("name", name, [*MIXERS.names(), *TASKS.names(), "model", "trainer"])
+        raise unknown("name", name, [*MIXERS.names(), *TASKS.names(), *groups, "model", "trainer"])
 
 
 def _show_section(section: str, parameters: Parameters, preset: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.errors import InputError
+from zoo.errors import InputError, needs_extra
 from zoo.files import read_text, user_path
 
 
@@ -25,7 +25,7 @@ class Subwords:
 
     def __init__(self, name: str) -> None:
         if find_spec("tokenizers") is None:
-            raise InputError("task.tokenizer needs an extra: pip install 'mixer-zoo[hf]'")
+            raise needs_extra("task.tokenizer", "hf")
         from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
 

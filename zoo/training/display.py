@@ -34,6 +34,8 @@ class Display:
     def start(self, step: int) -> None:
         self.first_step = step
         self.started = self.last_line = time.monotonic()
+        if target := self.config.trainer.target_accuracy:
+            self.say(f"Training stops as soon as validation accuracy reaches {target:.1%}.")
         if self.bar is not None:
             self.bar_task = self.bar.add_task("", total=self.config.trainer.max_steps, completed=step)
             self.bar.start()
@@ -150,8 +152,9 @@ def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
         if "perplexity" in metrics:
             lines.append(f"{'':14}perplexity {metrics['perplexity']:.2f}")
         if "recall_perplexity" in metrics:
-            recalled = f"{metrics['recall_tokens']:,} tokens that repeat a rare bigram"
-            lines[-1] += f", and {metrics['recall_perplexity']:.2f} on the {recalled}"
+            count = metrics["recall_tokens"]
+            recalled = "token that repeats" if count == 1 else f"{count:,} tokens that repeat"
+            lines[-1] += f", and {metrics['recall_perplexity']:.2f} on the {recalled} a rare bigram"
     return "\n".join(lines)
 
 

@@ -18,7 +18,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from zoo.errors import InputError, unknown
+from zoo.errors import InputError, needs_extra, unknown
 from zoo.files import write_atomically
 from zoo.training import presets
 from zoo.training.display import as_typed
@@ -136,7 +136,7 @@ def _compose(name: str, options: Mapping[str, Any], folder: Path) -> DictConfig:
     installed = presets.preset_names(CHOICE)
     if name not in installed:
         if name in EXTRAS:
-            raise InputError(f"{CHOICE}={name} needs an extra: pip install 'mixer-zoo[{EXTRAS[name]}]'")
+            raise needs_extra(f"{CHOICE}={name}", EXTRAS[name])
         raise unknown("launcher", name, {*installed, *EXTRAS})
     overrides = [f"{CHOICE}={name}", f"hydra.sweep.dir={_quoted(str(folder / '.launcher'))}", *QUIET]
     overrides += [f"++{key}={_quoted(value)}" for key, value in options.items()]

@@ -59,7 +59,7 @@ def convert(key: str, value: Any, annotation: Any) -> Any:
         try:
             converted = TypeAdapter(tuple[annotation], config=CONVERSION).validate_python((value,))[0]
         except ValidationError as error:
-            reason = error.errors()[0]["msg"].replace("Input should", "It should")
+            reason = error.errors()[0]["msg"].replace("Input should", "It should").partition(", unable to")[0]
             raise InputError(f"{key} cannot be {value!r}. {reason}.") from None
     if isinstance(value, bool) and not isinstance(converted, bool):
         raise InputError(f"{key} cannot be {str(value).lower()}. It is not a switch, and takes a value.")

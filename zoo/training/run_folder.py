@@ -89,7 +89,8 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         if not (self.path / CONFIG).exists():
-            raise InputError(f"{self.path} is not a run folder: it has no {CONFIG}. Name one that zoo train wrote.")
+            cause = f"has no {CONFIG}" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path} is not a run folder: it {cause}. Name one that zoo train wrote.")
         with self._reading(CONFIG) as file:
             stored = _check_format(file, yaml.safe_load(read_text(file)))
             identity(stored)  # walks every section, so that damage is met here

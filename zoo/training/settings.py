@@ -10,7 +10,7 @@ from zoo.errors import InputError, unknown
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
 from zoo.registry import parameters_of
-from zoo.tasks import Task
+from zoo.tasks import TASKS, Task
 from zoo.training import presets
 from zoo.training.config import RunConfig, TrainerOptions, complete_named, create_task
 from zoo.training.options import mixer_parameters, model_parameters, task_parameters
@@ -28,11 +28,14 @@ def resolve(settings: Mapping[str, Any]) -> RunConfig:
     for group in ("task", "model", "trainer"):
         if not isinstance(choices[group], str | None):
             raise InputError(f"{group} takes one name, not {choices[group]!r}.")
+    if strays:  # first, since a name is unknown if `plugins` was mistyped
+        task_name = choices["task"] if choices["task"] in TASKS else "recall"
+        raise _unknown_key(strays[0], _known_keys([name for name in names if name in MIXERS], task_name))
     keys = _known_keys(names, choices["task"])
-    if strays:
-        raise _unknown_key(strays[0], keys)
-    if "dim" in options["mixer"]:  # one width serves the whole model
-        options["model"]["dim"] = options["mixer"].pop("dim")
+    if "dim" in options["mixer"]:
+        dim = options["mixer"].pop("dim")
+        if options["model"].setdefault("dim", dim) != dim:
+            raise InputError("mixer.dim and model.dim differ, but one width serves the whole model. Give only one.")
     for section, given in options.items():
         for option in given:
             if f"{section}.{option}" not in keys:

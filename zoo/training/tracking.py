@@ -5,12 +5,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import InputError
+from zoo.errors import needs_extra
 
 
 def check_tensorboard() -> None:
     if find_spec("tensorboard") is None:
-        raise InputError("trainer.tensorboard needs TensorBoard. Run: pip install tensorboard")
+        raise needs_extra("trainer.tensorboard", "tensorboard")
 
 
 class TensorBoard:

@@ -8,6 +8,7 @@ from zoo.errors import InputError
 
 IMAGE_ENDINGS = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 AUDIO_ENDINGS = (".aif", ".aiff", ".au", ".caf", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav")
+WRONG_KIND = "Replace or remove it, or check the task: cifar10 reads images, and speech reads audio."
 
 
 def decode_image(content: bytes, name: str, size: int) -> np.ndarray:
@@ -24,7 +25,7 @@ def decode_image(content: bytes, name: str, size: int) -> np.ndarray:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image.convert("RGB")
     except Image.UnidentifiedImageError:
-        raise InputError(f"{name} is not an image that Pillow can read. Replace or remove it.") from None
+        raise InputError(f"{name} is not an image that Pillow can read. {WRONG_KIND}") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{name} is a broken image ({error}). Replace or remove it.") from error
     if image.size != (size, size):
@@ -41,7 +42,7 @@ def decode_audio(content: bytes, name: str, rate: int, samples: int) -> np.ndarr
         channels, own_rate = soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".")
-        raise InputError(f"{name} is not audio that libsndfile can read ({reason}). Replace or remove it.") from error
+        raise InputError(f"{name} is not audio that libsndfile can read ({reason}). {WRONG_KIND}") from error
     if not len(channels) or not np.isfinite(channels).all():
         raise InputError(f"{name} holds no samples, or some that are not finite. Replace or remove it.")
     wave = channels.mean(1)
