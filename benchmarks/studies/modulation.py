@@ -131,9 +131,10 @@ def draw(rows: Sequence[Row], pretrained: Sequence[Row]) -> Figure:
         curve = np.array([row["over_control"][DRAWN] for row in group], dtype=float).mean(0)
         left.plot(group[0]["offsets"], curve, color=f"C{n}", label=mixer.rpartition("/")[2])
         scored = [row for row in group if row.get("recall_perplexity")]
-        scatter(right, scored, list(map(strength, scored)), [row["recall_perplexity"] for row in scored], f"C{n}")
-    left.set(xlabel="tokens after the separator", ylabel=f"ESS at {DRAWN}, over the control's")
-    right.set(xlabel="modulation; hollow: not converged", ylabel="bigram recall perplexity")
+        percents = [100 * strength(row) for row in scored]
+        scatter(right, scored, percents, [row["recall_perplexity"] for row in scored], f"C{n}")
+    left.set(xlabel="tokens after the separator", ylabel=f"ESS at {DRAWN},\nover the control's")
+    right.set(xlabel="modulation %; hollow: not converged", ylabel="bigram recall perplexity")
     figure.legend(loc="outside lower center", ncols=5)
     return figure
 
