@@ -134,6 +134,7 @@ def draw(rows: Sequence[Row], pretrained: Sequence[Row]) -> Figure:
         percents = [100 * strength(row) for row in scored]
         scatter(right, scored, percents, [row["recall_perplexity"] for row in scored], f"C{n}")
     left.set(xlabel="tokens after the separator", ylabel=f"ESS at {DRAWN},\nover the control's")
+    left.locator_params(axis="x", integer=True)
     right.set(xlabel="modulation %; hollow: not converged", ylabel="bigram recall perplexity")
     figure.legend(loc="outside lower center", ncols=5)
     return figure
