@@ -83,6 +83,18 @@ def test_a_subclass_is_decoded_by_its_own_forward():
     assert_near(decode(block, x, [4, 1, 4])[0], block(x))
 
 
+def test_a_state_goes_on_in_a_copy_of_its_mixer_and_in_no_other_class():
+    mixers = [zoo.create_mixer(name, dim=8, causal=True).double() for name in zoo.list_mixers() if name != "orchid"]
+    x = randn(2, 6, 8)
+    for maker in [*mixers, Doubled(8).double()]:
+        state = maker.step(x[:, :4])[1]
+        assert_near(copy.deepcopy(maker).step(x[:, 4:], state)[0], maker(x, None)[:, 4:])
+        for other in mixers:
+            if type(other) is not type(maker):
+                with pytest.raises(ValueError, match=f"comes from {type(maker).__name__}, and {type(other).__name__}"):
+                    other.step(x[:, 4:], state)
+
+
 def test_what_cannot_be_decoded_is_named():
     x, model = torch.randn(2, 3, 8), zoo.Backbone("gla", dim=8)
     with pytest.raises(ValueError, match="this Orchid reads later tokens"):

@@ -37,14 +37,19 @@ class Mixer(nn.Module):
         self._check_step(x, state)
         inputs = x if state is None else torch.cat([state.recent, x], dim=1)
         y = self(inputs, mask=None) if takes_mask(self) else self(inputs)
-        return y[:, -x.shape[1] :], State(inputs.shape[1], inputs.clone(), {})
+        return y[:, -x.shape[1] :], State(type(self).__name__, inputs.shape[1], inputs.clone(), {})
 
     def _check_step(self, x: Tensor, state: Any) -> None:
+        name = type(self).__name__
         if not self.causal:
-            raise InputError(f"step needs causal=True, and this {type(self).__name__} reads later tokens.")
+            raise InputError(f"step needs causal=True, and this {name} reads later tokens.")
         self._check_input(x, None)
-        if state is not None and not (isinstance(state, State) and state.recent.shape[::2] == x.shape[::2]):
+        if state is None:
+            return
+        if not isinstance(state, State) or state.recent.shape[::2] != x.shape[::2]:
             raise InputError(f"state must be None, or what step last returned for this batch of {len(x)}.")
+        if state.maker != name:
+            raise InputError(f"This state comes from {state.maker}, and {name} cannot go on from it.")
 
     def _check_input(self, x: Tensor, mask: Tensor | None) -> None:
         if x.ndim != 3 or x.shape[2] != self.dim or x.shape[1] == 0 or x.shape[0] == 0:
@@ -85,7 +90,7 @@ class StructuredMixer(Mixer, ABC):
         if type(self).forward is not StructuredMixer.forward and type(self).step is StructuredMixer.step:
             return super().step(x, state)  # the operators do not describe a subclass's own `forward`
         self._check_step(x, state)
-        position, recent, carried = state or State(0, x[:, :0], {})
+        maker, position, recent, carried = state or State(type(self).__name__, 0, x[:, :0], {})
         inputs, old = torch.cat([recent, x], dim=1), recent.shape[1]
         found, mixed, carried = self._featurize(inputs, None, position - old), {}, dict(carried)
         for name, (op, values) in found.branches.items():
@@ -93,7 +98,7 @@ class StructuredMixer(Mixer, ABC):
             mixed[name] = F.pad(y, (0, 0, old, 0))  # the readout takes every position of its operator
         reach = sum(conv.kernel_size[0] - 1 for conv in self.modules() if isinstance(conv, nn.Conv1d))
         recent = inputs[:, max(inputs.shape[1] - reach, 0) :].clone()
-        return found.readout(mixed)[:, old:], State(position + x.shape[1], recent, carried)
+        return found.readout(mixed)[:, old:], State(maker, position + x.shape[1], recent, carried)
 
     def _mix(self, found: Realization) -> Tensor:
         return found.readout({name: apply_operator(*branch, self.backend) for name, branch in found.branches.items()})

@@ -24,6 +24,7 @@ LONGEST_PIECE = 256  # of a recurrence, whose hand-over holds a number per posit
 
 
 class State(NamedTuple):
+    maker: str  # a class and not an instance, so that a copy of the mixer can go on from it
     position: int
     recent: Tensor  # the last inputs, (B, ·, D), as far back as the short convolutions reach
     carried: dict[str, Any]  # by branch
