@@ -52,7 +52,7 @@ class Task(ABC):
         return F.cross_entropy(outputs[scored], targets[scored].long())
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float | None:
-        """The accuracy of the best rule that ignores the question: by default, the largest class."""
+        """The accuracy of a simple rule that ignores the question: by default, the largest class."""
         if targets.is_floating_point():
             return None
         counts = targets[targets != UNSCORED].unique(return_counts=True)[1]
