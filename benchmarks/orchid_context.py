@@ -1,8 +1,8 @@
 """Recall whose question and pairs are in two sequences, so that neither is enough alone.
 
 The question is a key among blanks. Either sequence can be the context, whose length varies, and is tested at lengths
-that training never had. Orchid's `context=` stands beside cross-attention, the context's mean, and a control in which
-Orchid gets the context of another example.
+that training never had. Orchid's `context=` stands beside cross-attention, the context's mean or maximum added to the
+input, and a control in which Orchid always gets the context of another example.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,8 @@ DIM, BATCH, VOCAB, INPUT_LENGTH, TEST_EXAMPLES = 64, 32, 20, 32, 2000
 BLANK = VOCAB - 1
 TRAINED_LENGTHS, TESTED_LENGTHS = (16, 32, 64), (48, 128)
 CONTEXTS = ("question", "pairs")
-READERS = ("orchid", "cross-attention", "mean", "control")
+POOLS = {"mean": torch.mean, "maximum": torch.amax}
+READERS = ("orchid", "cross-attention", *POOLS, "control")
 SCALES = {"smoke": {"steps": 2, "seeds": (0,)}, "cpu": {"steps": 3000, "seeds": (0, 1, 2)}}
 
 
@@ -44,8 +45,8 @@ class Model(nn.Module):
         if self.reader == "cross-attention":
             query, memory = x.transpose(0, 1), context.transpose(0, 1)
             read = self.attention(query, memory, memory, need_weights=False)[0].transpose(0, 1)
-        elif self.reader == "mean":
-            read = self.orchid(x + context.mean(1, keepdim=True))
+        elif self.reader in POOLS:
+            read = self.orchid(x + POOLS[self.reader](context, dim=1, keepdim=True))
         else:
             read = self.orchid(x, context=context.roll(int(self.reader == "control"), 0))
         return self.head(self.after(x + read).mean(1))
