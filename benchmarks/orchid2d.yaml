@@ -2,6 +2,6 @@
 mixers:
   orchid:
   orchid2d:
-  orchid2d, 1 × 1: {mixer: orchid2d, mixer.short_conv: 1}  # what the 2D transform gives without square short convolutions
+  orchid2d, 1 × 1: {mixer: orchid2d, mixer.short_conv: 1}  # its conditioning keeps 3 × 3
 tasks:
   cifar10: {trainer.max_steps: 2000, trainer.eval_every: 200}
