@@ -1,0 +1,48 @@
+"""What each release stored must open in this one. The files lie in `released`, beside `ZOO_TEST_DATA`."""
+
+import json
+import shutil
+
+import pytest
+import safetensors.torch
+
+import ess
+import zoo
+from tests.helpers import assert_near
+from zoo.leaderboard import jobs
+
+
+@pytest.fixture(params=["777c587"])
+def release(request, real_data, in_tmp):
+    return shutil.copytree(real_data.parent / "released" / request.param, in_tmp / "release")
+
+
+def test_every_run_gives_its_outputs(release):
+    stored = safetensors.torch.load_file(release / "outputs.safetensors")
+    finished = [result.parent for result in release.glob("runs/*/result.json")]
+    assert 2 * len(finished) == len(stored) > 0
+    for run in finished:
+        assert_near(zoo.load(run)(stored[f"{run.name}.input"]), stored[f"{run.name}.output"], 1e-4)
+
+
+def test_the_unfinished_run_resumes(release, zoo_command):
+    run, words = release / "runs/unfinished", (release / "unfinished.args").read_text().split()
+    code, out, _ = zoo_command("train", f"out={run}", *words)
+    assert (code, "Resuming from step 201" in out) == (0, True)
+    result, then = (json.loads(file.read_text()) for file in (run / "result.json", release / "unfinished.result.json"))
+    assert result["steps"] == then["steps"]
+    assert result["test"]["loss"] == pytest.approx(then["test"]["loss"], rel=0.02)  # 400 steps amplify round-off
+
+
+def test_the_audit_opens(release):
+    report = ess.Report.load(release / "audit/ess.json")
+    assert 1 < report.average("entropy") < report.average("ceiling")
+
+
+def test_the_leaderboard_continues_without_training(release, zoo_command, monkeypatch):
+    board = release / "board/leaderboard.json"
+    runs = json.loads(board.read_text())["runs"]
+    monkeypatch.setattr(jobs, "run_job", lambda *job: pytest.fail("It trains again."))
+    assert zoo_command("leaderboard", f"suite={release / 'suite.yaml'}", f"out={board.parent}")[0] == 0
+    assert json.loads(board.read_text())["runs"] == runs
+    assert not (board.parent / "runs").exists()
