@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.common import both_passes, check_close, in_new_process, reason
 from zoo.ops import fft_conv, spectral_filter
-from zoo.ops.fused.choice import why_unavailable
+from zoo.ops.dispatch.choice import why_unavailable
 from zoo.profiling import median_ms, peak_mib
 
 CPU_SHAPES = [(32, 64, 128), (16, 128, 1024), (8, 128, 4096), (4, 64, 16000)]  # (B, D, L)

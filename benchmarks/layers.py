@@ -9,7 +9,7 @@ from torch import Tensor
 
 import zoo
 from benchmarks.common import both_passes, reason
-from zoo.ops.fused.choice import why_unavailable
+from zoo.ops.dispatch.choice import why_unavailable
 from zoo.profiling import median_ms, peak_mib
 
 MIXERS = ("orchid", "hyena", "m2", "gla", "mamba", "attention")

@@ -12,11 +12,11 @@ import torch
 from tests.helpers import TINY, words
 from zoo.errors import InputError
 from zoo.ops import fft_conv
-from zoo.ops.fused import table, trial, tuning
-from zoo.ops.fused.choice import why_unavailable
-from zoo.ops.fused.table import Case
+from zoo.ops.dispatch import table, trial, tuning
+from zoo.ops.dispatch.choice import why_unavailable
+from zoo.ops.dispatch.table import Case
 
-launch = pytest.importorskip("zoo.ops.fused.launch")
+launch = pytest.importorskip("zoo.ops.fftconv.rows.launch")
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="Triton does not interpret beside a GPU")
 
 CPU = torch.device("cpu")
@@ -26,7 +26,7 @@ CASE = Case("causal", "static", torch.float32, 200)
 @pytest.fixture(autouse=True)
 def own_table(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(table, "may_hold", lambda device: True)
+    monkeypatch.setattr(table, "is_cuda", lambda device: True)
     table.in_use.cache_clear()
     yield
     table.in_use.cache_clear()

@@ -4,12 +4,12 @@ import torch
 from tests.helpers import assert_near, assert_near_with_grads
 from zoo.errors import InputError
 from zoo.ops import fft_conv, spectral_filter
-from zoo.ops.convolution import spectrum
-from zoo.ops.fused import launch
-from zoo.ops.fused.plan import plan_for
-from zoo.ops.fused.trial import TOLERANCES
-from zoo.ops.precision import widen
-from zoo.ops.registered import filter_op, transform_op
+from zoo.ops.dispatch.trial import TOLERANCES
+from zoo.ops.fftconv.api import spectrum
+from zoo.ops.fftconv.registered import filter_op, transform_op
+from zoo.ops.fftconv.rows import launch
+from zoo.ops.fftconv.rows.plan import plan_for
+from zoo.ops.precision import upcast
 
 KINDS = ["causal", "bidirectional", "circular", "dct", "dft"]
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -32,7 +32,7 @@ def inputs(kind, device, length, dtype=torch.float32, *, per_sample=False, batch
 
 def check(kind, tensors):
     low = [None if t is None else t.detach().requires_grad_() for t in tensors]
-    exact = [None if t is None else widen(t.detach(), torch.float64).requires_grad_() for t in tensors]
+    exact = [None if t is None else upcast(t.detach(), torch.float64).requires_grad_() for t in tensors]
     y = run(kind, *low)
     assert y.dtype == low[0].dtype
     leaves = ([t for t in group if t is not None] for group in (low, exact))
@@ -79,8 +79,8 @@ def test_absent_gates_and_short_kernels(length, gates, device):
 
 @pytest.mark.parametrize(("kind", "length"), [("causal", 35), ("dct", 35), ("dft", 1100)])
 def test_a_program_that_takes_several_samples(kind, length, device, monkeypatch):
-    monkeypatch.setattr(launch, "LEAST_PROGRAMS", 1)
-    monkeypatch.setattr(launch, "MOST_SAMPLES", 4)
+    monkeypatch.setattr(launch, "MIN_PROGRAMS", 1)
+    monkeypatch.setattr(launch, "MAX_SAMPLES", 4)
     check(kind, inputs(kind, device, length, batch=6, width=1 if length > 35 else 2))
 
 
@@ -136,7 +136,7 @@ def test_what_the_backend_cannot_do_is_refused(dtype, length, message, device):
 def test_cufft_agrees_with_the_cpu(kind, backend, length, gpu):
     """The other tests take their oracle from the GPU too, so they would not see cuFFT differ."""
     low = [t.requires_grad_() for t in inputs(kind, gpu, length, per_sample=True, width=64)]
-    exact = [widen(t.detach().cpu(), torch.float64).requires_grad_() for t in low]
+    exact = [upcast(t.detach().cpu(), torch.float64).requires_grad_() for t in low]
     y = run(kind, *low, backend=backend).cpu()
     assert_near_with_grads(y, run(kind, *exact, backend="reference"), low, exact, 1e-5)
 

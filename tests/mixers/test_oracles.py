@@ -227,7 +227,7 @@ def test_retnet(causal):
 
 @pytest.mark.parametrize("causal", [True, False])
 def test_s4d_against_its_recurrence(causal, monkeypatch):
-    monkeypatch.setattr("zoo.ops.modes.BLOCK", 5)
+    monkeypatch.setattr("zoo.ops.fftconv.modes.BLOCK", 5)
 
     def equations(m, x):
         poles = -m.log_damping.exp() + 1j * m.frequency

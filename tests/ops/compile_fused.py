@@ -14,7 +14,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from zoo.ops.fused import kernels, launch
+from zoo.ops.fftconv.rows import kernels, launch
 
 
 def pretend_gpu(capability):

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from tests.helpers import assert_near, assert_near_with_grads, randn
 from zoo.errors import InputError
-from zoo.ops import fft_conv, spectral_filter, tiled_filter
-from zoo.ops.bases import fast_size
-from zoo.ops.convolution import spectrum
-from zoo.ops.registered import filter_op
+from zoo.ops import fft_conv, spectral_filter
+from zoo.ops.fftconv import tiled
+from zoo.ops.fftconv.api import spectrum
+from zoo.ops.fftconv.bases import fast_size
+from zoo.ops.fftconv.registered import filter_op
 
 MODES = ["causal", "circular", "bidirectional"]
 KINDS = [*MODES, "dct", "dft"]
@@ -76,8 +77,8 @@ def test_awkward_lengths(kind, length, per_sample):
 @pytest.mark.parametrize("rows", [2, 11])
 @pytest.mark.parametrize("per_sample", [False, True])
 def test_uneven_tiles(kind, rows, per_sample, monkeypatch):
-    monkeypatch.setattr(tiled_filter, "CPU_TILE_POINTS", 1)
-    monkeypatch.setattr(tiled_filter, "CPU_TILE_LEAST_ROWS", rows)
+    monkeypatch.setattr(tiled, "CPU_TILE_POINTS", 1)
+    monkeypatch.setattr(tiled, "CPU_TILE_MIN_ROWS", rows)
     tensors = inputs(kind, 9, per_sample, batch=5, width=5)
     assert_near_with_grads(run(kind, *tensors), by_definition(kind, *tensors), tensors)
 

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import assert_near_with_grads, randn
-from zoo.ops import reference, selective_scan
 from zoo.ops.carry import carry
-from zoo.ops.linear_scan import linear_scan
+from zoo.ops.gla.chunk import chunk_gla
+from zoo.ops.selective_scan import reference
+from zoo.ops.selective_scan import spans as selective_scan
 
 
 def leaves(*tensors, dtype=torch.float64):
@@ -33,14 +34,14 @@ def test_carry_matches_a_loop(steps, reverse):
 def test_linear_scan_matches_the_reference(length, strength, decay_shape):
     log_decay = -strength * torch.rand(*decay_shape[:2], length, decay_shape[2]) ** 4
     tensors = leaves(randn(2, 2, length, 3), randn(2, 1, length, 3), randn(2, 2, length, 4), log_decay)
-    assert_near_with_grads(linear_scan(*tensors), reference.linear_scan(*tensors), tensors)
+    assert_near_with_grads(chunk_gla(*tensors), reference.recurrent_gla(*tensors), tensors)
 
 
 def test_linear_scan_under_decays_from_none_to_total_in_float32():
     log_decay = pick([0, 0, 0, -1e-3, -1, -80, -1e4, -1e30, -torch.inf], 2, 2, 100, 4)
     low = leaves(*randn(3, 2, 2, 100, 4), log_decay, dtype=torch.float32)
     exact = leaves(*low)
-    assert_near_with_grads(linear_scan(*low), reference.linear_scan(*exact), low, exact, 1e-5)
+    assert_near_with_grads(chunk_gla(*low), reference.recurrent_gla(*exact), low, exact, 1e-5)
 
 
 def mamba_inputs(length, batch=3):
@@ -79,6 +80,6 @@ def test_neither_scan_keeps_a_state_per_position():
     length, width = 1024, 64
     states = length * width * width
     linear = leaves(*randn(3, 1, 1, length, width), -0.1 * torch.rand(1, 1, length, width))
-    assert 0 < saved_numbers(linear_scan, linear) < states / 4
+    assert 0 < saved_numbers(chunk_gla, linear) < states / 4
     selective = leaves(*torch.rand(2, 1, length, width), -torch.rand(width, width), *randn(2, 1, length, width))
     assert 0 < saved_numbers(selective_scan.selective_scan, selective) < states / 4

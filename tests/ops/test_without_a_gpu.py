@@ -15,11 +15,14 @@ from torch.utils._pytree import tree_leaves
 
 from tests.helpers import ROOT, assert_near_with_grads
 from zoo.errors import InputError
-from zoo.ops import fft_conv, fla, reference, selective_scan, spectral_filter, tiled_filter, transforms
+from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.carry import carry_
-from zoo.ops.fused.any_length import through_taps
-from zoo.ops.fused.plan import LINEAR_MODES, longest, octave, plan_for
-from zoo.ops.linear_scan import linear_scan
+from zoo.ops.fftconv import tiled, transforms
+from zoo.ops.fftconv.rows.any_length import through_taps
+from zoo.ops.fftconv.rows.plan import LINEAR_MODES, longest, octave, plan_for
+from zoo.ops.gla import fla, reference
+from zoo.ops.gla.chunk import chunk_gla
+from zoo.ops.selective_scan import spans as selective_scan
 
 SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}  # the most that a block can have
 KNOWN_SPILLS = {(80, "causal", 4096, "filter_backward"): 160}  # bytes a thread; the docs name it
@@ -102,7 +105,7 @@ def meta(*shape, **options):
 def test_the_torch_backend_stays_on_its_device(kind, length):
     u, weights = meta(2, 3, length), meta(2, 3, length // 2 + 1 if kind == "dft" else length)
     with Launches() as launches:
-        results = tiled_filter.backward(tiled_filter.forward(u, weights, u, u, kind), u, weights, u, u, kind)
+        results = tiled.backward(tiled.forward(u, weights, u, u, kind), u, weights, u, u, kind)
         if kind in ("dct", "dft"):
             results.append(transforms.adjoint(transforms.analyse(u, kind), kind, length))
     assert launches.count > 0
@@ -140,7 +143,7 @@ def test_the_scans_do_not_launch_position_by_position():
         y, checkpoints = selective_scan.forward(x, x, rate, key, key)
         selective_scan.backward(y, checkpoints, x, x, rate, key, key)
     with Launches() as gla:
-        linear_scan(*[meta(4, 4, length, 32)] * 4)
+        chunk_gla(*[meta(4, 4, length, 32)] * 4)
         carry_(meta(length // 64, 8), meta(length // 64 - 1, 8))  # what the scan's one opaque op runs
     for launches in (mamba, gla):
         assert 0 < launches.count < length / 32
@@ -156,8 +159,8 @@ def test_the_adapter_for_fla_against_its_plain_kernel(monkeypatch):
     monkeypatch.setattr(fla, "_kernel", lambda: kernel)
     tensors = [torch.randn(2, 3, 9, 4), torch.randn(2, 1, 9, 4), torch.randn(2, 3, 9, 5), -torch.rand(1, 3, 9, 1)]
     leaves = [tensor.requires_grad_() for tensor in tensors]
-    assert_near_with_grads(fla.scan(*leaves), reference.linear_scan(*leaves), leaves, tolerance=1e-5)
-    assert not fla.serves(leaves[0], leaves[2].bfloat16())
+    assert_near_with_grads(fla.scan(*leaves), reference.recurrent_gla(*leaves), leaves, tolerance=1e-5)
+    assert not fla.is_supported(leaves[0], leaves[2].bfloat16())
 
 
 @pytest.mark.parametrize(
@@ -168,4 +171,4 @@ def test_fla_gets_only_what_it_can_launch(batch, capability, served, monkeypatch
     monkeypatch.setattr(fla, "_kernel", object)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     value = SimpleNamespace(is_cuda=True, device="cuda", dtype=torch.bfloat16, shape=(batch, 4, 64, 16))
-    assert fla.serves(value, value) == served
+    assert fla.is_supported(value, value) == served

@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args, get_origin
 from zoo.cli.tune import default_device
 from zoo.errors import unknown
 from zoo.mixers.registry import MIXERS
-from zoo.ops.fused import table
-from zoo.ops.fused.choice import why_unavailable
+from zoo.ops.dispatch import table
+from zoo.ops.dispatch.choice import why_unavailable
 from zoo.registry import parameters_of
 from zoo.tasks import TASKS
 from zoo.training import presets
@@ -33,13 +33,13 @@ def show_catalogue() -> None:
 
 def _show_backends() -> None:
     device = default_device()
-    obstacle, entries = why_unavailable(device), table.in_use(device) if table.may_hold(device) else {}
+    obstacle, entries = why_unavailable(device), table.in_use(device) if table.is_cuda(device) else {}
     wins = sum(entry["backend"] == "triton" for entry in entries.values())
     tuned = (
         f"triton in {wins} of {len(entries)} tuned cases, else torch" if entries else "torch, until `zoo tune` has run"
     )
     backends = {
-        "auto": "The default. Here: " + ("torch." if obstacle or not table.may_hold(device) else f"{tuned}."),
+        "auto": "The default. Here: " + ("torch." if obstacle or not table.is_cuda(device) else f"{tuned}."),
         "torch": "torch.fft on any device, with a backward pass that keeps only the inputs.",
         "triton": "Fused GPU kernels." + (f" Unavailable: {obstacle}." if obstacle else ""),
         "torch-fftconv": "The library of that name. It cannot serve Orchid.",

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from zoo.errors import InputError, unknown
-from zoo.ops.fused import table, tuning
-from zoo.ops.fused.choice import why_unavailable
-from zoo.ops.fused.plan import longest
+from zoo.ops.dispatch import table, tuning
+from zoo.ops.dispatch.choice import why_unavailable
+from zoo.ops.fftconv.rows.plan import longest
 from zoo.registry import check_options
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
@@ -24,7 +24,7 @@ def tune(names: list[str], settings: dict[str, Any]) -> None:
     if not isinstance(again := settings.get("again", False), bool):
         raise InputError(f"again is true or false, not {again}.")
     device = default_device()
-    if obstacle := why_unavailable(device) or (not table.may_hold(device) and "it needs an NVIDIA GPU"):
+    if obstacle := why_unavailable(device) or (not table.is_cuda(device) and "it needs an NVIDIA GPU"):
         raise InputError(f"The triton backend cannot be tuned: {obstacle}. The default backend needs no tuning.")
 
     print(f"Checking and timing {len(cases)} cases, forward plus backward. The same command resumes.")

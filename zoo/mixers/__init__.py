@@ -12,8 +12,7 @@ from zoo.mixers.identity import Identity  # noqa: F401 (importing registers it)
 from zoo.mixers.m2 import M2
 from zoo.mixers.mamba import Mamba
 from zoo.mixers.mamba2 import Mamba2
-from zoo.mixers.orchid import Orchid
-from zoo.mixers.orchid2d import Orchid2d
+from zoo.mixers.orchid import Orchid, Orchid2d
 from zoo.mixers.performer import Performer
 from zoo.mixers.registry import create_mixer, list_mixers, register_mixer
 from zoo.mixers.s4d import S4D

@@ -1,7 +1,7 @@
 """Multi-head attention with rotary positions. Per head:
 
 q, k, v = short_conv(in_proj(x))
-y = out_proj(softmax(rotate(q) rotate(k)ᵀ / √P) v)
+y = out_proj(softmax(RoPE(q) RoPE(k)ᵀ / √P) v)
 """
 
 from einops import rearrange
@@ -11,9 +11,9 @@ from ess import Realization
 from ess.operators import Softmax
 from zoo.errors import InputError, check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.mixers.short_conv import optional_short_conv
-from zoo.ops.attention import rotate
+from zoo.ops.rope import apply_rope
 
 
 @register_mixer("attention")
@@ -49,7 +49,7 @@ class Attention(StructuredMixer):
             streams = self.short_conv(streams, mask)
         q, k, v = streams.unflatten(-1, (3, self.heads, -1)).unbind(2)  # (B, L, H, P)
         if self.rotary:
-            q, k = rotate(q, start), rotate(k, start)
+            q, k = apply_rope(q, start), apply_rope(k, start)
         op = Softmax(q.transpose(1, 2), k.transpose(1, 2), causal=self.causal, window=self.window, mask=mask)
         return Realization(
             {"main": (op, v.transpose(1, 2))},

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from ess import Realization
 from zoo.errors import InputError, check_positive
-from zoo.mixers.apply import apply_operator
-from zoo.mixers.decoding import State, advance
-from zoo.ops.backends import Backend
+from zoo.mixers.decoding import Cache, advance
+from zoo.mixers.execute import apply_operator
+from zoo.mixers.layers.masking import check_mask, masked_readout, zero_padding
+from zoo.ops.fftconv.backends import Backend
 
 SEQ_LEN = 1024
 
@@ -35,9 +36,9 @@ class Mixer(nn.Module):
         This default keeps every input and runs `forward` on them all.
         """
         self._check_step(x, state)
-        inputs = x if state is None else torch.cat([state.recent, x], dim=1)
+        inputs = x if state is None else torch.cat([state.conv_inputs, x], dim=1)
         y = self(inputs, mask=None) if takes_mask(self) else self(inputs)
-        return y[:, -x.shape[1] :], State(type(self).__name__, inputs.shape[1], inputs.clone(), {})
+        return y[:, -x.shape[1] :], Cache(type(self).__name__, inputs.shape[1], inputs.clone(), {})
 
     def _check_step(self, x: Tensor, state: Any) -> None:
         name = type(self).__name__
@@ -46,10 +47,10 @@ class Mixer(nn.Module):
         self._check_input(x, None)
         if state is None:
             return
-        if not isinstance(state, State) or state.recent.shape[::2] != x.shape[::2]:
+        if not isinstance(state, Cache) or state.conv_inputs.shape[::2] != x.shape[::2]:
             raise InputError(f"state must be None, or what step last returned for this batch of {len(x)}.")
-        if state.maker != name:
-            raise InputError(f"This state comes from {state.maker}, and {name} cannot go on from it.")
+        if state.mixer_type != name:
+            raise InputError(f"This state comes from {state.mixer_type}, and {name} cannot go on from it.")
 
     def _check_input(self, x: Tensor, mask: Tensor | None) -> None:
         if x.ndim != 3 or x.shape[2] != self.dim or x.shape[1] == 0 or x.shape[0] == 0:
@@ -79,7 +80,7 @@ class StructuredMixer(Mixer, ABC):
     def realize(self, x: Tensor, mask: Tensor | None = None) -> Realization:
         """The operators, values and readout that make up `forward`."""
         self._check_input(x, mask)
-        return masked_readout(self._featurize(keep(x, mask), mask), mask)
+        return masked_readout(self._featurize(zero_padding(x, mask), mask), mask)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(B, L, D) -> (B, L, D), zero where `mask` is False."""
@@ -90,15 +91,15 @@ class StructuredMixer(Mixer, ABC):
         if type(self).forward is not StructuredMixer.forward and type(self).step is StructuredMixer.step:
             return super().step(x, state)  # the operators do not describe a subclass's own `forward`
         self._check_step(x, state)
-        maker, position, recent, carried = state or State(type(self).__name__, 0, x[:, :0], {})
-        inputs, old = torch.cat([recent, x], dim=1), recent.shape[1]
-        found, mixed, carried = self._featurize(inputs, None, position - old), {}, dict(carried)
+        mixer_type, position, conv_inputs, states = state or Cache(type(self).__name__, 0, x[:, :0], {})
+        inputs, old = torch.cat([conv_inputs, x], dim=1), conv_inputs.shape[1]
+        found, mixed, states = self._featurize(inputs, None, position - old), {}, dict(states)
         for name, (op, values) in found.branches.items():
-            y, carried[name] = advance(op, values[:, :, old:], old, carried.get(name), self.backend)
+            y, states[name] = advance(op, values[:, :, old:], old, states.get(name), self.backend)
             mixed[name] = F.pad(y, (0, 0, old, 0))  # the readout takes every position of its operator
         reach = sum(conv.kernel_size[0] - 1 for conv in self.modules() if isinstance(conv, nn.Conv1d))
-        recent = inputs[:, max(inputs.shape[1] - reach, 0) :].clone()
-        return found.readout(mixed)[:, old:], State(maker, position + x.shape[1], recent, carried)
+        conv_inputs = inputs[:, max(inputs.shape[1] - reach, 0) :].clone()
+        return found.readout(mixed)[:, old:], Cache(mixer_type, position + x.shape[1], conv_inputs, states)
 
     def _mix(self, found: Realization) -> Tensor:
         return found.readout({name: apply_operator(*branch, self.backend) for name, branch in found.branches.items()})
@@ -107,23 +108,6 @@ class StructuredMixer(Mixer, ABC):
 def takes_mask(mixer: Mixer) -> bool:
     parameters = inspect.signature(mixer.forward).parameters
     return "mask" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-
-
-def masked_readout(found: Realization, mask: Tensor | None) -> Realization:
-    return Realization(found.branches, lambda mixed: keep(found.readout(mixed), mask))
-
-
-def check_mask(x: Tensor, mask: Tensor | None, name: str = "mask") -> None:
-    if mask is not None and (mask.dtype != torch.bool or mask.shape != x.shape[:2]):
-        raise InputError(
-            f"{name} must be a bool tensor of shape {tuple(x.shape[:2])}, True on real tokens, "
-            f"not {mask.dtype} {tuple(mask.shape)}."
-        )
-
-
-def keep(x: Tensor, mask: Tensor | None) -> Tensor:
-    """Zero the masked positions of (B, L, D). It selects, since NaN times zero is NaN."""
-    return x if mask is None else torch.where(mask[..., None], x, 0)
 
 
 def per_channel(x: Tensor) -> Tensor:

@@ -13,36 +13,36 @@ from torch import Tensor
 
 from ess.operators import Convolution, Identity, Modal, Operator, Product, Recurrence, Softmax
 from ess.operators.recurrence import sum_after
-from zoo.mixers.apply import apply_operator
+from zoo.mixers.execute import apply_operator
 from zoo.ops import fft_conv
 from zoo.ops.attention import attend
-from zoo.ops.backends import Backend
-from zoo.ops.modes import powers
-from zoo.ops.precision import no_autocast, widen, working_dtype
+from zoo.ops.fftconv.backends import Backend
+from zoo.ops.fftconv.modes import powers
+from zoo.ops.precision import no_autocast, upcast, working_dtype
 
 LONGEST_PIECE = 256  # of a recurrence, whose hand-over holds a number per position and entry of the state
 
 
-class State(NamedTuple):
-    maker: str  # a class and not an instance, so that a copy of the mixer can go on from it
+class Cache(NamedTuple):
+    mixer_type: str  # a class and not an instance, so that a copy of the mixer can go on from it
     position: int
-    recent: Tensor  # the last inputs, (B, ·, D), as far back as the short convolutions reach
-    carried: dict[str, Any]  # by branch
+    conv_inputs: Tensor  # the last inputs, (B, ·, D), as far back as the short convolutions reach
+    states: dict[str, Any]  # by branch
 
 
-def advance(op: Operator, values: Tensor, old: int, carried: Any, backend: Backend) -> tuple[Tensor, Any]:
-    """`op` covers `old` positions that are done, and then those of `values`, (B, G, n, P). `carried` starts as None."""
+def advance(op: Operator, values: Tensor, old: int, states: Any, backend: Backend) -> tuple[Tensor, Any]:
+    """`op` covers `old` positions that are done, and then those of `values`, (B, G, n, P). `states` starts as None."""
     if isinstance(op, Recurrence):
-        return _advance_recurrence(op, values, old, carried)
+        return _advance_recurrence(op, values, old, states)
     if isinstance(op, Modal):
-        return _advance_modes(op, values.squeeze(-1), carried, backend)
+        return _advance_modes(op, values.squeeze(-1), states, backend)
     if isinstance(op, Convolution):
-        return _advance_convolution(op, values.squeeze(-1), old, carried, backend)
+        return _advance_convolution(op, values.squeeze(-1), old, states, backend)
     if isinstance(op, Softmax):
-        return _advance_attention(op, values, old, carried)
+        return _advance_attention(op, values, old, states)
     if isinstance(op, Product):
         handed_on = []
-        for factor, own in zip(op.factors, carried or [None] * len(op.factors), strict=True):
+        for factor, own in zip(op.factors, states or [None] * len(op.factors), strict=True):
             values, own = advance(factor, values, old, own, backend)
             handed_on.append(own)
         return values, handed_on
@@ -73,7 +73,7 @@ def _advance_modes(op: Modal, u: Tensor, state: Tensor | None, backend: Backend)
     rates, residues = (torch.view_as_complex(tensor) for tensor in (op.rates, op.residues))  # (1, G, M)
     turns = powers(rates, torch.arange(u.shape[-1] + 1, device=u.device))  # (1, G, M, n + 1)
     y = fft_conv(u, op.weights, backend=backend)
-    written = (turns[..., :-1].flip(-1) @ widen(u).to(turns.dtype)[..., None]).squeeze(-1)
+    written = (turns[..., :-1].flip(-1) @ upcast(u).to(turns.dtype)[..., None]).squeeze(-1)
     if state is None:
         return y[..., None], written
     from_the_past = 2 * ((residues * state)[..., None, :] @ turns[..., 1:]).real.squeeze(-2)
@@ -84,7 +84,7 @@ def _advance_convolution(
     op: Convolution, u: Tensor, old: int, past: Tensor | None, backend: Backend
 ) -> tuple[Tensor, Tensor]:
     count = u.shape[-1]
-    z = widen(u) if op.pre_gate is None else widen(u) * op.pre_gate[..., old:]
+    z = upcast(u) if op.pre_gate is None else upcast(u) * op.pre_gate[..., old:]
     z = z if past is None else torch.cat([past, z], dim=-1)  # (B, G, all positions so far)
     if count == 1:
         y = (z * op.weights[..., : z.shape[-1]].flip(-1)).sum(-1, keepdim=True)

@@ -24,10 +24,10 @@ from torch import Tensor, nn
 from ess import Realization, Recurrence
 from zoo.errors import check_choice, check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.mixers.short_conv import optional_short_conv
-from zoo.ops.attention import rotate
-from zoo.ops.precision import widen, working_dtype
+from zoo.ops.precision import upcast, working_dtype
+from zoo.ops.rope import apply_rope
 
 Gate = Literal["vector", "scalar", "s6", "static", "none", "fixed"]
 GATE_RANK = 16
@@ -69,12 +69,12 @@ class GLA(StructuredMixer):
             streams = self.short_conv(streams, mask)
         q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
         if self.rotary:
-            q, k = (rotate(z.transpose(1, 2), start).transpose(1, 2) for z in (q, k))
+            q, k = (apply_rope(z.transpose(1, 2), start).transpose(1, 2) for z in (q, k))
         op = Recurrence(q * self.state_size**-0.5, k, self.decay(x), causal=self.causal, mask=mask)
         return Realization({"main": (op, v)}, lambda mixed: self._read_out(mixed["main"], x))
 
     def _read_out(self, o: Tensor, x: Tensor) -> Tensor:
-        o = widen(rearrange(o, "b h l p -> b l h p"))  # unnormed sums can overflow float16
+        o = upcast(rearrange(o, "b h l p -> b l h p"))  # unnormed sums can overflow float16
         o = F.rms_norm(o, o.shape[-1:], self.norm.weight.to(o.dtype), self.norm.eps)
         return project(self.out_proj, o.flatten(2) * F.silu(self.out_gate(x)))
 
@@ -100,12 +100,12 @@ class Decay(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.gate == "none":
-            return widen(x.new_zeros(1, 1, 1, 1))
+            return upcast(x.new_zeros(1, 1, 1, 1))
         if self.gate == "fixed":
             head = torch.arange(self.heads, dtype=working_dtype(x), device=x.device)
             return torch.log1p(-(2 ** (-5 - head)))[None, :, None, None]
         logits = self.logits[None, None] if self.gate == "static" else self.up(self.down(x))
-        logits = rearrange(widen(logits), "b l (h n) -> b h l n", h=self.heads)
+        logits = rearrange(upcast(logits), "b l (h n) -> b h l n", h=self.heads)
         if self.gate == "s6":
             rates = torch.arange(1, logits.shape[-1] + 1, dtype=logits.dtype, device=x.device) / self.s6_alpha
             return -rates * F.softplus(logits)

@@ -13,10 +13,10 @@ from ess import Realization
 from ess.operators import Product
 from zoo.errors import check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
-from zoo.mixers.implicit_filter import DECAY, FilterOptions, LongConv
+from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, LongConv
+from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.registry import register_mixer
-from zoo.mixers.short_conv import ShortConv
-from zoo.ops.backends import Backend, check_backend
+from zoo.ops.fftconv.backends import Backend, check_backend
 
 
 @register_mixer("hyena")

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from ess import Realization, Recurrence
 from zoo.errors import check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.registry import register_mixer
-from zoo.mixers.short_conv import ShortConv
-from zoo.ops.precision import widen
+from zoo.ops.precision import upcast
 
 
 def initial_steps(count: int) -> Tensor:
@@ -64,8 +64,8 @@ class Mamba(StructuredMixer):
         op = Recurrence(
             query[:, None],  # (B, 1, L, N): all channels share it
             key[:, None],
-            -widen(self.A_log).exp()[None, :, None],  # (1, E, 1, N)
-            step=F.softplus(widen(self.dt_proj(low_rank_step))).mT,  # (B, E, L)
+            -upcast(self.A_log).exp()[None, :, None],  # (1, E, 1, N)
+            step=F.softplus(upcast(self.dt_proj(low_rank_step))).mT,  # (B, E, L)
             skip=self.D,
             causal=self.causal,
             mask=mask,

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from ess import Realization, Recurrence
 from zoo.errors import check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
-from zoo.mixers.short_conv import ShortConv
-from zoo.ops.precision import widen
+from zoo.ops.precision import upcast
 
 
 @register_mixer("mamba2")
@@ -59,8 +59,8 @@ class Mamba2(StructuredMixer):
         op = Recurrence(
             self._by_head(query),
             self._by_head(key),
-            -widen(self.A_log).exp()[None, :, None, None],
-            step=F.softplus(widen(step) + self.dt_bias).mT,  # (B, H, L)
+            -upcast(self.A_log).exp()[None, :, None, None],
+            step=F.softplus(upcast(step) + self.dt_bias).mT,  # (B, H, L)
             skip=self.D,
             causal=self.causal,
             mask=mask,
@@ -74,7 +74,7 @@ class Mamba2(StructuredMixer):
         return features if self.groups == 1 else features.repeat_interleave(self.heads // self.groups, dim=1)
 
     def _read_out(self, o: Tensor, z: Tensor) -> Tensor:
-        o = widen(rearrange(o, "b h l p -> b l (h p)")) * F.silu(z)
+        o = upcast(rearrange(o, "b h l p -> b l (h p)")) * F.silu(z)
         by_group = o.reshape(-1, self.widths[0] // self.groups)  # Inductor fails on an axis for a single group
         normed = F.rms_norm(by_group, by_group.shape[-1:], eps=self.norm.eps).view(o.shape)
         return project(self.out_proj, normed * self.norm.weight)

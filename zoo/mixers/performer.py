@@ -17,11 +17,11 @@ from torch import Tensor, nn
 from ess import Realization, Recurrence
 from zoo.errors import check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.mixers.short_conv import optional_short_conv
-from zoo.ops.precision import no_autocast, widen
+from zoo.ops.precision import no_autocast, upcast
 
-LEAST_FEATURE = 1e-6  # the features of a long key underflow
+MIN_FEATURE = 1e-6  # the features of a long key underflow
 
 
 @register_mixer("performer")
@@ -47,7 +47,7 @@ class Performer(StructuredMixer):
         self.in_proj = nn.Linear(dim, 3 * dim)
         self.short_conv = optional_short_conv(3 * dim, short_conv)
         self.out_proj = nn.Linear(dim, dim)
-        blocks = [nn.init.orthogonal_(widen(torch.empty(width, width))) for _ in range(0, state_size, width)]
+        blocks = [nn.init.orthogonal_(upcast(torch.empty(width, width))) for _ in range(0, state_size, width)]
         lengths = torch.randn(state_size, width).norm(dim=1, keepdim=True)
         self.register_buffer("directions", torch.cat(blocks)[:state_size].to(lengths.dtype) * lengths)  # Ω
 
@@ -57,10 +57,10 @@ class Performer(StructuredMixer):
             streams = self.short_conv(streams, mask)
         q, k, v = rearrange(streams, "b l (three h p) -> three b h l p", three=3, h=self.heads)
         with no_autocast(x.device):
-            q, k = (widen(z) * z.shape[-1] ** -0.25 for z in (q, k))
+            q, k = (upcast(z) * z.shape[-1] ** -0.25 for z in (q, k))
             directions = self.directions.to(q.dtype).T
             query = (q @ directions).softmax(-1)
-            key = torch.exp(k @ directions - k.square().sum(-1, keepdim=True) / 2) + LEAST_FEATURE
+            key = torch.exp(k @ directions - k.square().sum(-1, keepdim=True) / 2) + MIN_FEATURE
         op = Recurrence(query, key, key.new_zeros(1, 1, 1, 1), causal=self.causal, mask=mask)
         return Realization({"main": (op, F.pad(v, (0, 1), value=1))}, lambda mixed: self._read_out(mixed["main"]))
 

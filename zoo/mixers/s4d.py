@@ -16,12 +16,12 @@ from ess import Realization
 from ess.operators import Modal
 from zoo.errors import InputError
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
-from zoo.mixers.short_conv import optional_short_conv
-from zoo.ops.backends import Backend, check_backend
-from zoo.ops.modes import modal_taps
-from zoo.ops.precision import widen
+from zoo.ops.fftconv.backends import Backend, check_backend
+from zoo.ops.fftconv.modes import modal_taps
+from zoo.ops.precision import upcast
 
 
 @register_mixer("s4d")
@@ -54,9 +54,9 @@ class S4D(StructuredMixer):
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         batch, length, _ = x.shape
         u = x if self.short_conv is None else self.short_conv(x, mask)
-        poles = torch.complex(-widen(self.log_damping).exp(), widen(self.frequency))  # λ, (D, M)
-        rates = widen(self.log_step).exp()[:, None] * poles
-        residues = torch.view_as_complex(widen(self.C)) * rates.expm1() / poles  # (directions, D, M)
+        poles = torch.complex(-upcast(self.log_damping).exp(), upcast(self.frequency))  # λ, (D, M)
+        rates = upcast(self.log_step).exp()[:, None] * poles
+        residues = torch.view_as_complex(upcast(self.C)) * rates.expm1() / poles  # (directions, D, M)
         past, *future = modal_taps(rates, residues, length)
         taps = torch.cat([*(h[:, :-1].flip(-1) for h in future), past[:, :1] + self.D[:, None], past[:, 1:]], dim=-1)
         op = Modal(taps, rates, residues[0], causal=self.causal, mask=mask, length=length, batch=batch)

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from zoo.errors import InputError, check_positive
 from zoo.mixers import create_mixer
-from zoo.mixers.base import SEQ_LEN, keep
+from zoo.mixers.base import SEQ_LEN
+from zoo.mixers.layers.masking import zero_padding
 from zoo.models.block import Block
 
 # A registry name, or a mapping with the `name` and the mixer's options.
@@ -50,7 +51,7 @@ class Backbone(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         for block in self.blocks:
             x = block(x, mask)
-        return keep(self.norm(x), mask)
+        return zero_padding(self.norm(x), mask)
 
     def step(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
         """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from zoo.errors import InputError
-from zoo.mixers.base import Mixer, check_mask, keep, takes_mask
+from zoo.mixers.base import Mixer, takes_mask
+from zoo.mixers.layers.masking import check_mask, zero_padding
 from zoo.models.mlp import MLP, MLPKind
 
 
@@ -48,13 +49,13 @@ class Block(nn.Module):
         elif mask is not None:
             raise InputError(f"The forward of {type(self.mixer).__name__} takes no mask, so it cannot serve padding.")
         check_mask(x, mask)
-        x = keep(x, mask)  # NaN in the padding would reach the norm's gradients
+        x = zero_padding(x, mask)  # NaN in the padding would reach the norm's gradients
         mixed = self.mixer(self.mixer_norm(x), **inputs)
         if not isinstance(mixed, Tensor) or mixed.shape != x.shape:
             got = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
             name = type(self.mixer).__name__
             raise InputError(f"{name} must return the shape of its input, {tuple(x.shape)}, not {got}.")
-        return keep(self._finish(x, mixed), mask)
+        return zero_padding(self._finish(x, mixed), mask)
 
     def step(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
         """As the mixer's `step`."""

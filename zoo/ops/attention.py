@@ -1,25 +1,9 @@
-"""Softmax attention with padding and a window, and rotary positions."""
+"""Softmax attention with padding and a window."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from zoo.ops.precision import working_dtype
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, *, causal: bool, visible: Tensor | None) -> Tensor:
     """All are (B, H, L, ·). `visible` (B or 1, 1, L, L), where given, holds causality too."""
     return F.scaled_dot_product_attention(query, key, value, attn_mask=visible, is_causal=causal and visible is None)
-
-
-def rotate(x: Tensor, start: int = 0, base: float = 10_000.0) -> Tensor:
-    """Rotary positions for (B, L, H, P): channels p and p + P/2 turn by `position · base^(-2p/P)`."""
-    if x.shape[-1] % 2:  # the last channel has no partner
-        return torch.cat([rotate(x[..., :-1], start, base), x[..., -1:]], dim=-1)
-    length, half = x.shape[1], x.shape[-1] // 2
-    # In float32, the angles of far positions would be off by a hundredth of a radian.
-    exact = torch.float32 if x.device.type == "mps" else torch.float64
-    speeds = base ** -(torch.arange(half, device=x.device, dtype=exact) / half)
-    angles = torch.arange(start, start + length, device=x.device, dtype=exact)[:, None, None] * speeds
-    cos, sin = angles.cos().to(working_dtype(x)), angles.sin().to(working_dtype(x))
-    return (x * torch.cat([cos, cos], -1) + x.roll(half, -1) * torch.cat([-sin, sin], -1)).to(x.dtype)

@@ -17,7 +17,7 @@ def working_dtype(*tensors: Tensor | None) -> torch.dtype:
     return torch.float64 if double else torch.float32
 
 
-def widen(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def upcast(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Cast to a working dtype, or to its complex form."""
     dtype = dtype or working_dtype(tensor)
     if tensor.is_complex():

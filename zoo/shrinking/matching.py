@@ -14,8 +14,8 @@ from torch import Tensor
 
 from ess.metrics import as_operator
 from zoo.errors import InputError
-from zoo.mixers.apply import apply_operator
 from zoo.mixers.base import StructuredMixer
+from zoo.mixers.execute import apply_operator
 from zoo.seeds import global_seed
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig

@@ -5,10 +5,10 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
 
 from zoo.errors import InputError
-from zoo.ops.fused import table
-from zoo.ops.fused.choice import why_unavailable
-from zoo.ops.fused.plan import longest
-from zoo.ops.fused.tuning import cases_for
+from zoo.ops.dispatch import table
+from zoo.ops.dispatch.choice import why_unavailable
+from zoo.ops.dispatch.tuning import cases_for
+from zoo.ops.fftconv.rows.plan import longest
 from zoo.training.config import RunConfig, TrainerOptions
 
 
@@ -36,7 +36,7 @@ def tuning_advice(config: RunConfig, length: int, accelerator: Accelerator) -> s
     device = accelerator.device
     if not any(mixer.get("backend") == "auto" for mixer in config.mixers):
         return None
-    if not table.may_hold(device) or why_unavailable(device):
+    if not table.is_cuda(device) or why_unavailable(device):
         return None
     dtype = {"bf16": "bfloat16", "fp16": "float16"}.get(accelerator.mixed_precision, "float32")
     if length > longest(getattr(torch, dtype)):

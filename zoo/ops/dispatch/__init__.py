@@ -1,0 +1,1 @@
+"""Which form of an op runs."""

@@ -1,0 +1,100 @@
+"""Gated long convolutions: `post_gate * filter(pre_gate * u)`."""
+
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from zoo.errors import InputError, check_choice
+from zoo.ops.fftconv.backends import Backend, check_backend, gated_filter
+from zoo.ops.fftconv.registered import transform_op
+from zoo.ops.precision import common_dtype, upcast
+
+Mode = Literal["causal", "circular", "bidirectional"]
+Transform = Literal["dct", "dft"]
+
+
+def fft_conv(
+    u: Tensor,
+    kernel: Tensor,
+    *,
+    mode: Mode = "causal",
+    pre_gate: Tensor | None = None,
+    post_gate: Tensor | None = None,
+    backend: Backend = "auto",
+) -> Tensor:
+    """Convolve each channel with its own taps: `y[i] = Σ_lag kernel[lag] z[i - lag]`.
+
+    `u` and the gates are (B, D, L), with any strides. `kernel` is (D, K), or (B, D, K) per sample.
+    A `bidirectional` kernel has odd K, with lag 0 in the middle and past inputs to its right.
+    Taps out of reach are ignored, or wrap around when `circular`.
+    """
+    check_choice("mode", mode, Mode)
+    _check_shapes(u, "kernel", kernel, pre_gate, post_gate)
+    if kernel.is_complex():
+        raise InputError("kernel must be real. For complex gains, use spectral_filter(transform='dft').")
+    length, taps = u.shape[-1], kernel.shape[-1]
+    if mode == "bidirectional":
+        if taps % 2 == 0:
+            raise InputError(f"A bidirectional kernel needs an odd number of taps, not {taps}.")
+        if (excess := taps // 2 - (length - 1)) > 0:
+            kernel = kernel[..., excess:-excess]
+    elif taps > length and mode == "circular":
+        kernel = F.pad(upcast(kernel), (0, -taps % length)).unflatten(-1, (-1, length)).sum(-2)
+    elif taps > length:
+        kernel = kernel[..., :length]
+    return _filter(u, kernel, pre_gate, post_gate, mode, backend)
+
+
+def spectral_filter(
+    u: Tensor,
+    response: Tensor,
+    *,
+    transform: Transform = "dct",
+    pre_gate: Tensor | None = None,
+    post_gate: Tensor | None = None,
+    backend: Backend = "auto",
+) -> Tensor:
+    """Scale each bin of a transform of size L: `y = F⁻¹(response ⊙ F z)`.
+
+    `u` and the gates are (B, D, L), with any strides. `response` is (D, bins), or (B, D, bins) per
+    sample: L real gains for the `dct`, and `L // 2 + 1` real or complex gains for the `dft`.
+    """
+    check_choice("transform", transform, Transform)
+    _check_shapes(u, "response", response, pre_gate, post_gate)
+    length = u.shape[-1]
+    bins = length if transform == "dct" else length // 2 + 1
+    if response.shape[-1] != bins:
+        raise InputError(f"The {transform} of length {length} has {bins} bins, not {response.shape[-1]}.")
+    if transform == "dct" and response.is_complex():
+        raise InputError("A dct response must be real.")
+    return _filter(u, response, pre_gate, post_gate, transform, backend)
+
+
+def spectrum(signal: Tensor, transform: Transform, backend: Backend = "auto") -> Tensor:
+    """The orthonormal transform along the last axis of (B, D, L), in float32 or float64."""
+    return transform_op(signal, transform, signal.shape[-1], False, backend)
+
+
+def _filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str, backend: str) -> Tensor:
+    check_backend(backend, kind)
+    if u.numel() == 0:
+        return u.to(common_dtype(u, pre, post), copy=True)
+    return gated_filter(u, weights if weights.ndim == 3 else weights[None], pre, post, kind, backend)
+
+
+def _check_shapes(u: Tensor, name: str, weights: Tensor, pre: Tensor | None, post: Tensor | None) -> None:
+    if u.ndim != 3 or u.shape[-1] == 0 or not u.is_floating_point():
+        raise InputError(f"u must be a float tensor (batch, channels, length ≥ 1), not {_describe(u)}.")
+    batch, width, _ = u.shape
+    if weights.shape[:-1] not in ((width,), (1, width), (batch, width)) or weights.shape[-1] == 0:
+        raise InputError(f"{name} must be ({width}, K) or ({batch}, {width}, K), not {_describe(weights)}.")
+    for gate_name, gate in (("pre_gate", pre), ("post_gate", post)):
+        if gate is not None and (gate.shape != u.shape or gate.is_complex()):
+            raise InputError(f"{gate_name} must be real and shaped like u, {tuple(u.shape)}, not {_describe(gate)}.")
+    if any(tensor is not None and tensor.device != u.device for tensor in (weights, pre, post)):
+        raise InputError(f"{name} and the gates must be on the device of u, {u.device}.")
+
+
+def _describe(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {tuple(tensor.shape)}"

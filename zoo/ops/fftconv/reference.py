@@ -1,0 +1,25 @@
+"""Plain versions of the ops, written to be read. The fast paths are tested against them."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from zoo.ops.fftconv.transforms import real_ends_
+from zoo.ops.precision import common_dtype, upcast, working_dtype
+
+
+def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str) -> Tensor:
+    """`fft_conv` or `spectral_filter` by autograd through `rfft`. `kind` is the mode or the transform."""
+    dtype, length = working_dtype(u, weights, pre, post), u.shape[-1]
+    z = u.to(dtype) if pre is None else u.to(dtype) * pre
+    weights, start = upcast(weights, dtype), 0
+    if kind == "dct":  # a circular convolution of the even extension
+        z, size, gains = torch.cat([z, z.flip(-1)], dim=-1), 2 * length, F.pad(weights, (0, 1))
+    elif kind == "dft":
+        size, gains = length, real_ends_(weights.clone(), length)
+    else:
+        size = length if kind == "circular" else 2 * length
+        start = weights.shape[-1] // 2 if kind == "bidirectional" else 0
+        gains = torch.fft.rfft(weights, size)
+    y = torch.fft.irfft(torch.fft.rfft(z, size) * gains, size)[..., start : start + length]
+    return (y if post is None else y * post).to(common_dtype(u, pre, post))

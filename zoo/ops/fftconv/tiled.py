@@ -1,0 +1,95 @@
+"""The `torch` backend: `torch.fft` on any device, with a backward pass that recomputes the spectra.
+
+On a CPU the rows go through in tiles, which stay in the cache and make no large temporaries.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from zoo.ops.fftconv.bases import Basis, basis_for
+from zoo.ops.precision import common_dtype, working_dtype
+
+CPU_TILE_POINTS = 2**19
+CPU_TILE_MIN_ROWS = 32  # each FFT call plans anew, which long rows must share
+ACCELERATOR_TILE_POINTS = 2**28
+
+Tile = tuple[slice, slice]  # samples, channels
+
+
+def forward(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str) -> Tensor:
+    """`u` and the gates are (B, D, L); `weights` is (B or 1, D, K)."""
+    basis = basis_for(kind, u.shape[-1], weights.shape[-1], working_dtype(u, weights, pre, post))
+    y = torch.empty_like(u, dtype=common_dtype(u, pre, post))
+    for tile, gains in _tiles(u, weights, basis):
+        spectrum = basis.analyse(u[tile], _part(pre, tile)).mul_(gains)
+        _store(y[tile], basis.synthesise(spectrum), _part(post, tile))
+    return y
+
+
+def backward(
+    dy: Tensor, u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str
+) -> list[Tensor]:
+    """The gradients of `u`, `weights` and each gate that is present."""
+    basis = basis_for(kind, u.shape[-1], weights.shape[-1], working_dtype(u, weights, pre, post))
+    grads = [torch.empty_like(tensor) for tensor in (u, weights, pre, post) if tensor is not None]
+    du, dweights, *dgates = grads
+    shared, correlation = len(weights) < len(u), u.new_empty(0)
+    for tile, conjugate_gains in _tiles(u, weights, basis, conjugate=True):
+        samples, channels = tile
+        spectrum = basis.analyse(u[tile], _part(pre, tile)).conj_physical_()
+        dspectrum = basis.analyse(dy[tile], _part(post, tile))
+        if shared and samples.start:  # summed over the batch, so that one inverse transform serves it all
+            correlation[: len(spectrum)].addcmul_(spectrum, dspectrum)
+        else:
+            correlation = spectrum * dspectrum
+        if not shared or samples.stop >= len(u):
+            grad = basis.weights_grad(correlation.sum(0, keepdim=True) if shared else correlation)
+            dweights[slice(None) if shared else samples, channels] = grad if weights.is_complex() else grad.real
+
+        if post is not None:
+            _store(dgates[-1][tile], basis.synthesise(spectrum.mul_(conjugate_gains).conj_physical_()), dy[tile])
+        dz = basis.synthesise(dspectrum.mul_(conjugate_gains))
+        if pre is None:
+            du[tile] = dz
+        else:
+            dz = dz if du.stride(-1) == 1 else torch.empty_like(u[tile], dtype=dz.dtype).copy_(dz)
+            torch.mul(dz, pre[tile], out=du[tile])
+            torch.mul(dz, u[tile], out=dgates[0][tile])
+    return grads
+
+
+def _tiles(u: Tensor, weights: Tensor, basis: Basis, *, conjugate: bool = False) -> Iterator[tuple[Tile, Tensor]]:
+    """Each tile with its gains. The samples of one run of channels come in a row."""
+    batch, width, _ = u.shape
+    if u.device.type == "cpu":
+        rows = max(CPU_TILE_POINTS // basis.size, CPU_TILE_MIN_ROWS)
+    else:
+        rows = max(ACCELERATOR_TILE_POINTS // basis.size, 1)
+
+    def gains(part: Tensor) -> Tensor:
+        found = basis.gains(part)  # in new memory, where it is complex
+        return found.conj_physical_() if conjugate and found.is_complex() else found
+
+    for channels in _even_slices(width, rows):
+        shared = gains(weights[:, channels]) if len(weights) == 1 else None
+        for samples in _even_slices(batch, max(rows // width, 1)):
+            yield (samples, channels), gains(weights[samples, channels]) if shared is None else shared
+
+
+def _even_slices(count: int, most: int) -> list[slice]:
+    parts = -(-count // most)
+    size = -(-count // parts)
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _part(gate: Tensor | None, tile: Tile) -> Tensor | None:
+    return None if gate is None else gate[tile]
+
+
+def _store(target: Tensor, signal: Tensor, gate: Tensor | None) -> None:
+    if gate is None:
+        target.copy_(signal)
+    else:
+        torch.mul(gate, signal, out=target)

@@ -1,0 +1,1 @@
+"""The scan of gated linear attention."""
