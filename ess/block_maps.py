@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ess.operators import Convolution, Operator, Product, Ragged
+from ess.operators import Convolution, Operator, Product, RaggedFilter
 from ess.operators.convolution import GatedFilter
 from ess.spectra import checked_finite
 
@@ -13,8 +13,8 @@ def has_block_map(op: Operator) -> bool:
     """Whether the operator's samples are real convolutions, or products of them."""
     if isinstance(op, Convolution) and any(tensor.is_complex() for tensor in op.tensors()):
         return False
-    if isinstance(op, Ragged):
-        return all(has_block_map(part) for _, part in op.parts)
+    if isinstance(op, RaggedFilter):
+        return True
     return all(isinstance(factor, GatedFilter) for factor in (op.factors if isinstance(op, Product) else [op]))
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ess.errors import AuditError
 from ess.operators import Operator
 from ess.operators.base import Direction
-from ess.operators.composite import spans
+from ess.operators.ragged import spans
 
 Cuts = int | Iterable[int] | Tensor | None
 

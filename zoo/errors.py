@@ -18,6 +18,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     return from_torch or isinstance(error, MemoryError | TooLargeError)
 
 
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one."""
     names = sorted(set(known))

@@ -46,18 +46,18 @@ class Softmax(Operator):
         self.reach = None if window is None else window - 1
         super().__init__(*query.shape[:3], causal=causal, mask=mask)
 
-    def visible(self, rows: slice) -> Tensor:
+    def attn_mask(self, rows: slice) -> Tensor:
         """Which keys these rows see, (B or 1, 1, rows, L)."""
         i, j = indices(rows, slice(0, self.length), self.query.device)
         reach = self.window or self.length
-        visible = ((j > i - reach) & (j <= i if self.causal else j < i + reach))[None, None]
+        in_window = ((j > i - reach) & (j <= i if self.causal else j < i + reach))[None, None]
         if self.mask is None:
-            return visible
-        return (visible & self.mask[:, None, None]) | (i == j)  # a row of padding must see something
+            return in_window
+        return (in_window & self.mask[:, None, None]) | (i == j)  # a row of padding must see something
 
     def block_footprint(self, rows: int, columns: int) -> int:
         return rows * self.length  # the softmax needs whole rows
 
     def _block(self, rows: slice, columns: slice) -> Tensor:
         scores = (self.query[:, :, rows] * self.query.shape[-1] ** -0.5) @ self.key.mT
-        return torch.where(self.visible(rows), scores, -torch.inf).softmax(-1)[..., columns]
+        return torch.where(self.attn_mask(rows), scores, -torch.inf).softmax(-1)[..., columns]

@@ -15,6 +15,8 @@ class Recurrence(Operator):
     A masked position writes and reads nothing, and still decays the state.
     """
 
+    min_log_decay: float | None = None  # for one position, where the layer bounds it
+
     def __init__(
         self,
         query: Tensor,

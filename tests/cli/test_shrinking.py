@@ -54,14 +54,14 @@ def test_distillation_lowers_both_losses_and_gives_an_ordinary_run(teacher, zoo_
 def test_a_stopped_distillation_ends_as_an_unbroken_one(mixer, in_tmp, monkeypatch):
     run = zoo.train(mixer=mixer, **TINY).path
     settings = {"state_size": 2, "trainer": {"max_steps": 6}}
-    unbroken, step = zoo.distill(run, **settings), Trainer._step
+    unbroken, step = zoo.distill(run, **settings), Trainer._take_steps
 
     def stop_at_three(self):
         step(self)
         if self.progress.step == 3 and self.config.teacher:
             self.interrupted.set()
 
-    monkeypatch.setattr(Trainer, "_step", stop_at_three)
+    monkeypatch.setattr(Trainer, "_take_steps", stop_at_three)
     with pytest.raises(KeyboardInterrupt):
         zoo.distill(run, out="again", **settings)
     assert zoo.distill(run, out="again", **settings).test == unbroken.test

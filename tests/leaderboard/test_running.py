@@ -45,8 +45,8 @@ def suite(in_tmp, zoo_command, own_registries):
 
 @pytest.fixture
 def trained(monkeypatch):
-    calls, train = [], jobs.api.carry_out
-    monkeypatch.setattr(jobs.api, "carry_out", lambda *given: calls.append(given[-1]) or train(*given))
+    calls, train = [], jobs.api.fit
+    monkeypatch.setattr(jobs.api, "fit", lambda *given: calls.append(given[-1]) or train(*given))
     return calls
 
 

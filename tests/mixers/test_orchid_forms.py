@@ -12,8 +12,13 @@ import ess
 import zoo
 from tests.helpers import VARIANTS, assert_near, assert_near_with_grads, build, randn
 from zoo.mixers import Orchid2d
+from zoo.mixers.orchid.domain import Domain
 
 CONDITIONED = [variant for variant in VARIANTS if variant.startswith("orchid") and "none" not in variant]
+
+
+def static(mixer, length):
+    return mixer.static(Domain(mixer.transform, randn(1, length, 8), None, "auto")).mT
 
 
 @pytest.mark.parametrize("variant", CONDITIONED)
@@ -26,8 +31,8 @@ def test_the_input_as_its_own_context_changes_nothing(variant):
 @pytest.mark.parametrize("length", [1, 6, 13, 97])
 def test_the_contexts_spectrum_is_resampled_by_frequency(variant, length):
     mixer, x, context = build(variant), randn(1, 12, 8), randn(1, length, 8)
-    own = (mixer.realize(context).branches["main"][0].weights - mixer.static(length))[0].detach().numpy()
-    got = (mixer.realize(x, context=context).branches["main"][0].weights - mixer.static(12))[0]
+    own = (mixer.realize(context).branches["main"][0].weights - static(mixer, length))[0].detach().numpy()
+    got = (mixer.realize(x, context=context).branches["main"][0].weights - static(mixer, 12))[0]
     frequencies, known = np.arange(got.shape[1]) / 12, np.arange(own.shape[1]) / length
     if length < 12:
         expected = np.stack([np.interp(frequencies, known, channel) for channel in own])

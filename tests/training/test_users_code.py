@@ -100,9 +100,9 @@ def test_a_mixer_that_needs_a_gpu_is_not_stopped_by_the_trials_on_the_cpu(monkey
     task = config.create_task()
     check_users_mixers(config, task)
     with pytest.raises(RuntimeError, match="is_cuda"):
-        sizing.examples_at_once(config, task, torch.device("cpu"))
+        sizing.choose_micro_batch_size(config, task, torch.device("cpu"))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**34, 2**34))
-    assert sizing.examples_at_once(config, task, torch.device("cuda")) == config.trainer.batch_size
+    assert sizing.choose_micro_batch_size(config, task, torch.device("cuda")) == config.trainer.batch_size
 
 
 class Sign(zoo.Task):

@@ -110,10 +110,10 @@ options:
   retime=true                                         measure the speeds again""",
     ),
     "tune": (
-        "check and time the fused kernels on this GPU, so that backend=auto can use them",
-        "[lengths=[L,...]] [dtypes=[bfloat16,float16,float32]] [again=true]",
-        """  zoo tune                                     powers of two from 128 to 131072, in bfloat16
-  zoo tune lengths=[16000] dtypes=[float32]""",
+        "check and time the GPU kernels ahead of their first use",
+        "[mixers=[NAME,...]] [lengths=[L,...]] [dtypes=[bfloat16,float16,float32]] [dim=D] [batch_size=B] [again=true]",
+        """  zoo tune    six mixers at powers of two from 128 to 131072, in bfloat16, at dim=64 and batch_size=32
+  zoo tune mixers=[orchid] lengths=[16000] dtypes=[float32] dim=128 batch_size=32""",
     ),
 }
 

@@ -3,11 +3,12 @@
 from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin
 
+import torch
+
 from zoo.cli.tune import default_device
-from zoo.errors import unknown
+from zoo.errors import InputError, unknown
 from zoo.mixers.registry import MIXERS
-from zoo.ops.dispatch import table
-from zoo.ops.dispatch.choice import why_unavailable
+from zoo.ops.dispatch import hardware, table
 from zoo.registry import parameters_of
 from zoo.tasks import TASKS
 from zoo.training import presets
@@ -33,22 +34,27 @@ def show_catalogue() -> None:
 
 def _show_backends() -> None:
     device = default_device()
-    obstacle, entries = why_unavailable(device), table.in_use(device) if table.is_cuda(device) else {}
-    wins = sum(entry["backend"] == "triton" for entry in entries.values())
-    tuned = (
-        f"triton in {wins} of {len(entries)} tuned cases, else torch" if entries else "torch, until `zoo tune` has run"
-    )
+    obstacle = hardware.why_unavailable(device)
     backends = {
-        "auto": "The default. Here: " + ("torch." if obstacle or not table.is_cuda(device) else f"{tuned}."),
-        "torch": "torch.fft on any device, with a backward pass that keeps only the inputs.",
-        "triton": "Fused GPU kernels." + (f" Unavailable: {obstacle}." if obstacle else ""),
-        "torch-fftconv": "The library of that name. It cannot serve Orchid.",
-        "reference": "Autograd through rfft.",
+        "auto": "The default. Here: " + ("torch." if obstacle or not hardware.is_cuda(device) else _trials(device)),
+        "torch": "Plain torch, on any device.",
+        "triton": "GPU kernels." + (f" Unavailable: {obstacle}." if obstacle else ""),
+        "torch-fftconv": "The library of that name, for long convolutions. It cannot serve Orchid.",
+        "reference": "Short, slow forms that are written to be read.",
     }
-    print("backends of the long convolutions (mixer.backend)")
+    print("backends (mixer.backend)")
     for name, summary in backends.items():
         print(f"  {name:14} {summary}")
     print()
+
+
+def _trials(device: torch.device) -> str:
+    try:
+        entries = table.read(device)
+    except InputError as error:
+        return str(error)
+    wins = sum(entry["backend"] == "triton" for entry in entries.values())
+    return f"each kernel is checked and timed at its first use, and won {wins} of {len(entries)} cases so far."
 
 
 def show_options(name: str) -> None:

@@ -5,34 +5,52 @@ from typing import Any
 import torch
 
 from zoo.errors import InputError, unknown
-from zoo.ops.dispatch import table, tuning
-from zoo.ops.dispatch.choice import why_unavailable
-from zoo.ops.fftconv.rows.plan import longest
+from zoo.mixers import tuning
+from zoo.mixers.registry import MIXERS
+from zoo.ops.dispatch import hardware, table
+from zoo.ops.fftconv.staged.plan import MAX_LENGTH
 from zoo.registry import check_options
+from zoo.training import presets
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
+DEFAULTS: dict[str, Any] = {
+    "mixers": ["orchid", "hyena", "m2", "gla", "mamba", "attention"],
+    "lengths": [2**power for power in range(7, 18)],
+    "dtypes": ["bfloat16"],
+    "dim": 64,
+    "batch_size": 32,
+    "again": False,
+}
 
 
 def tune(names: list[str], settings: dict[str, Any]) -> None:
     if names:
         raise InputError(f"{names[0]!r} is not a setting. Write key=value, as in: zoo tune lengths=[1024,4096]")
-    check_options("key", settings, ["lengths", "dtypes", "again"])
-    lengths, dtypes = _lengths(settings), _dtypes(settings)
-    if max(lengths) > (most := max(map(longest, dtypes))):
-        raise InputError(f"In these dtypes, the fused kernels take lengths up to {most:,}, not {max(lengths):,}.")
-    cases = tuning.cases_for(lengths, dtypes)
-    if not isinstance(again := settings.get("again", False), bool):
-        raise InputError(f"again is true or false, not {again}.")
+    check_options("key", settings, DEFAULTS)
+    settings = DEFAULTS | settings
+    layers = _layers(settings)
+    if not isinstance(settings["again"], bool):
+        raise InputError(f"again is true or false, not {settings['again']}.")
     device = default_device()
-    if obstacle := why_unavailable(device) or (not table.is_cuda(device) and "it needs an NVIDIA GPU"):
+    if obstacle := hardware.why_unavailable(device) or (not hardware.is_cuda(device) and "it needs an NVIDIA GPU"):
         raise InputError(f"The triton backend cannot be tuned: {obstacle}. The default backend needs no tuning.")
+    with table.locked(device) as is_writable:
+        if not is_writable:
+            raise InputError(f"Cannot write {table.path_for(device)}. Set XDG_CACHE_HOME to a folder of your own.")
 
-    print(f"Checking and timing {len(cases)} cases, forward plus backward. The same command resumes.")
-    wins = 0
-    for number, (case, entry) in enumerate(tuning.tune(cases, device, again=again), 1):
-        wins += entry["backend"] == "triton"
-        print(f"{number:3}/{len(cases)}  {case.key:42} {entry['backend']:7} {_evidence(entry)}", flush=True)
-    print(f"backend=auto now uses the fused kernels in {wins} of these cases. The table is {table.path_for(device)}")
+    print(f"Checking and timing the kernels of {len(layers)} layers, forward plus backward. The same command resumes.")
+    shown: tuning.Entries = {}
+    for number, (layer, entries) in enumerate(tuning.tune(layers, device, again=settings["again"]), 1):
+        if isinstance(entries, str):
+            print(f"{number}/{len(layers)}  {layer} did not run: {entries}", flush=True)
+            continue
+        print(f"{number}/{len(layers)}  {layer}", flush=True)
+        for key, entry in entries.items():
+            if key not in shown:
+                print(f"  {key:72} {entry['backend']:7} {_evidence(entry)}", flush=True)
+        shown |= entries
+    wins = sum(entry["backend"] == "triton" for entry in shown.values())
+    print(f"backend=auto uses a kernel in {wins} of these {len(shown)} cases. The table is {table.path_for(device)}")
 
 
 def default_device() -> torch.device:
@@ -45,21 +63,40 @@ def _evidence(entry: dict[str, Any]) -> str:
     return f"triton is {entry['ms']['torch'] / entry['ms']['triton']:.2f} times as fast" if "ms" in entry else ""
 
 
-def _lengths(settings: dict[str, Any]) -> list[int]:
-    lengths = _listed(settings.get("lengths", list(tuning.LENGTHS)))
-    if not lengths or not all(type(length) is int and length > 0 for length in lengths):
+def _layers(settings: dict[str, Any]) -> list[tuning.Layer]:
+    lengths, dim, batch_size = _listed(settings["lengths"]), settings["dim"], settings["batch_size"]
+    if not lengths or not all(map(_is_count, lengths)):
         raise InputError(f"lengths must be whole numbers from 1 up, as in lengths=[1024,4096], not {lengths}.")
-    return lengths
+    if max(lengths) > MAX_LENGTH:
+        raise InputError(f"The kernels take lengths up to {MAX_LENGTH:,}, not {max(lengths):,}.")
+    for key in ("dim", "batch_size"):
+        if not _is_count(settings[key]):
+            raise InputError(f"{key} must be a whole number from 1 up, not {settings[key]}.")
+    # With the presets of `zoo train`, since a short convolution has a kernel too.
+    mixers = [
+        presets.compose(mixer=name)["mixer"] | {"name": name} for name in _names(settings, "mixer", MIXERS.names())
+    ]
+    dtypes = [DTYPES[name] for name in _names(settings, "dtype", list(DTYPES))]
+    return [
+        tuning.Layer(mixer, batch_size, length, dim, dtype)
+        for dtype in dtypes
+        for length in lengths
+        for mixer in mixers
+    ]
 
 
-def _dtypes(settings: dict[str, Any]) -> list[torch.dtype]:
-    names = [str(name) for name in _listed(settings.get("dtypes", "bfloat16"))]
+def _names(settings: dict[str, Any], kind: str, known: list[str]) -> list[str]:
+    names = [str(name) for name in _listed(settings[f"{kind}s"])]
     if not names:
-        raise InputError("dtypes is empty. Name at least one, as in dtypes=[float32].")
+        raise InputError(f"{kind}s is empty. Name at least one, as in {kind}s=[{known[0]}].")
     for name in names:
-        if name not in DTYPES:
-            raise unknown("dtype", name, DTYPES)
-    return [DTYPES[name] for name in names]
+        if name not in known:
+            raise unknown(kind, name, known)
+    return names
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value > 0
 
 
 def _listed(value: Any) -> list[Any]:

@@ -20,7 +20,7 @@ from zoo.training.failures import classify
 from zoo.training.memory_use import audit_model, inputs_to_audit
 from zoo.training.run_folder import Result, RunFolder
 from zoo.training.settings import resolve
-from zoo.training.sizing import check_backbone, examples_at_once
+from zoo.training.sizing import check_backbone, choose_micro_batch_size
 from zoo.training.stepping import Stepper
 
 RUNS = "runs"
@@ -34,7 +34,7 @@ def run_job(folder: Path, job: Job) -> None:
         config = resolve({"trainer.quiet": True} | job.settings)
         if config.name != job.name:  # or one cell would mix two models
             raise InputError("Its plugin or its data changed while the suite ran. Run the suite again.")
-        record = _record(api.carry_out(config, folder / RUNS / job.name, job.settings), job)
+        record = _record(api.fit(config, folder / RUNS / job.name, job.settings), job)
     except Exception as error:
         record = classify(error)
     keep(folder, job, record)
@@ -94,7 +94,7 @@ def _step_and_memory(config: RunConfig, data: Data) -> tuple[Callable[[], object
     accelerator = start_accelerator(config.trainer)
     device = accelerator.device
     check_backbone(config, device)
-    step = partial(Stepper(config, data, accelerator, examples_at_once(config, data.task, device)).take, 0)
+    step = partial(Stepper(config, data, accelerator, choose_micro_batch_size(config, data.task, device)).advance, 0)
     step()  # the first also makes the optimizer's state
     peak = peak_mib(step, device) if device.type in ("cpu", "cuda") else None
     return step, {"peak_mib": peak, "hardware": hardware(device.type)}

@@ -13,7 +13,8 @@ from zoo.errors import InputError, check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.rope import apply_rope
+from zoo.ops.dispatch.op import Backend
+from zoo.ops.rope.api import apply_rope
 
 
 @register_mixer("attention")
@@ -30,8 +31,9 @@ class Attention(StructuredMixer):
         rotary: bool = True,
         window: int | None = None,
         short_conv: int = 0,
+        backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, window=window)
         check_divides("heads", heads, "dim", dim)
         if rotary and dim // heads % 2:
@@ -46,10 +48,10 @@ class Attention(StructuredMixer):
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         streams = self.in_proj(x)
         if self.short_conv is not None:
-            streams = self.short_conv(streams, mask)
+            streams = self.short_conv(streams, mask, self.backend)
         q, k, v = streams.unflatten(-1, (3, self.heads, -1)).unbind(2)  # (B, L, H, P)
         if self.rotary:
-            q, k = apply_rope(q, start), apply_rope(k, start)
+            q, k = apply_rope(q, start, self.backend), apply_rope(k, start, self.backend)
         op = Softmax(q.transpose(1, 2), k.transpose(1, 2), causal=self.causal, window=self.window, mask=mask)
         return Realization(
             {"main": (op, v.transpose(1, 2))},

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ess import Realization
-from zoo.errors import InputError, check_positive
+from zoo.errors import InputError, check_choice, check_positive
 from zoo.mixers.decoding import Cache, advance
 from zoo.mixers.execute import apply_operator
 from zoo.mixers.layers.masking import check_mask, masked_readout, zero_padding
-from zoo.ops.fftconv.backends import Backend
+from zoo.ops.dispatch.op import Backend
+from zoo.ops.precision import is_autocast
 
 SEQ_LEN = 1024
 
@@ -62,9 +63,12 @@ class Mixer(nn.Module):
 
 
 class StructuredMixer(Mixer, ABC):
-    """A mixer that only describes its operators, so that the computed and the audited matrix are one."""
+    """A mixer that describes its operators, which gives it `forward`, masks, `step` and an audit."""
 
-    backend: Backend = "auto"
+    def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True, backend: Backend = "auto") -> None:
+        super().__init__(dim, seq_len, causal)
+        check_choice("backend", backend, Backend)
+        self.backend = backend
 
     @abstractmethod
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
@@ -72,6 +76,13 @@ class StructuredMixer(Mixer, ABC):
 
         `start` is the position of `x` in a sequence that is being decoded.
         """
+
+    def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """What the operators compute, at the real positions. `x` is zero where masked.
+
+        A mixer overrides this to fuse their gates into its ops. The contract test holds the two equal.
+        """
+        return self._mix(self._featurize(x, mask))
 
     def _entries_kept(self, state_size: int) -> dict[str, Any]:
         """For each weight whose shape depends on the state size, the index of what a smaller state starts from."""
@@ -84,7 +95,10 @@ class StructuredMixer(Mixer, ABC):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(B, L, D) -> (B, L, D), zero where `mask` is False."""
-        return self._mix(self.realize(x, mask))
+        if type(self).realize is not StructuredMixer.realize:
+            return self._mix(self.realize(x, mask))
+        self._check_input(x, mask)
+        return zero_padding(self._forward(zero_padding(x, mask), mask), mask)
 
     def step(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
         """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""
@@ -93,16 +107,17 @@ class StructuredMixer(Mixer, ABC):
         self._check_step(x, state)
         mixer_type, position, conv_inputs, states = state or Cache(type(self).__name__, 0, x[:, :0], {})
         inputs, old = torch.cat([conv_inputs, x], dim=1), conv_inputs.shape[1]
-        found, mixed, states = self._featurize(inputs, None, position - old), {}, dict(states)
-        for name, (op, values) in found.branches.items():
+        realization, mixed, states = self._featurize(inputs, None, position - old), {}, dict(states)
+        for name, (op, values) in realization.branches.items():
             y, states[name] = advance(op, values[:, :, old:], old, states.get(name), self.backend)
             mixed[name] = F.pad(y, (0, 0, old, 0))  # the readout takes every position of its operator
         reach = sum(conv.kernel_size[0] - 1 for conv in self.modules() if isinstance(conv, nn.Conv1d))
         conv_inputs = inputs[:, max(inputs.shape[1] - reach, 0) :].clone()
-        return found.readout(mixed)[:, old:], Cache(mixer_type, position + x.shape[1], conv_inputs, states)
+        return realization.readout(mixed)[:, old:], Cache(mixer_type, position + x.shape[1], conv_inputs, states)
 
-    def _mix(self, found: Realization) -> Tensor:
-        return found.readout({name: apply_operator(*branch, self.backend) for name, branch in found.branches.items()})
+    def _mix(self, realization: Realization) -> Tensor:
+        branches = realization.branches.items()
+        return realization.readout({name: apply_operator(*branch, self.backend) for name, branch in branches})
 
 
 def takes_mask(mixer: Mixer) -> bool:
@@ -123,4 +138,4 @@ def join_channels(*branches: Tensor) -> Tensor:
 
 def project(linear: nn.Linear, x: Tensor) -> Tensor:
     """Apply a projection to the result of an operator, which may have a wider dtype."""
-    return linear(x.to(linear.weight.dtype))
+    return linear(x if is_autocast(x.device) else x.to(linear.weight.dtype))

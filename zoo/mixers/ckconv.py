@@ -13,7 +13,8 @@ from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel
 from zoo.mixers.layers.implicit_filter import FilterOptions, LongConv
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.fftconv.backends import Backend, check_backend
+from zoo.ops.dispatch.op import Backend
+from zoo.ops.precision import to_autocast_dtype
 
 
 @register_mixer("ckconv")
@@ -32,16 +33,16 @@ class CKConv(StructuredMixer):
         filter_frequency: float = 1.0,
         backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
-        check_backend(backend, "causal")
-        self.backend = backend
+        super().__init__(dim, seq_len, causal, backend)
         filters = FilterOptions(filter_width, filter_features, filter_frequency, decay=(0, 0))
         self.short_conv = optional_short_conv(dim, short_conv)
         self.conv = LongConv(dim, seq_len, filters, causal=causal)
         self.out_proj = nn.Linear(dim, dim)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        u = x if self.short_conv is None else self.short_conv(x, mask)
+        u = to_autocast_dtype(x)
+        if self.short_conv is not None:
+            u = self.short_conv(u, mask, self.backend)
         return Realization(
             {"main": (self.conv(x, mask, start), per_channel(u))},
             lambda mixed: project(self.out_proj, F.gelu(join_channels(mixed["main"]))),

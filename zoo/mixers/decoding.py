@@ -12,15 +12,12 @@ import torch
 from torch import Tensor
 
 from ess.operators import Convolution, Identity, Modal, Operator, Product, Recurrence, Softmax
-from ess.operators.recurrence import sum_after
-from zoo.mixers.execute import apply_operator
+from zoo.mixers.execute import scan
 from zoo.ops import fft_conv
 from zoo.ops.attention import attend
-from zoo.ops.fftconv.backends import Backend
+from zoo.ops.dispatch.op import Backend
 from zoo.ops.fftconv.modes import powers
-from zoo.ops.precision import no_autocast, upcast, working_dtype
-
-LONGEST_PIECE = 256  # of a recurrence, whose hand-over holds a number per position and entry of the state
+from zoo.ops.precision import upcast
 
 
 class Cache(NamedTuple):
@@ -33,13 +30,13 @@ class Cache(NamedTuple):
 def advance(op: Operator, values: Tensor, old: int, states: Any, backend: Backend) -> tuple[Tensor, Any]:
     """`op` covers `old` positions that are done, and then those of `values`, (B, G, n, P). `states` starts as None."""
     if isinstance(op, Recurrence):
-        return _advance_recurrence(op, values, old, states)
+        return scan(op.span(slice(old, None)), values, states, backend)
     if isinstance(op, Modal):
         return _advance_modes(op, values.squeeze(-1), states, backend)
     if isinstance(op, Convolution):
         return _advance_convolution(op, values.squeeze(-1), old, states, backend)
     if isinstance(op, Softmax):
-        return _advance_attention(op, values, old, states)
+        return _advance_attention(op, values, old, states, backend)
     if isinstance(op, Product):
         handed_on = []
         for factor, own in zip(op.factors, states or [None] * len(op.factors), strict=True):
@@ -49,23 +46,6 @@ def advance(op: Operator, values: Tensor, old: int, states: Any, backend: Backen
     if isinstance(op, Identity):
         return values, None
     raise NotImplementedError(f"A {type(op).__name__} operator has nothing to carry. Use Mixer.step for its mixer.")
-
-
-def _advance_recurrence(op: Recurrence, values: Tensor, old: int, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The state is (B, G, N, P)."""
-    dtype, outputs = working_dtype(values, *op.tensors()), []
-    if state is None:
-        state = values.new_zeros(*values.shape[:2], op.state_size, values.shape[-1], dtype=dtype)
-    for number, v in enumerate(values.split(LONGEST_PIECE, dim=2)):
-        start = old + number * LONGEST_PIECE
-        piece = op.span(slice(start, start + v.shape[2]))
-        query, key, log_decay = (factor.to(dtype) for factor in piece.factors())
-        own = apply_operator(piece, v) if v.shape[2] > 1 else piece.dense().to(dtype) * v
-        with no_autocast(values.device):
-            since_start = log_decay.cumsum(2).exp()
-            outputs.append(own + (query * since_start) @ state)
-            state = since_start[:, :, -1, :, None] * state + (key * sum_after(log_decay).exp()).mT @ v.to(dtype)
-    return torch.cat(outputs, dim=2), state
 
 
 def _advance_modes(op: Modal, u: Tensor, state: Tensor | None, backend: Backend) -> tuple[Tensor, Tensor]:
@@ -94,15 +74,11 @@ def _advance_convolution(
 
 
 def _advance_attention(
-    op: Softmax, values: Tensor, old: int, past: tuple[Tensor, Tensor] | None
+    op: Softmax, values: Tensor, old: int, past: tuple[Tensor, Tensor] | None, backend: Backend
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    count, key = values.shape[2], op.key[:, :, old:]
+    key = op.key[:, :, old:]
     if past is not None:
         key, values = torch.cat([past[0], key], dim=2), torch.cat([past[1], values], dim=2)
-    length = key.shape[2]
-    visible = None
-    if past is not None or op.window is not None:
-        visible = Softmax(key, key, causal=True, window=op.window).visible(slice(length - count, length))
-    first = 0 if op.reach is None else max(length - op.reach, 0)
-    y = attend(op.query[:, :, old:], key, values, causal=True, visible=visible)
+    first = 0 if op.reach is None else max(key.shape[2] - op.reach, 0)
+    y = attend(op.query[:, :, old:], key, values, causal=True, window=op.window, backend=backend)
     return y, (key[:, :, first:], values[:, :, first:])

@@ -3,12 +3,15 @@
 import torch
 from torch import Tensor
 
-from ess.operators import Convolution, Identity, Operator, Product, Ragged, Recurrence, Softmax, SpectralFilter
+from ess.operators import Convolution, Identity, Operator, Product, RaggedFilter, Recurrence, Softmax, SpectralFilter
+from ess.operators.ragged import spans
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.attention import attend
-from zoo.ops.fftconv.backends import Backend
-from zoo.ops.gla.chunk import chunk_gla
-from zoo.ops.selective_scan.spans import selective_scan
+from zoo.ops.dispatch.op import Backend
+from zoo.ops.fftconv.ragged import ragged_transform
+from zoo.ops.gla.api import chunk_gla
+from zoo.ops.precision import working_dtype
+from zoo.ops.selective_scan.api import selective_scan
 
 
 def apply_operator(op: Operator, values: Tensor, backend: Backend = "auto") -> Tensor:
@@ -19,59 +22,50 @@ def apply_operator(op: Operator, values: Tensor, backend: Backend = "auto") -> T
     return torch.where(real, _apply(op, torch.where(real, values, 0), backend), 0)
 
 
+def apply_filter(op: Convolution | SpectralFilter, u: Tensor, backend: Backend) -> Tensor:
+    """`u` and the result are (B, L, G). It ignores the operator's mask."""
+    pre, post = op.pre_gate, op.post_gate
+    if isinstance(op, Convolution):
+        return fft_conv(u.mT, op.weights, mode=op.mode, pre_gate=pre, post_gate=post, backend=backend).mT
+    return spectral_filter(u.mT, op.weights, transform=op.transform, pre_gate=pre, post_gate=post, backend=backend).mT
+
+
+def scan(op: Recurrence, values: Tensor, state: Tensor | None, backend: Backend) -> tuple[Tensor, Tensor]:
+    """A recurrence's output from `state` on, and its final state."""
+    shares_features = op.query.shape == op.key.shape == (op.batch, 1, op.length, op.state_size)
+    has_fixed_rates = op.log_decay.shape == (1, op.groups, 1, op.state_size)
+    if op.step is not None and values.shape[-1] == 1 and shares_features and has_fixed_rates:  # as in Mamba
+        A, B, C, D = op.log_decay[0, :, 0], op.key[:, 0], op.query[:, 0], None if op.skip is None else op.skip[0]
+        u, delta = values.squeeze(-1).mT, op.step.mT
+        y, state = selective_scan(u, delta, A, B, C, D, causal=op.causal, initial_state=state, backend=backend)
+        return y.mT[..., None], state
+    q, k, g = op.factors()
+    y, state = chunk_gla(q, k, values, g, initial_state=state, min_g=op.min_log_decay, backend=backend)
+    if not op.causal:
+        later, _ = chunk_gla(q.flip(2), k.flip(2), values.flip(2), g.flip(2), min_g=op.min_log_decay, backend=backend)
+        y = y + later.flip(2) - (q.to(y.dtype) * k).sum(-1, keepdim=True) * values  # the diagonal counts once
+    return y if op.skip is None else y + op.skip[..., None, None] * values, state
+
+
 def _apply(op: Operator, values: Tensor, backend: Backend) -> Tensor:
     if isinstance(op, Convolution | SpectralFilter):
-        return _filter(op, values.squeeze(-1), backend)[..., None]
+        return apply_filter(op, values.squeeze(-1).mT, backend).mT[..., None]
+    if isinstance(op, RaggedFilter):
+        return _apply_ragged(op, values.squeeze(-1))[..., None]
     if isinstance(op, Recurrence):
-        return _recur(op, values)
+        return scan(op, values, None, backend)[0]
     if isinstance(op, Softmax):
-        plain = op.mask is None and op.window is None
-        return attend(
-            op.query, op.key, values, causal=op.causal, visible=None if plain else op.visible(slice(0, op.length))
-        )
+        return attend(op.query, op.key, values, causal=op.causal, window=op.window, mask=op.mask, backend=backend)
     if isinstance(op, Product):
         for factor in op.factors:
             values = apply_operator(factor, values, backend)
         return values
-    if isinstance(op, Ragged):
-        return _apply_by_length(op, values, backend)
     return values if isinstance(op, Identity) else op.dense() @ values
 
 
-def _filter(op: Convolution | SpectralFilter, u: Tensor, backend: Backend) -> Tensor:
-    pre, post = op.pre_gate, op.post_gate
-    if isinstance(op, Convolution):
-        return fft_conv(u, op.weights, mode=op.mode, pre_gate=pre, post_gate=post, backend=backend)
-    return spectral_filter(u, op.weights, transform=op.transform, pre_gate=pre, post_gate=post, backend=backend)
-
-
-def _recur(op: Recurrence, values: Tensor) -> Tensor:
-    shares_features = op.query.shape == op.key.shape == (op.batch, 1, op.length, op.state_size)
-    has_fixed_rates = op.log_decay.shape == (1, op.groups, 1, op.state_size)
-    if op.step is not None and values.shape[-1] == 1 and shares_features and has_fixed_rates:
-        return _recur_per_channel(op, op.step.mT, values.squeeze(-1).mT).mT[..., None]
-    query, key, log_decay = op.factors()
-    y = chunk_gla(query, key, values, log_decay)
-    if not op.causal:
-        backward = chunk_gla(query.flip(2), key.flip(2), values.flip(2), log_decay.flip(2)).flip(2)
-        y = y + backward - (query.to(y.dtype) * key).sum(-1, keepdim=True) * values  # the diagonal counts once
-    return y if op.skip is None else y + op.skip[..., None, None] * values
-
-
-def _recur_per_channel(op: Recurrence, delta: Tensor, x: Tensor) -> Tensor:
-    """`delta`, `x` and the result are (B, L, G)."""
-    rate, key, query = op.log_decay.flatten(0, 2), op.key.squeeze(1), op.query.squeeze(1)
-    y = selective_scan(x, delta, rate, key, query)
-    if not op.causal:
-        backward = selective_scan(x.flip(1), delta.flip(1), rate, key.flip(1), query.flip(1)).flip(1)
-        y = y + backward - (query.to(y.dtype) * key).sum(-1, keepdim=True) * delta * x
-    return y if op.skip is None else y + op.skip * x
-
-
-def _apply_by_length(op: Ragged, values: Tensor, backend: Backend) -> Tensor:
-    by_position = values.transpose(1, 2)  # (B, L, G, P)
-    y = torch.zeros_like(by_position)
-    for group, part in op.parts:
-        mixed = apply_operator(part, group.take(by_position).transpose(1, 2), backend)
-        y[group.samples[:, None], group.positions] = mixed.transpose(1, 2).to(y.dtype)
-    return y.transpose(1, 2)
+def _apply_ragged(op: RaggedFilter, u: Tensor) -> Tensor:
+    """`u` and the result are (B, G, L)."""
+    assert op.mask is not None
+    transform = ragged_transform(op.transform, *spans(op.mask), op.length, working_dtype(u))
+    y = transform.filter((u if op.pre_gate is None else u * op.pre_gate).mT, op.weights.mT).mT
+    return y if op.post_gate is None else y * op.post_gate

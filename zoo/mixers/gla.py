@@ -5,7 +5,7 @@ o_t = S_tᵀ q_t / √N
 y = out_proj(RMSNorm(o) ⊙ SiLU(W_r x))
 
 gate      a_t
-vector    sigmoid(W₂ W₁ x_t + b)^(1/16), with W₁ of rank 16
+vector    sigmoid(W₂ W₁ x_t + b)^(1/16), with W₁ of rank 16, and at least e⁻⁴
 scalar    the same, with one value per head
 s6        exp(−(1 … N)/α ⊙ softplus(W₂ W₁ x_t))
 static    sigmoid(w)^(1/16); registered as `wla`
@@ -26,12 +26,14 @@ from zoo.errors import check_choice, check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
+from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import upcast, working_dtype
-from zoo.ops.rope import apply_rope
+from zoo.ops.rope.api import apply_rope
 
 Gate = Literal["vector", "scalar", "s6", "static", "none", "fixed"]
 GATE_RANK = 16
 GATE_TEMPERATURE = 16  # starts the decays near 0.96
+MIN_LOG_DECAY = -4.0  # it takes a logit of −64. With this bound, a chunk of 32 positions cannot overflow
 
 
 @register_mixer("gla")
@@ -50,8 +52,9 @@ class GLA(StructuredMixer):
         s6_alpha: float = 16.0,
         short_conv: int = 0,
         rotary: bool = False,
+        backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, state_size=state_size, s6_alpha=s6_alpha)
         check_divides("heads", heads, "dim", dim)
         self.heads, self.state_size, self.rotary = heads, state_size or dim // heads, rotary
@@ -66,11 +69,12 @@ class GLA(StructuredMixer):
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         streams = self.in_proj(x)
         if self.short_conv is not None:
-            streams = self.short_conv(streams, mask)
+            streams = self.short_conv(streams, mask, self.backend)
         q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
         if self.rotary:
-            q, k = (apply_rope(z.transpose(1, 2), start).transpose(1, 2) for z in (q, k))
+            q, k = (apply_rope(z.transpose(1, 2), start, self.backend).transpose(1, 2) for z in (q, k))
         op = Recurrence(q * self.state_size**-0.5, k, self.decay(x), causal=self.causal, mask=mask)
+        op.min_log_decay = None if self.decay.gate == "s6" else MIN_LOG_DECAY
         return Realization({"main": (op, v)}, lambda mixed: self._read_out(mixed["main"], x))
 
     def _read_out(self, o: Tensor, x: Tensor) -> Tensor:
@@ -109,7 +113,7 @@ class Decay(nn.Module):
         if self.gate == "s6":
             rates = torch.arange(1, logits.shape[-1] + 1, dtype=logits.dtype, device=x.device) / self.s6_alpha
             return -rates * F.softplus(logits)
-        return F.logsigmoid(logits) / GATE_TEMPERATURE
+        return F.logsigmoid(logits).clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE
 
 
 def _register_variant(name: str, summary: str, **options: Any) -> None:

@@ -13,10 +13,12 @@ from ess import Realization
 from ess.operators import Product
 from zoo.errors import check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.execute import apply_filter
 from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, LongConv
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.fftconv.backends import Backend, check_backend
+from zoo.ops.dispatch.op import Backend
+from zoo.ops.short_conv.api import gated_short_conv
 
 
 @register_mixer("hyena")
@@ -37,10 +39,9 @@ class Hyena(StructuredMixer):
         filter_decay: tuple[float, float] = DECAY,
         backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         check_positive(order=order, short_conv=short_conv)
-        check_backend(backend, "causal")
-        self.backend = backend
+        self.order = order
         filters = FilterOptions(filter_width, filter_features, filter_frequency, filter_decay)
         self.in_proj = nn.Linear(dim, (order + 1) * dim)
         self.short_conv = ShortConv((order + 1) * dim, short_conv)
@@ -48,7 +49,8 @@ class Hyena(StructuredMixer):
         self.out_proj = nn.Linear(dim, dim)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        outer_gate, *inner_gates, v = self.short_conv(self.in_proj(x), mask).split(self.dim, dim=-1)  # (B, L, D)
+        streams = self.short_conv(self.in_proj(x), mask, self.backend)
+        outer_gate, *inner_gates, v = streams.split(self.dim, dim=-1)  # (B, L, D)
         factors = [
             conv(x, mask, start, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
             for conv, gate in zip(self.convs, inner_gates[::-1] or [None], strict=True)
@@ -57,3 +59,9 @@ class Hyena(StructuredMixer):
             {"main": (factors[0] if len(factors) == 1 else Product(factors), per_channel(v))},
             lambda mixed: project(self.out_proj, join_channels(mixed["main"])),
         )
+
+    def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        if self.order != 2:
+            return super()._forward(x, mask)
+        gate, z = self.short_conv(self.in_proj(x), mask, self.backend, gated_short_conv, post_gate=0)
+        return project(self.out_proj, apply_filter(self.convs[0](x, None, 0, post_gate=gate), z, self.backend))

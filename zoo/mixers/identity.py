@@ -3,13 +3,16 @@
 from torch import Tensor
 
 from ess import Realization, operators
-from zoo.mixers.base import StructuredMixer
+from zoo.mixers.base import SEQ_LEN, StructuredMixer
 from zoo.mixers.registry import register_mixer
 
 
 @register_mixer("identity")
 class Identity(StructuredMixer):
     """Mixes nothing: the floor that the others are measured against."""
+
+    def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True) -> None:
+        super().__init__(dim, seq_len, causal)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         values = x[:, None]  # (B, 1, L, D)

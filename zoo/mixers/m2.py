@@ -12,10 +12,13 @@ from torch import Tensor, nn
 from ess import Realization
 from zoo.errors import check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.execute import apply_filter
 from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, LongConv
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.fftconv.backends import Backend, check_backend
+from zoo.ops.dispatch.op import Backend
+from zoo.ops.precision import to_autocast_dtype
+from zoo.ops.short_conv.api import gated_short_conv
 
 
 @register_mixer("m2")
@@ -36,10 +39,8 @@ class M2(StructuredMixer):
         filter_decay: tuple[float, float] = DECAY,
         backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         check_positive(short_conv=short_conv)
-        check_backend(backend, "causal")
-        self.backend = backend
         filters = FilterOptions(filter_width, filter_features, filter_frequency, filter_decay)
         self.in_proj = nn.Linear(dim, 3 * dim)
         self.short_conv = ShortConv(3 * dim, short_conv)
@@ -48,8 +49,16 @@ class M2(StructuredMixer):
         self.out_proj = nn.Linear(dim, dim)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        x1, x2, v = self.short_conv(self.in_proj(x), mask).chunk(3, dim=-1)  # (B, L, D)
+        x1, x2, v = self.short_conv(self.in_proj(x), mask, self.backend).chunk(3, dim=-1)  # (B, L, D)
         branches = {"main": (self.conv(x, mask, start, pre_gate=x1, post_gate=x2), per_channel(v))}
         if self.residual_conv is not None:
             branches["residual"] = self.residual_conv(x, mask, start), per_channel(x)
         return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))
+
+    def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        x = to_autocast_dtype(x)
+        x2, z = self.short_conv(self.in_proj(x), mask, self.backend, gated_short_conv, post_gate=1)
+        y = apply_filter(self.conv(x, None, 0, post_gate=x2), z, self.backend)
+        if self.residual_conv is not None:
+            y = y + apply_filter(self.residual_conv(x, None, 0), x, self.backend)
+        return project(self.out_proj, y)

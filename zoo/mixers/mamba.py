@@ -19,9 +19,12 @@ from torch import Tensor, nn
 from ess import Realization, Recurrence
 from zoo.errors import check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.registry import register_mixer
+from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import upcast
+from zoo.ops.selective_scan.api import selective_scan
 
 
 def initial_steps(count: int) -> Tensor:
@@ -42,8 +45,9 @@ class Mamba(StructuredMixer):
         state_size: int = 16,
         expand: int = 2,
         short_conv: int = 4,
+        backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         check_positive(state_size=state_size, expand=expand, short_conv=short_conv)
         inner, rank = expand * dim, math.ceil(dim / 16)
         self.state_size, self.widths = state_size, [rank, state_size, state_size]  # δ, B, C
@@ -57,15 +61,28 @@ class Mamba(StructuredMixer):
         with torch.no_grad():
             self.dt_proj.bias.copy_(initial_steps(inner).expm1().log())  # the inverse of softplus
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _streams(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, ...]:
+        """u, Δ before its softplus, A, B, C and z."""
         u, z = self.in_proj(x).chunk(2, dim=-1)  # (B, L, E)
-        u = F.silu(self.conv1d(u, mask))
-        low_rank_step, key, query = self.x_proj(u).split(self.widths, dim=-1)  # δ, B, C
+        u = self.conv1d(u, mask, self.backend, silu=True)
+        low_rank_delta, B, C = self.x_proj(u).split(self.widths, dim=-1)
+        return u, self.dt_proj(low_rank_delta), -upcast(self.A_log).exp(), B, C, z
+
+    def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        u, delta, A, B, C, z = self._streams(x, mask)
+        B = zero_padding(B, mask)  # so a masked position writes nothing
+        y, _ = selective_scan(
+            u, delta, A, B, C, self.D, z, delta_softplus=True, causal=self.causal, backend=self.backend
+        )
+        return project(self.out_proj, y)
+
+    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+        u, delta, A, B, C, z = self._streams(x, mask)
         op = Recurrence(
-            query[:, None],  # (B, 1, L, N): all channels share it
-            key[:, None],
-            -upcast(self.A_log).exp()[None, :, None],  # (1, E, 1, N)
-            step=F.softplus(upcast(self.dt_proj(low_rank_step))).mT,  # (B, E, L)
+            C[:, None],  # (B, 1, L, N): all channels share it
+            B[:, None],
+            A[None, :, None],  # (1, E, 1, N)
+            step=F.softplus(upcast(delta)).mT,  # (B, E, L)
             skip=self.D,
             causal=self.causal,
             mask=mask,

@@ -20,6 +20,7 @@ from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
+from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import upcast
 
 
@@ -38,8 +39,9 @@ class Mamba2(StructuredMixer):
         state_size: int = 64,
         expand: int = 2,
         short_conv: int = 4,
+        backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, groups=groups, state_size=state_size, expand=expand, short_conv=short_conv)
         check_divides("heads", heads, "expand × dim", inner := expand * dim)
         check_divides("groups", groups, "heads", heads)
@@ -55,7 +57,7 @@ class Mamba2(StructuredMixer):
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         z, streams, step = self.in_proj(x).split([self.widths[0], sum(self.widths), self.heads], dim=-1)
-        u, key, query = F.silu(self.conv1d(streams, mask)).split(self.widths, dim=-1)
+        u, key, query = self.conv1d(streams, mask, self.backend, silu=True).split(self.widths, dim=-1)
         op = Recurrence(
             self._by_head(query),
             self._by_head(key),

@@ -19,6 +19,7 @@ from zoo.errors import check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
+from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import no_autocast, upcast
 
 MIN_FEATURE = 1e-6  # the features of a long key underflow
@@ -39,8 +40,9 @@ class Performer(StructuredMixer):
         heads: int = 4,
         state_size: int = 64,
         short_conv: int = 0,
+        backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, state_size=state_size)
         check_divides("heads", heads, "dim", dim)
         self.heads, self.state_size, width = heads, state_size, dim // heads
@@ -54,7 +56,7 @@ class Performer(StructuredMixer):
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         streams = self.in_proj(x)
         if self.short_conv is not None:
-            streams = self.short_conv(streams, mask)
+            streams = self.short_conv(streams, mask, self.backend)
         q, k, v = rearrange(streams, "b l (three h p) -> three b h l p", three=3, h=self.heads)
         with no_autocast(x.device):
             q, k = (upcast(z) * z.shape[-1] ** -0.25 for z in (q, k))

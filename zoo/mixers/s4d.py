@@ -19,9 +19,9 @@ from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
-from zoo.ops.fftconv.backends import Backend, check_backend
+from zoo.ops.dispatch.op import Backend
 from zoo.ops.fftconv.modes import modal_taps
-from zoo.ops.precision import upcast
+from zoo.ops.precision import to_autocast_dtype, upcast
 
 
 @register_mixer("s4d")
@@ -38,11 +38,10 @@ class S4D(StructuredMixer):
         short_conv: int = 0,
         backend: Backend = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         if state_size < 2 or state_size % 2:
             raise InputError(f"state_size must be positive and even, as a mode holds two numbers; got {state_size}.")
-        check_backend(backend, "causal")
-        self.state_size, self.backend, modes = state_size, backend, state_size // 2
+        self.state_size, modes = state_size, state_size // 2
         self.short_conv = optional_short_conv(dim, short_conv)
         self.log_step = nn.Parameter(initial_steps(dim).log())  # Δ
         self.log_damping = nn.Parameter(torch.full((dim, modes), math.log(0.5)))  # −Re λ
@@ -53,7 +52,9 @@ class S4D(StructuredMixer):
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         batch, length, _ = x.shape
-        u = x if self.short_conv is None else self.short_conv(x, mask)
+        u = to_autocast_dtype(x)
+        if self.short_conv is not None:
+            u = self.short_conv(u, mask, self.backend)
         poles = torch.complex(-upcast(self.log_damping).exp(), upcast(self.frequency))  # λ, (D, M)
         rates = upcast(self.log_step).exp()[:, None] * poles
         residues = torch.view_as_complex(upcast(self.C)) * rates.expm1() / poles  # (directions, D, M)

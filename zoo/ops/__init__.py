@@ -1,4 +1,4 @@
-"""Tensor functions. `zoo.ops.reference` holds a plain version of each."""
+"""Tensor functions. Each op has a folder, with its plain `reference` beside its fast forms."""
 
 from zoo.ops.fftconv.api import fft_conv, spectral_filter
 

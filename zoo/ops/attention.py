@@ -1,9 +1,130 @@
-"""Softmax attention with padding and a window."""
+"""Softmax attention with padding and a window, which never builds L × L.
 
+A mask on the keys travels as one more channel of the queries and keys, so SDPA keeps its flash kernel. A window runs on
+torch's variable-length flash kernel, or as blocks of queries that each meet only the keys in their reach.
+"""
+
+import math
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo.ops.dispatch.choice import run
+from zoo.ops.dispatch.op import Case, Op, flags
+from zoo.ops.launching import next_power_of_2
 
-def attend(query: Tensor, key: Tensor, value: Tensor, *, causal: bool, visible: Tensor | None) -> Tensor:
-    """All are (B, H, L, ·). `visible` (B or 1, 1, L, L), where given, holds causality too."""
-    return F.scaled_dot_product_attention(query, key, value, attn_mask=visible, is_causal=causal and visible is None)
+HIDING = 2.0**14  # fits float16. Its square is taken from the score of a masked key
+ALIGNMENT = 8  # of a head's channels, for flash kernels
+MAX_FLASH_CHANNELS = 256
+MIN_BLOCK, MAX_BLOCK = 32, 512  # queries
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool,
+    window: int | None = None,
+    mask: Tensor | None = None,
+    backend: str = "auto",
+) -> Tensor:
+    """All are (B, H, L, P), and `mask` is (B, L). A position sees those less than `window` away.
+
+    There may be fewer queries than keys. They are then the last positions, and there is no mask.
+    """
+    count, length = q.shape[2], k.shape[2]
+    if count < length:
+        if count <= MAX_BLOCK:
+            return _reference(q, k, v, None, causal=causal, window=window)
+        q = F.pad(q, (0, 0, length - count, 0))
+        return attend(q, k, v, causal=causal, window=window, backend=backend)[:, :, -count:]
+    if backend == "reference":
+        return _reference(q, k, v, mask, causal=causal, window=window)
+    if window is not None and window < length:
+        # Its kernel is torch's and not Triton's, so that name asks for none.
+        return run(WINDOW, "auto" if backend == "triton" else backend, q, k, v, mask, causal=causal, window=window)[0]
+    width = q.shape[3]
+    if mask is not None:
+        q, k, v = _with_mask_channel(q, k, v, mask)
+    y = F.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=width**-0.5)
+    return y if mask is None else y[..., :width]
+
+
+def _reference(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int | None) -> Tensor:
+    """With the whole mask, (queries, keys)."""
+    attn_mask = _band(q.shape[2], k.shape[2], k.shape[2] - q.shape[2], causal, window or k.shape[2], q.device)
+    if mask is not None:
+        attn_mask = attn_mask & (mask[:, None, None, :] | ~mask[:, None, :, None])
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=attn_mask)
+
+
+def _band(queries: int, keys: int, first: int, causal: bool, window: int, device: torch.device) -> Tensor:
+    """Which keys each query sees, where the first query stands at key `first`."""
+    lags = torch.arange(first, first + queries, device=device)[:, None] - torch.arange(keys, device=device)
+    return (lags < window) & (lags >= 0 if causal else lags > -window)
+
+
+def _with_mask_channel(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A masked query sees masked keys too, so that no row of scores is all huge."""
+    extra, real = ALIGNMENT - q.shape[3] % ALIGNMENT, mask[:, None, :, None].to(q.dtype).expand(-1, q.shape[1], -1, -1)
+    q = torch.cat([q, F.pad(real * HIDING, (0, extra - 1))], dim=-1)
+    k = torch.cat([k, F.pad((real - 1) * HIDING, (0, extra - 1))], dim=-1)
+    return q, k, F.pad(v, (0, extra))
+
+
+def _by_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int) -> Tensor:
+    batch, heads, length, width = q.shape
+    block = min(max(next_power_of_2(window - 1), MIN_BLOCK), MAX_BLOCK)
+    before = math.ceil((window - 1) / ALIGNMENT) * ALIGNMENT
+    span, rest = before + block + (0 if causal else before), -length % block
+    padding = (before, span - block - before + rest)
+
+    # Queries, keys and mask are all padded to the keys' extent, where the mask hides what lies beyond the ends.
+    mask = F.pad(q.new_ones(1, length, dtype=torch.bool).expand(batch, -1) if mask is None else mask, padding)
+    q, k, v = _with_mask_channel(*(F.pad(tensor, (0, 0, *padding)) for tensor in (q, k, v)), mask)
+    q = q.flatten(0, 1)[:, before : before + length + rest].unflatten(1, (-1, block))  # (B · H, blocks, block, P)
+    k, v = (tensor.flatten(0, 1).unfold(1, span, block).mT for tensor in (k, v))  # (B · H, blocks, span, P)
+    attn_mask = _band(block, span, before, causal, window, q.device)
+    y = F.scaled_dot_product_attention(q, k, v, attn_mask=attn_mask, scale=width**-0.5)
+    return y.reshape(batch, heads, length + rest, -1)[:, :, :length, :width]
+
+
+def _by_flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int) -> Tensor:
+    from torch.nn.attention.varlen import varlen_attn
+
+    batch, _, length, width = q.shape
+    if mask is not None:
+        q, k, v = _with_mask_channel(q, k, v, mask)
+    q, k, v = (tensor.transpose(1, 2).flatten(0, 1) for tensor in (q, k, v))  # (B · L, H, P)
+    starts = torch.arange(batch + 1, dtype=torch.int32, device=q.device) * length
+    reach = (window - 1, 0 if causal else window - 1)
+    y = varlen_attn(q, k, v, starts, starts, length, length, scale=width**-0.5, window_size=reach)
+    assert isinstance(y, Tensor)
+    return y.unflatten(0, (batch, length)).transpose(1, 2)[..., :width]
+
+
+def _obstacle(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: int) -> str | None:
+    channels = q.shape[3] if mask is None else (q.shape[3] // ALIGNMENT + 1) * ALIGNMENT
+    if not q.is_cuda or q.dtype == torch.float32 or channels % ALIGNMENT or channels > MAX_FLASH_CHANNELS:
+        return f"it needs a GPU, half precision, and heads of up to {MAX_FLASH_CHANNELS} channels in eights"
+    return None
+
+
+def _case(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int) -> Case:
+    words = [f"window={window}", f"{q.shape[1]}-heads", *flags(causal=causal, masked=mask)]
+    return Case(" ".join(words), q.shape[1] * q.shape[3], q.shape[2])
+
+
+WINDOW = Op(
+    "window_attention",
+    reference=_reference,
+    torch=_by_blocks,
+    load_kernel=lambda *inputs, **options: _by_flash,
+    empty_outputs=lambda q, *others, **options: (q.new_empty(q.shape),),
+    case=_case,
+    obstacle=_obstacle,
+    per_sample=(0, 1, 2, 3),
+    is_traceable=True,
+)

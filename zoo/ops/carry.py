@@ -34,23 +34,22 @@ def carry_(x: Tensor, decay: Tensor, *, reverse: bool = False) -> Tensor:
     return x
 
 
-@torch.library.custom_op("zoo::carry", mutates_args=())
-def carry(x: Tensor, decay: Tensor, reverse: bool) -> Tensor:
-    """The differentiable form of `carry_`. `decay` has an unused first row, since Inductor fails on no rows."""
-    return carry_(x.clone(memory_format=torch.contiguous_format), decay[1:], reverse=reverse)
+def carry(x: Tensor, decay: Tensor) -> Tensor:
+    """The differentiable form of `carry_`."""
+    return _Carry.apply(x, decay, False)
 
 
-def _keep_states(ctx: Any, inputs: tuple[Tensor, Tensor, bool], output: Tensor) -> None:
-    _, decay, ctx.reverse = inputs
-    ctx.save_for_backward(decay, output)
+class _Carry(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, decay: Tensor, reverse: bool) -> Tensor:
+        states = carry_(x.clone(), decay, reverse=reverse)
+        ctx.reverse = reverse
+        ctx.save_for_backward(decay, states)
+        return states
 
-
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-    decay, states = ctx.saved_tensors
-    dx = carry(grad, decay, not ctx.reverse)
-    ddecay = dx[:-1] * states[1:] if ctx.reverse else dx[1:] * states[:-1]
-    return dx, torch.cat([torch.zeros_like(decay[:1]), ddecay.sum_to_size(decay[1:].shape)]), None
-
-
-carry.register_fake(lambda x, decay, reverse: x.new_empty(x.shape))
-carry.register_autograd(_differentiate, setup_context=_keep_states)
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        decay, states = ctx.saved_tensors
+        dx = _Carry.apply(grad, decay, not ctx.reverse)
+        ddecay = dx[:-1] * states[1:] if ctx.reverse else dx[1:] * states[:-1]
+        return dx, ddecay.sum_to_size(decay.shape), None

@@ -1,4 +1,4 @@
-"""Transforms, scans and filters keep at least float32, whatever surrounds them."""
+"""Dtypes. Activations may have half precision; sums and filters keep at least float32."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
@@ -25,5 +25,16 @@ def upcast(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return tensor.to(dtype)
 
 
+def is_autocast(device: torch.device) -> bool:
+    return device.type != "meta" and torch.is_autocast_enabled(device.type)
+
+
 def no_autocast(device: torch.device) -> AbstractContextManager[object]:
-    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, enabled=False) if is_autocast(device) else nullcontext()
+
+
+def to_autocast_dtype(x: Tensor) -> Tensor:
+    """Cast as autocast would for a projection."""
+    if is_autocast(x.device) and x.dtype != torch.float64:
+        return x.to(torch.get_autocast_dtype(x.device.type))
+    return x

@@ -15,7 +15,7 @@ from zoo.files import user_path
 from zoo.registry import check_options, parameters_of
 from zoo.shrinking.matching import MatchingStepper
 from zoo.shrinking.recurrences import audit_recurrences, peak_ess
-from zoo.training.api import RUN_KEYS, carry_out, open_run
+from zoo.training.api import RUN_KEYS, fit, open_run
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig, TrainerOptions
 from zoo.training.display import plain_console
@@ -59,7 +59,7 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
         data=teacher.task.fingerprint(),
         teacher=_fingerprint(teacher),
     )
-    result = carry_out(student, out, {"plugins": settings.get("plugins")}, partial(MatchingStepper, teacher))
+    result = fit(student, out, {"plugins": settings.get("plugins")}, partial(MatchingStepper, teacher))
     before = folder.read_result()
     metric = "accuracy" if "accuracy" in before.validation else "loss"
     form = "{:.1%}" if metric == "accuracy" else "{:.3f}"

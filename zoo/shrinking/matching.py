@@ -16,11 +16,10 @@ from ess.metrics import as_operator
 from zoo.errors import InputError
 from zoo.mixers.base import StructuredMixer
 from zoo.mixers.execute import apply_operator
-from zoo.seeds import global_seed
+from zoo.tasks.base import Examples
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.model import Model
-from zoo.training.scoring import Tally
 from zoo.training.stepping import Stepper
 
 OPERATOR_SHARE = 1 / 3  # of the steps
@@ -29,8 +28,12 @@ OPERATOR_SHARE = 1 / 3  # of the steps
 class MatchingStepper(Stepper):
     """The student starts from the teacher's weights, with the first entries of its state."""
 
-    def __init__(self, teacher: Model, config: RunConfig, data: Data, accelerator: Accelerator, at_once: int) -> None:
-        super().__init__(config, data, accelerator, at_once)
+    can_be_captured = False  # its loss changes on the way
+
+    def __init__(
+        self, teacher: Model, config: RunConfig, data: Data, accelerator: Accelerator, micro_batch_size: int
+    ) -> None:
+        super().__init__(config, data, accelerator, micro_batch_size)
         self.teacher = teacher.to(accelerator.device).eval()
         own, theirs = self.model.state_dict(), teacher.state_dict()
         self.layers = []
@@ -45,21 +48,17 @@ class MatchingStepper(Stepper):
                     theirs[prefix + name] = theirs[prefix + name][kept[name]] if name in kept else own[prefix + name]
         if not self.layers:
             raise InputError(f"No weight of {config.mixer_name} depends on its state_size, so there is nothing to fit.")
-        for model in (self.model, self.average):
+        for model in (self.model, self.ema_model):
             model.load_state_dict(theirs)
 
-    def _accumulate(self, step: int) -> Tally:
-        distance = _between_operators if step < OPERATOR_SHARE * self.options.max_steps else _between_activations
-        tally = Tally()
-        with global_seed(self.seed, "step", step):
-            batch = self.data.batch(step, self.options.batch_size)[0]
-            for inputs in batch.split(self.at_once):
-                with self.accelerator.autocast():
-                    losses = [distance(*layer) for layer in self._paired(inputs.to(self.accelerator.device))]
-                loss = torch.stack(losses).mean()
-                self.accelerator.backward(loss * len(inputs) / len(batch))
-                tally.add(Tally(len(inputs), loss.item() * len(inputs)))
-        return tally
+    def _prepare(self, batch: Examples, step: int) -> tuple[list[Examples], int]:
+        self.distance = _between_operators if step < OPERATOR_SHARE * self.options.max_steps else _between_activations
+        return list(zip(*(tensor.split(self.micro_batch_size) for tensor in batch), strict=True)), len(batch[0])
+
+    def _loss(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        with self.accelerator.autocast():
+            loss = torch.stack([self.distance(*layer) for layer in self._paired(inputs)]).mean()
+        return loss, len(inputs) * torch.stack([torch.ones_like(loss), loss.detach(), *loss.new_zeros(2)])
 
     def _paired(self, inputs: Tensor) -> Iterator[tuple[Any, Any, Tensor]]:
         """The student's mixer, the teacher's and their input, for each layer that shrinks."""

@@ -19,7 +19,7 @@ from zoo.training.devices import start_accelerator
 from zoo.training.distributed import refuse_several_processes
 from zoo.training.plugins import PathLike
 
-TOKENS_AT_ONCE = 2048  # each holds its factors in float64
+MICROBATCH_TOKENS = 2048  # each holds its factors in float64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,10 +52,10 @@ def smallest_rank(
         raise InputError("Truncation compares accuracies, and this run's task has none.")
     layers = audit_recurrences(config, model.to(accelerator.device), inputs, "Truncation")
     size = max(round(one.max("tss")) for one in layers)
-    at_once = max(TOKENS_AT_ONCE // model.task.seq_len, 1)
+    micro_batch_size = max(MICROBATCH_TOKENS // model.task.seq_len, 1)
 
     def score(rank: int) -> float:
-        found = scoring.score_examples(model, model.task, (inputs, targets), at_once, accelerator)
+        found = scoring.score_examples(model, model.task, (inputs, targets), micro_batch_size, accelerator)
         show(rank, found["accuracy"])
         return found["accuracy"]
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from zoo.errors import InputError
 from zoo.registry import Constructor, Registry
 
-UNSCORED = -100  # the target of a position that the loss and the accuracy leave out
+IGNORE_INDEX = -100  # the target of a position that the loss and the accuracy leave out
 SPLITS = ("train", "validation", "test")
 
 Examples = tuple[Tensor, Tensor]  # inputs and targets, one row each
@@ -46,16 +46,17 @@ class Task(ABC):
         """The mean over scored targets: cross-entropy for integers, squared error for floats."""
         if targets.is_floating_point():
             return F.mse_loss(outputs.reshape(targets.shape), targets)
-        scored = targets != UNSCORED
-        if outputs.shape[-1] == 1:  # one score for two classes
-            return F.binary_cross_entropy_with_logits(outputs[scored][:, 0], targets[scored].to(outputs.dtype))
-        return F.cross_entropy(outputs[scored], targets[scored].long())
+        if outputs.shape[-1] == 1:  # one logit for two classes
+            scored = targets != IGNORE_INDEX
+            logits, labels = torch.where(scored, outputs[..., 0], 0), (targets * scored).to(outputs.dtype)
+            return (F.binary_cross_entropy_with_logits(logits, labels, reduction="none") * scored).sum() / scored.sum()
+        return F.cross_entropy(outputs.flatten(0, -2), targets.flatten().long(), ignore_index=IGNORE_INDEX)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float | None:
         """The accuracy of a simple rule that ignores the question: by default, the largest class."""
         if targets.is_floating_point():
             return None
-        counts = targets[targets != UNSCORED].unique(return_counts=True)[1]
+        counts = targets[targets != IGNORE_INDEX].unique(return_counts=True)[1]
         return int(counts.max()) / int(counts.sum())
 
     def more_scores(self, examples: Examples, loss: float, loss_on: Callable[[Examples], float]) -> dict[str, float]:

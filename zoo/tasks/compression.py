@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from zoo.errors import InputError
 from zoo.models.heads import RebuildingHead
-from zoo.tasks.base import UNSCORED, Examples, register_task
+from zoo.tasks.base import IGNORE_INDEX, Examples, register_task
 from zoo.tasks.synthetic import SyntheticTask, most_frequent_share
 
 
@@ -32,7 +32,7 @@ class Compression(SyntheticTask):
     def sample(self, count: int, generator: torch.Generator) -> Examples:
         marker = self.vocab - 1
         content = torch.randint(marker, (count, self.seq_len - 1), generator=generator)
-        return F.pad(content, (0, 1), value=marker), F.pad(content, (0, 1), value=UNSCORED)
+        return F.pad(content, (0, 1), value=marker), F.pad(content, (0, 1), value=IGNORE_INDEX)
 
     def head(self, dim: int) -> nn.Module:
         return RebuildingHead(dim, self.vocab)

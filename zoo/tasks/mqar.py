@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from zoo.errors import InputError, check_positive
-from zoo.tasks.base import UNSCORED, Examples, register_task
+from zoo.tasks.base import IGNORE_INDEX, Examples, register_task
 from zoo.tasks.synthetic import SyntheticTask
 
 GAP_POWER = -0.99  # questions tend to come soon after the pairs
@@ -41,7 +41,7 @@ class MQAR(SyntheticTask):
         asked_at = context + 2 * distinct(torch.arange(1.0, (self.seq_len - context) // 2 + 1) ** GAP_POWER)
         inputs = torch.zeros(count, self.seq_len, dtype=torch.int64)
         inputs[:, 0:context:2], inputs[:, 1:context:2] = keys, values
-        return inputs.scatter_(1, asked_at, keys), torch.full_like(inputs, UNSCORED).scatter_(1, asked_at, values)
+        return inputs.scatter_(1, asked_at, keys), torch.full_like(inputs, IGNORE_INDEX).scatter_(1, asked_at, values)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float:
         """Name one of the values in the context."""

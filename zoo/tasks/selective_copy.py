@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from zoo.errors import InputError, check_positive
-from zoo.tasks.base import UNSCORED, Examples, register_task
+from zoo.tasks.base import IGNORE_INDEX, Examples, register_task
 from zoo.tasks.synthetic import SyntheticTask, most_frequent_share
 
 
@@ -35,7 +35,7 @@ class SelectiveCopy(SyntheticTask):
         places = torch.multinomial(torch.ones(count, context), self.tokens, generator=generator).sort().values
         inputs = torch.full((count, self.seq_len), blank).scatter_(1, places, content)
         inputs[:, context] = marker
-        return inputs, torch.cat([torch.full((count, context + 1), UNSCORED), content], dim=1)
+        return inputs, torch.cat([torch.full((count, context + 1), IGNORE_INDEX), content], dim=1)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float:
         return most_frequent_share(targets[:, -self.tokens :])

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from zoo.errors import InputError, check_positive
 from zoo.seeds import generator_for
-from zoo.tasks.base import UNSCORED, Examples, Splits, Task, register_task
+from zoo.tasks.base import IGNORE_INDEX, Examples, Splits, Task, register_task
 from zoo.tasks.files.corpus import read_corpus
 from zoo.tasks.files.sources import download
 from zoo.tasks.tokenizers import Bytes, Subwords
@@ -113,7 +113,9 @@ class LanguageModel(TextTask):
         scores = {"perplexity": _perplexity(loss), "recall_tokens": int(recalled.sum())}
         if recalled.any():
             rows = recalled.any(1)
-            scores["recall_perplexity"] = _perplexity(loss_on((inputs[rows], targets.where(recalled, UNSCORED)[rows])))
+            scores["recall_perplexity"] = _perplexity(
+                loss_on((inputs[rows], targets.where(recalled, IGNORE_INDEX)[rows]))
+            )
         return scores
 
     def completes_rare_bigram(self, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -145,7 +147,7 @@ class MaskedLanguageModel(TextTask):
 
     def examples(self, windows: Tensor, generator: torch.Generator) -> Examples:
         hidden = torch.rand(windows.shape, generator=generator).argsort(1) < self.masked
-        return windows.where(~hidden, self.vocab), windows.where(hidden, UNSCORED)
+        return windows.where(~hidden, self.vocab), windows.where(hidden, IGNORE_INDEX)
 
     def encoder(self, dim: int) -> nn.Module:
         return nn.Embedding(self.vocab + 1, dim)  # the last token is the mask

@@ -25,7 +25,7 @@ from zoo.training.options import complete
 from zoo.training.plugins import PathLike, Plugins, load_plugins
 from zoo.training.run_folder import WEIGHTS, FollowedFolder, Result, RunFolder
 from zoo.training.settings import resolve
-from zoo.training.sizing import check_backbone, examples_at_once
+from zoo.training.sizing import check_backbone, choose_micro_batch_size
 from zoo.training.stepping import Stepper, check_decay_penalty
 from zoo.training.tracking import check_tensorboard
 from zoo.training.trainer import Trainer
@@ -44,10 +44,10 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
 
         zoo.train(mixer={"name": "orchid", "transform": "dft"}, task="recall", trainer={"max_steps": 500})
     """
-    return carry_out(resolve(settings), out, settings)
+    return fit(resolve(settings), out, settings)
 
 
-def carry_out(
+def fit(
     config: RunConfig, out: PathLike | None, settings: Mapping[str, Any], make_stepper: Callable[..., Stepper] = Stepper
 ) -> Result:
     folder = (RunFolder if is_main_process() else FollowedFolder)(
@@ -73,11 +73,11 @@ def _train(config: RunConfig, folder: RunFolder, display: Display, make_stepper:
     check_backbone(config, accelerator.device)
     check_decay_penalty(config)
     data = Data(config.create_task(), config.seed)
-    at_once = examples_at_once(config, data.task, accelerator.device)
+    micro_batch_size = choose_micro_batch_size(config, data.task, accelerator.device)
     check_users_mixers(config, data.task)
     with folder.claim(config):
         if not folder.is_finished():  # another process may have got there meanwhile
-            Trainer(config, make_stepper(config, data, accelerator, at_once), folder, display).run()
+            Trainer(config, make_stepper(config, data, accelerator, micro_batch_size), folder, display).run()
     accelerator.wait_for_everyone()
 
 
@@ -96,10 +96,10 @@ def evaluate(run: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, 
     if model.task.fingerprint() != config.data:
         warnings.warn("These are not the data files that the run was trained with.", stacklevel=1)
     data = Data(model.task, config.seed)
-    at_once = examples_at_once(config, model.task, accelerator.device)
+    micro_batch_size = choose_micro_batch_size(config, model.task, accelerator.device)
     prepared = accelerator.prepare_model(model, evaluation_mode=True)
     return {
-        split: scoring.evaluate(prepared, data, split, most, at_once, accelerator) | data.about(split, most)
+        split: scoring.evaluate(prepared, data, split, most, micro_batch_size, accelerator) | data.about(split, most)
         for split in ("validation", "test")
     }
 

@@ -37,12 +37,13 @@ class TrainerOptions:
     accumulate: PositiveInt | None = None
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     compile: bool = False
+    cuda_graph: bool = True
     tensorboard: bool = False
     quiet: bool = False
 
 
 # These change how a run is carried out and not what it is, so they may differ when it resumes.
-INCIDENTAL = ("ess_every", "accumulate", "device", "compile", "tensorboard", "quiet")
+INCIDENTAL = ("ess_every", "accumulate", "device", "compile", "cuda_graph", "tensorboard", "quiet")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,13 +18,13 @@ def refuse_several_processes(what: str, instead: str = "runs its jobs side by si
         raise InputError(f"{what} {instead}, and not under torchrun.")
 
 
-def own_share(examples: Examples, accelerator: Accelerator) -> Examples:
+def shard_for_rank(examples: Examples, accelerator: Accelerator) -> Examples:
     """Each example goes to exactly one process. Shares differ by one at most, and may be empty."""
     inputs, targets = (t.tensor_split(accelerator.num_processes)[accelerator.process_index] for t in examples)
     return inputs, targets
 
 
-def add_up(numbers: list[float], accelerator: Accelerator) -> list[float]:
+def all_reduce_sum(numbers: list[float], accelerator: Accelerator) -> list[float]:
     if accelerator.num_processes == 1:
         return numbers
     return accelerator.reduce(torch.tensor(numbers, dtype=torch.float64, device=accelerator.device), "sum").tolist()

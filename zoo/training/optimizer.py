@@ -1,15 +1,16 @@
 """AdamW and its schedule."""
 
 import math
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from zoo.training.config import TrainerOptions
 
 
-def build_optimizer(model: nn.Module, options: TrainerOptions) -> torch.optim.AdamW:
-    """Biases, norms and whatever a module names in `no_weight_decay()` take no decay."""
+def build_optimizer(model: nn.Module, options: TrainerOptions, lr: Tensor) -> torch.optim.AdamW:
+    """Biases, norms and whatever a module names in `no_weight_decay()` take no decay. Steps read `lr` on its device."""
     exempt = set()
     for module in model.modules():
         names: set[str] = getattr(module, "no_weight_decay", set)()
@@ -19,7 +20,20 @@ def build_optimizer(model: nn.Module, options: TrainerOptions) -> torch.optim.Ad
         decayed[parameter.ndim >= 2 and id(parameter) not in exempt].append(parameter)
     groups = [{"params": group, "weight_decay": options.weight_decay * decays} for decays, group in decayed.items()]
     is_real = not any(parameter.is_complex() for parameter in model.parameters())
-    return torch.optim.AdamW(groups, lr=options.lr, betas=(0.9, 0.98), fused=is_real)
+    return torch.optim.AdamW(groups, lr=lr, betas=(0.9, 0.98), fused=is_real, capturable=lr.is_cuda)
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any], lr: Tensor) -> None:
+    """Take a checkpoint's moments, which may come from another device, and stay bound to `lr`."""
+    groups = [group | {"capturable": lr.is_cuda} for group in stored["param_groups"]]
+    optimizer.load_state_dict(stored | {"param_groups": groups})
+    bind_lr(optimizer, lr)
+
+
+def bind_lr(optimizer: torch.optim.Optimizer, lr: Tensor) -> None:
+    """Loading a state, as `accelerate` does too, leaves the optimizer with a copy."""
+    for group in optimizer.param_groups:
+        group["lr"] = lr
 
 
 def learning_rate(step: int, options: TrainerOptions) -> float:

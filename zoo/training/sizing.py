@@ -1,4 +1,4 @@
-"""How many examples go through the model at once, and whether that fits in memory."""
+"""The size of a microbatch, and whether that fits in memory."""
 
 import math
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from zoo.tasks import Task
 from zoo.training.config import RunConfig
 from zoo.training.model import build_backbone, count_parameters
 
-CPU_TOKENS_AT_ONCE = 2**14  # more than this only leaves the cache
-ACCELERATOR_TOKENS_AT_ONCE = 2**19
+CPU_MICROBATCH_TOKENS = 2**14  # more than this only leaves the cache
+ACCELERATOR_MICROBATCH_TOKENS = 2**19
 BYTES_PER_PARAMETER = 36  # weight, average, gradient, two moments, and their copies in a checkpoint
 PEAK_OVER_SAVED = 1.5  # for the temporaries of the backward pass
 PROBE_LENGTH = 256
@@ -28,8 +28,8 @@ def check_backbone(config: RunConfig, device: torch.device) -> None:
     check_fits("The model", size, "Lower model.dim or model.depth.", device)
 
 
-def examples_at_once(config: RunConfig, task: Task, device: torch.device) -> int:
-    """The size of a pass. A batch is split into such passes, whose gradients add up."""
+def choose_micro_batch_size(config: RunConfig, task: Task, device: torch.device) -> int:
+    """A batch is split into microbatches of this size, whose gradients add up."""
     options, dim = config.trainer, config.model["dim"]
     ends = _parameter_bytes(lambda: nn.ModuleList([task.encoder(dim), task.head(dim)]))
     fixed = ends + _parameter_bytes(lambda: build_backbone(config.mixers, config.model))
@@ -38,14 +38,14 @@ def examples_at_once(config: RunConfig, task: Task, device: torch.device) -> int
 
     per_example = PEAK_OVER_SAVED * (_saved_per_token(config, task, device) * task.seq_len + _output_bytes(task, dim))
     if options.accumulate is None:
-        tokens = CPU_TOKENS_AT_ONCE if device.type == "cpu" else ACCELERATOR_TOKENS_AT_ONCE
+        tokens = CPU_MICROBATCH_TOKENS if device.type == "cpu" else ACCELERATOR_MICROBATCH_TOKENS
         most = min(tokens // task.seq_len, int((available_bytes(device) - fixed) / 2 / per_example))
-        passes = math.ceil(options.batch_size / max(most, 1))
+        microbatches = math.ceil(options.batch_size / max(most, 1))
     else:
-        passes = options.accumulate
-    examples = math.ceil(options.batch_size / passes)
+        microbatches = options.accumulate
+    examples = math.ceil(options.batch_size / microbatches)
     fix = "Raise trainer.accumulate, or leave it out." if examples > 1 else "Use a shorter task or a smaller model."
-    check_fits(f"A pass over {examples} × {task.seq_len:,} tokens", fixed + examples * per_example, fix, device)
+    check_fits(f"A microbatch of {examples} × {task.seq_len:,} tokens", fixed + examples * per_example, fix, device)
     return examples
 
 

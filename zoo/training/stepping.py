@@ -1,19 +1,24 @@
-"""The model, its optimizer and its average, and one step of them. Several processes share each batch."""
+"""The model, its optimizer and its EMA, and one step of them. Several processes share each batch."""
 
 import math
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import torch
 from accelerate import Accelerator
+from torch import Tensor
 
 from zoo.mixers.penalty import DecayPenalty
+from zoo.ops.dispatch import hardware
 from zoo.seeds import derive_seed, global_seed
-from zoo.training.averaging import update_average
+from zoo.tasks.base import Examples
 from zoo.training.batches import Data
 from zoo.training.config import RunConfig
+from zoo.training.cuda_graph import GraphedStep, Recorder
+from zoo.training.ema import ema_weight, update_ema
 from zoo.training.model import build_backbone, build_model
-from zoo.training.optimizer import build_optimizer, learning_rate
-from zoo.training.scoring import Tally, count_scored, own_passes, score
+from zoo.training.optimizer import bind_lr, build_optimizer, learning_rate
+from zoo.training.scoring import MetricSums, Scorer, count_scored, microbatches_for_rank, sum_dtype, to_device
 
 
 def check_decay_penalty(config: RunConfig) -> None:
@@ -26,42 +31,80 @@ def check_decay_penalty(config: RunConfig) -> None:
 
 
 class Stepper:
-    def __init__(self, config: RunConfig, data: Data, accelerator: Accelerator, at_once: int) -> None:
-        self.seed, self.options, self.data = config.seed, config.trainer, data
-        self.accelerator, self.at_once = accelerator, at_once
-        self.model, average = (build_model(config, data.task).to(accelerator.device) for _ in range(2))
-        self.average = accelerator.prepare_model(average, evaluation_mode=True)
-        self.prepared, self.optimizer = accelerator.prepare(self.model, build_optimizer(self.model, self.options))
+    """`advance` queues a step and never waits for the device. Only `read_metrics` does."""
+
+    can_be_captured = True
+
+    def __init__(self, config: RunConfig, data: Data, accelerator: Accelerator, micro_batch_size: int) -> None:
+        self.seed, self.options, self.data, self.scorer = config.seed, config.trainer, data, Scorer(data.task)
+        self.accelerator, self.micro_batch_size, device = accelerator, micro_batch_size, accelerator.device
+        self.model, ema_model = (build_model(config, data.task).to(device) for _ in range(2))
+        self.ema_model = accelerator.prepare_model(ema_model, evaluation_mode=True)
+        self.lr = torch.tensor(self.options.lr, dtype=torch.float32, device=device)
+        optimizer = build_optimizer(self.model, self.options, self.lr)
+        self.prepared, self.optimizer = accelerator.prepare(self.model, optimizer)
+        bind_lr(self.optimizer, self.lr)
         self.penalty = DecayPenalty(self.model) if self.options.decay_penalty else None
         if self.options.compile:
             self.prepared = torch.compile(self.prepared)
+        self.prepared.train()
+        self.graph = self._graph()
+        self._unread = torch.zeros(5, dtype=sum_dtype(device), device=device)
 
-    def take(self, step: int) -> tuple[Tally, float]:
-        """Returns the batch's tally and the gradient's norm, which are the same in every process."""
-        tally, options = self._accumulate(step), self.options
-        norm = self.accelerator.clip_grad_norm_(self.model.parameters(), options.clip_norm or math.inf)
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(step, options)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        update_average(self.average, self.model, step, options.average_decay)
-        return tally.over_processes(self.accelerator), float(norm)
-
-    def _accumulate(self, step: int) -> Tally:
-        accelerator, tally = self.accelerator, Tally()
+    def advance(self, step: int) -> None:
+        """Prepare this step's batch on the host, which a GPU's earlier steps leave free, and queue `train_step`."""
+        accelerator = self.accelerator
         with global_seed(self.seed, "step", step):
-            batch = self.data.batch(step, self.options.batch_size)
-            passes, total = own_passes(batch, self.data.task, self.at_once, accelerator), count_scored(batch[1])
+            microbatches, total = self._prepare(self.data.batch(step, self.options.batch_size), step)
             if accelerator.process_index:  # or every process would drop out the same entries
                 torch.manual_seed(derive_seed(self.seed, "step", step, accelerator.process_index))
-            self.prepared.train()
-            for number, examples in enumerate(passes, 1):
-                with accelerator.no_sync(self.prepared) if number < len(passes) else nullcontext():
-                    loss, part = score(self.prepared, self.data.task, examples, accelerator.device)
-                    if self.penalty is not None:
-                        loss = loss + self.options.decay_penalty * self.penalty()
-                    accelerator.backward(loss * (part.scored * accelerator.num_processes / total))  # DDP averages
-                tally.add(part)
-            if not passes:  # the other processes still wait for this one's gradients
-                accelerator.backward(0 * self.prepared(batch[0][:1].to(accelerator.device)).sum())
-        return tally
+            scalars = [learning_rate(step, self.options), ema_weight(step, self.options.average_decay), total]
+            tensors = [torch.tensor(scalars, dtype=torch.float32), *(t for pair in microbatches for t in pair)]
+            self._unread += (self.graph or self.train_step)([to_device(t, accelerator.device) for t in tensors])
+
+    def train_step(self, tensors: Sequence[Tensor]) -> Tensor:
+        """One update, from tensors on the device alone. Returns the `Scorer`'s sums and the gradient's norm.
+
+        The first tensor holds the learning rate, the EMA's weight and the number of scored targets in all processes.
+        Inputs and targets of each microbatch follow.
+        """
+        (lr, weight, total), accelerator = tensors[0], self.accelerator
+        microbatches, sums = list(zip(tensors[1::2], tensors[2::2], strict=True)), torch.zeros_like(self._unread[:-1])
+        for number, (inputs, targets) in enumerate(microbatches, 1):
+            with accelerator.no_sync(self.prepared) if number < len(microbatches) else nullcontext():
+                loss, own_sums = self._loss(inputs, targets)
+                accelerator.backward(loss * (own_sums[0] * accelerator.num_processes / total).float())  # DDP averages
+            sums += own_sums
+        norm = accelerator.clip_grad_norm_(self.model.parameters(), self.options.clip_norm or math.inf)
+        self.lr.copy_(lr)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        update_ema(self.ema_model, self.model, weight)
+        return torch.cat([sums, norm.to(sums)[None]])
+
+    def read_metrics(self) -> tuple[MetricSums, float]:
+        """The sums, over all processes, of the steps since the last call, and the sum of their gradients' norms."""
+        unread, self._unread = self._unread.cpu(), torch.zeros_like(self._unread)
+        return MetricSums.read(unread[:-1]).over_processes(self.accelerator), float(unread[-1])
+
+    def _prepare(self, batch: Examples, step: int) -> tuple[list[Examples], int]:
+        """This process's microbatches, and the number of scored targets in the whole batch."""
+        microbatches = microbatches_for_rank(batch, self.data.task, self.micro_batch_size, self.accelerator)
+        self.scorer.check(batch[1])
+        # With no examples of its own, a process still owes the others its gradients.
+        return microbatches or [(batch[0][:1], batch[1][:0])], count_scored(batch[1])
+
+    def _loss(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """A microbatch's mean loss, and its sums."""
+        if not len(targets):
+            return self.prepared(inputs).sum(), torch.zeros_like(self._unread[:-1])
+        loss, sums = self.scorer.score(self.prepared, inputs, targets)
+        return loss if self.penalty is None else loss + self.options.decay_penalty * self.penalty(), sums
+
+    def _graph(self) -> GraphedStep | None:
+        """DDP and float16's scaler decide things in Python at each step."""
+        accelerator = self.accelerator
+        is_plain = accelerator.num_processes == 1 and accelerator.scaler is None and self.can_be_captured
+        if not (self.options.cuda_graph and is_plain and hardware.is_cuda(accelerator.device)):
+            return None
+        return GraphedStep(self.train_step, self.model, [self.data.task, *self.model.modules()], Recorder())

@@ -1,7 +1,7 @@
 """The one training loop.
 
 Batches, dropout and the learning rate are functions of the seed and the step. So the weights, their
-average, the optimizer and `Progress` are all that a checkpoint needs for an exact resume.
+EMA, the optimizer and `Progress` are all that a checkpoint needs for an exact resume.
 """
 
 import math
@@ -15,20 +15,20 @@ import torch
 from zoo.errors import InputError
 from zoo.profiling import hardware
 from zoo.training.config import RunConfig
-from zoo.training.devices import tuning_advice
 from zoo.training.display import Display
-from zoo.training.distributed import add_up
+from zoo.training.distributed import all_reduce_sum
 from zoo.training.interrupts import deferred_interrupts
 from zoo.training.memory_use import brief_audit
 from zoo.training.model import count_parameters
-from zoo.training.optimizer import learning_rate
+from zoo.training.optimizer import learning_rate, load_optimizer
 from zoo.training.run_folder import Result, RunFolder
-from zoo.training.scoring import Tally, evaluate
+from zoo.training.scoring import MetricSums, evaluate
 from zoo.training.stepping import Stepper
 from zoo.training.tracking import TensorBoard
 
 CHECKPOINT_SECONDS = 10
 CHECKPOINT_SHARE_OF_TIME = 1 / 50
+SECONDS_BETWEEN_READS = 0.25  # of the metrics on an accelerator, where each read waits for the steps before it
 
 
 class DivergenceError(InputError):
@@ -41,7 +41,7 @@ class Progress:
     seconds: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)  # one row per validation
     audits: list[dict[str, Any]] = field(default_factory=list)
-    since_validation: Tally = field(default_factory=Tally)
+    since_validation: MetricSums = field(default_factory=MetricSums)
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each step that had a validation or an audit."""
@@ -55,9 +55,10 @@ class Trainer:
     def __init__(self, config: RunConfig, stepper: Stepper, folder: RunFolder, display: Display) -> None:
         self.config, self.options, self.folder, self.display = config, config.trainer, folder, display
         self.stepper, self.data = stepper, stepper.data
-        self.accelerator, self.at_once = stepper.accelerator, stepper.at_once
-        self.model, self.average, self.optimizer = self.stepper.model, self.stepper.average, self.stepper.optimizer
+        self.accelerator, self.micro_batch_size = stepper.accelerator, stepper.micro_batch_size
+        self.model, self.ema_model, self.optimizer = self.stepper.model, self.stepper.ema_model, self.stepper.optimizer
         self.progress = Progress()
+        self.steps_between_reads = 1
         self.tracker: TensorBoard | None = None
 
     def run(self) -> Result:
@@ -69,8 +70,6 @@ class Trainer:
             f"{self.data.task.seq_len:,} tokens, on {where}, in {self.folder.path}"
         )
         self.display.say(self.data.describe())
-        if advice := tuning_advice(self.config, self.data.task.seq_len, self.accelerator):
-            self.display.say(advice)
         self._resume()
         self.started = time.monotonic() - self.progress.seconds
         with ExitStack() as stack:
@@ -84,7 +83,7 @@ class Trainer:
             self._train()
             self._save()
             test = self._evaluate("test")
-        self.folder.write_weights(self.average.state_dict(), self.model.labels)
+        self.folder.write_weights(self.ema_model.state_dict(), self.model.labels)
         result = Result(
             path=self.folder.path,
             mixer=self.config.mixer_name,
@@ -100,7 +99,7 @@ class Trainer:
             device=device,
             hardware=hardware(device),
             threads=torch.get_num_threads() if device == "cpu" else None,
-            ess=brief_audit(self.average, self.data),
+            ess=brief_audit(self.ema_model, self.data),
         )
         self.folder.write_result(result)
         return result
@@ -115,17 +114,32 @@ class Trainer:
                 self._audit()
             if is_last or self._has_reached_target():
                 return
-            self._step()
+            self._take_steps()
             self.display.stepped(progress.step, progress.since_validation.means())
             self._save_if_due()
 
-    def _step(self) -> None:
-        tally, norm = self.stepper.take(self.progress.step)
-        self._check_finite("loss", tally.loss)
+    def _take_steps(self) -> None:
+        """Queue steps up to the next read of their metrics. Nothing is saved before that read has found them finite."""
+        progress, options, began = self.progress, self.options, time.monotonic()
+        until_due = [period - progress.step % period for period in (options.eval_every, options.ess_every) if period]
+        count = min(self.steps_between_reads, options.max_steps - progress.step, *until_due)
+        graph = self.stepper.graph
+        was_eager = graph is None or graph.obstacle is not None
+        for step in range(progress.step, progress.step + count):
+            self.stepper.advance(step)
+        if graph is not None and graph.obstacle is not None and not was_eager:
+            self.display.say(f"The step runs without a CUDA graph, since {graph.obstacle}.")
+
+        sums, norm = self.stepper.read_metrics()
+        progress.step += count
+        self._check_finite("loss", sums.loss)
         if self.accelerator.scaler is None:  # float16's scaler expects overflows, and skips those steps
             self._check_finite("gradient", norm)
-        self.progress.step += 1
-        self.progress.since_validation.add(tally)
+        progress.since_validation.add(sums)
+        if self.accelerator.device.type != "cpu":
+            # All processes must read at the same steps, so they share one clock.
+            seconds = all_reduce_sum([time.monotonic() - began], self.accelerator)[0] / self.accelerator.num_processes
+            self.steps_between_reads = max(int(count * SECONDS_BETWEEN_READS / seconds), 1)
 
     def _validate(self) -> None:
         progress = self.progress
@@ -137,13 +151,13 @@ class Trainer:
             "seconds": round(time.monotonic() - self.started, 2),
         }
         progress.history.append(row)
-        progress.since_validation = Tally()
+        progress.since_validation = MetricSums()
         self._log(row)
 
     def _audit(self) -> None:
         progress = self.progress
         if not progress.audits or progress.audits[-1]["step"] != progress.step:  # a resumed run may have it
-            progress.audits.append({"step": progress.step, "ess": brief_audit(self.average, self.data)})
+            progress.audits.append({"step": progress.step, "ess": brief_audit(self.ema_model, self.data)})
             self._log(progress.audits[-1])
 
     def _log(self, row: dict[str, Any]) -> None:
@@ -153,10 +167,10 @@ class Trainer:
             self.tracker.log(row)
 
     def _evaluate(self, split: str) -> dict[str, float]:
-        # Several processes have different numbers of passes, so they could not agree to stop between them.
+        # Several processes have different numbers of microbatches, so they could not agree to stop between them.
         pause = self._save_if_due if self.accelerator.num_processes == 1 else lambda: None
         most = self.options.eval_examples
-        metrics = evaluate(self.average, self.data, split, most, self.at_once, self.accelerator, pause)
+        metrics = evaluate(self.ema_model, self.data, split, most, self.micro_batch_size, self.accelerator, pause)
         self._check_finite(f"{split} loss", metrics["loss"])
         return metrics
 
@@ -173,7 +187,7 @@ class Trainer:
             )
 
     def _save_if_due(self) -> None:
-        if add_up([self.interrupted.is_set()], self.accelerator)[0]:
+        if all_reduce_sum([self.interrupted.is_set()], self.accelerator)[0]:
             self._save()
             raise KeyboardInterrupt(
                 f"Stopped at step {self.progress.step}, and saved in {self.folder.path}. The same command resumes it."
@@ -191,7 +205,7 @@ class Trainer:
         self.folder.write_checkpoint(
             {
                 "model": self.model.state_dict(),
-                "average": self.average.state_dict(),
+                "average": self.ema_model.state_dict(),
                 "labels": self.model.labels,
                 "optimizer": self.optimizer.state_dict(),
                 "scaler": None if scaler is None else scaler.state_dict(),
@@ -204,12 +218,12 @@ class Trainer:
     def _resume(self) -> None:
         if checkpoint := self.folder.read_checkpoint():
             self.model.load_state_dict(checkpoint["model"])
-            self.average.load_state_dict(checkpoint["average"])
-            self.optimizer.load_state_dict(checkpoint["optimizer"])
+            self.ema_model.load_state_dict(checkpoint["average"])
+            load_optimizer(self.optimizer, checkpoint["optimizer"], self.stepper.lr)
             if checkpoint["scaler"] and self.accelerator.scaler is not None:
                 self.accelerator.scaler.load_state_dict(checkpoint["scaler"])
             stored = checkpoint["progress"]
-            self.progress = Progress(**stored | {"since_validation": Tally(**stored["since_validation"])})
+            self.progress = Progress(**stored | {"since_validation": MetricSums(**stored["since_validation"])})
             self.display.say(f"Resuming from step {self.progress.step}.")
         self.saved_step = self.progress.step
         self.folder.write_metrics(self.progress.rows())

@@ -53,11 +53,14 @@ class ImplicitFilter(nn.Module):
         angle = n * (2 * math.pi / self.seq_len) * torch.linspace(1e-4, bands - 1, bands, dtype=dtype, device=device)
         rates = torch.linspace(*self.options.decay, self.out.out_features, dtype=dtype, device=device)
         with no_autocast(device):
+            frequency = self.frequency.to(dtype)
             h = torch.cat([t, angle.cos(), -angle.sin()], dim=-1)  # (L, features)
             for layer in self.hidden:
                 assert isinstance(layer, nn.Linear)
-                h = torch.sin(self.frequency * F.linear(h, layer.weight.to(dtype), layer.bias.to(dtype)))
-            return (self.out.weight.to(dtype) @ h.T) * torch.exp(-rates[:, None] * t.T)
+                h = F.linear(
+                    h, frequency[:, None] * layer.weight, frequency * layer.bias
+                ).sin()  # ω, on the fewer numbers
+            return (F.linear(h, self.out.weight.to(dtype)) * torch.exp(-rates * t)).T  # it lies like the signal
 
     def no_weight_decay(self) -> set[str]:
         return {name for name, _ in self.named_parameters()}
@@ -83,12 +86,12 @@ class LongConv(nn.Module):
     ) -> Convolution:
         """The operator for inputs like `x`, with taps that reach back `start` positions further. All are (B, L, D)."""
         batch, length, _ = x.shape
-        past = self.past(start + length)
-        taps = [past[:, :1] + self.skip[:, None], past[:, 1:]]
+        past = self.past(start + length).T  # (lags, D)
+        taps = [past[:1] + self.skip, past[1:]]
         if self.future is not None:
-            taps.insert(0, self.future(length)[:, :-1].flip(-1))
+            taps.insert(0, self.future(length).T[:-1].flip(0))
         return Convolution(
-            torch.cat(taps, dim=-1),
+            torch.cat(taps).T,
             mode="causal" if self.future is None else "bidirectional",
             pre_gate=None if pre_gate is None else pre_gate.mT,
             post_gate=None if post_gate is None else post_gate.mT,

@@ -7,8 +7,8 @@ from ess import Realization
 from zoo.errors import InputError
 
 
-def masked_readout(found: Realization, mask: Tensor | None) -> Realization:
-    return Realization(found.branches, lambda mixed: zero_padding(found.readout(mixed), mask))
+def masked_readout(realization: Realization, mask: Tensor | None) -> Realization:
+    return Realization(realization.branches, lambda mixed: zero_padding(realization.readout(mixed), mask))
 
 
 def check_mask(x: Tensor, mask: Tensor | None, name: str = "mask") -> None:

@@ -1,48 +1,38 @@
 """Depthwise convolutions of a few taps along the sequence."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.errors import InputError
-from zoo.mixers.layers.masking import zero_padding
-
-Alignment = Literal["causal", "centred", "circular"]
+from zoo.ops.short_conv.api import short_conv
 
 
 class ShortConv(nn.Conv1d):
     """(B, L, C) -> (B, L, C'), with `nn.Conv1d`'s parameters. Masked positions count as zeros."""
 
     def __init__(
-        self,
-        groups: int,
-        taps: int,
-        *,
-        alignment: Alignment = "causal",
-        inputs_per_group: int = 1,
-        outputs_per_group: int = 1,
+        self, groups: int, taps: int, *, past: int | None = None, inputs_per_group: int = 1, outputs_per_group: int = 1
     ) -> None:
+        """`past` of the taps read earlier positions. By default all but one do, so it is causal."""
         super().__init__(groups * inputs_per_group, groups * outputs_per_group, taps, groups=groups)
-        self.alignment = alignment
+        self.past = taps - 1 if past is None else past
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        x, taps, length = zero_padding(x, mask), self.kernel_size[0], x.shape[1]
-        past = taps - 1 if self.alignment == "causal" else taps // 2
-        padding = 0
-        if self.alignment == "circular":
-            x = x[:, (torch.arange(length + taps - 1, device=x.device) - past) % length]
-        elif 2 * past == taps - 1:  # the convolution can pad both ends alike, without a copy
-            padding = past
-        else:
-            x = F.pad(x, (0, 0, past, taps - 1 - past))
-        assert self.bias is not None
-        # As a channels-last image, x needs no transposing: several times faster than conv1d on a CPU.
-        image = x.contiguous().unsqueeze(2).permute(0, 3, 1, 2)  # (B, C, ·, 1)
-        weight, bias = self.weight.to(x.dtype)[..., None], self.bias.to(x.dtype)
-        y = F.conv2d(image, weight, bias, padding=(padding, 0), groups=self.groups)
-        return y.permute(0, 2, 3, 1).squeeze(2)
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        backend: str = "auto",
+        op: Callable[..., Any] = short_conv,
+        **options: Any,
+    ) -> Any:
+        """`op` is one of `zoo.ops.short_conv.api`, and takes the options."""
+        if self.in_channels > self.groups:  # the kernels take one input for each output
+            backend = "reference" if backend == "reference" else "torch"
+        elif self.out_channels > self.groups:
+            x = x.repeat_interleave(self.out_channels // self.groups, dim=-1)
+        return op(x, self.weight, self.bias, past=self.past, mask=mask, backend=backend, **options)
 
 
 def optional_short_conv(channels: int, taps: int) -> ShortConv | None:

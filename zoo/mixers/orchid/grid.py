@@ -74,7 +74,7 @@ class Orchid2d(Mixer):
             magnitudes = dct2(_normed(self.space_norm, self.in_space(upcast(streams[..., -self.dim :])))).abs()
             h_theta = _normed(self.frequency_norm, self.in_frequency(magnitudes))
             filters = self.down(x.shape[1]), self.across(x.shape[2])
-            down, across = (spectrum(taps[None], "dct")[0].T for taps in filters)  # (H, D) and (W, D)
+            down, across = (spectrum(taps[None], "dct", "torch")[0].T for taps in filters)  # (H, D) and (W, D)
         return h_theta + down[:, None] * across + self.skip, *self.short_conv(streams).chunk(3, dim=-1)
 
 
@@ -93,7 +93,7 @@ class SquareConv(nn.Conv2d):
 def dct2(z: Tensor, *, inverse: bool = False) -> Tensor:
     """Over H and W of (B, H, W, D). At the sizes of images, a matrix product per axis beats an FFT."""
     identities = (torch.eye(size, dtype=z.dtype, device=z.device) for size in z.shape[1:3])
-    down, across = (spectrum(identity[None], "dct")[0] for identity in identities)  # (positions, bins)
+    down, across = (spectrum(identity[None], "dct", "torch")[0] for identity in identities)  # (positions, bins)
     down, across = (down, across) if inverse else (down.T, across.T)
     return across @ (down @ z.flatten(2)).unflatten(2, z.shape[2:])
 

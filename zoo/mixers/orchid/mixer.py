@@ -13,24 +13,23 @@ With a `context`, `H_θ` comes from that sequence's `v` instead, at its own leng
 frequency. The authors proposed such conditioning in place of cross-attention; the resampling is our choice.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 
 from ess import Realization
-from ess.operators import Operator, Ragged, SpectralFilter
-from ess.operators.composite import group_by_length
+from ess.operators import Operator, RaggedFilter, SpectralFilter
 from zoo.errors import InputError, check_choice, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
 from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, ImplicitFilter
 from zoo.mixers.layers.masking import check_mask, masked_readout, zero_padding
 from zoo.mixers.layers.short_conv import ShortConv
-from zoo.mixers.orchid.conditioning import Conditioning, ConditioningKind, ContextSpectra, Padding, Placement, Sigma
+from zoo.mixers.orchid.conditioning import Conditioning, ConditioningKind, Padding, Placement, Sigma
+from zoo.mixers.orchid.domain import Domain
 from zoo.mixers.registry import register_mixer
-from zoo.ops.fftconv.api import Transform, spectrum
-from zoo.ops.fftconv.backends import Backend, check_backend
+from zoo.ops.dispatch.op import Backend
+from zoo.ops.fftconv.api import Transform, check_backend
+from zoo.ops.precision import to_autocast_dtype
+from zoo.ops.short_conv.api import gated_short_conv
 
 
 @register_mixer("orchid")
@@ -62,7 +61,7 @@ class Orchid(StructuredMixer):
                 "Orchid cannot be causal: its kernel is computed from the whole input. "
                 "For a causal long convolution, use hyena or m2."
             )
-        super().__init__(dim, seq_len, causal)
+        super().__init__(dim, seq_len, causal, backend)
         check_positive(short_conv=short_conv, conditioning_taps=conditioning_taps)
         check_choice("conditioning", conditioning, ConditioningKind)
         check_choice("transform", transform, Transform)
@@ -72,13 +71,12 @@ class Orchid(StructuredMixer):
         check_backend(backend, transform)
         if sigma != "identity" and conditioning != "type2":
             raise InputError(f"sigma={sigma} acts only with conditioning=type2.")
-        self.backend = backend
         filters = FilterOptions(filter_width, filter_features, filter_frequency, filter_decay)
         self.transform = transform
         self.in_proj = nn.Linear(dim, 3 * dim)
         self.short_conv = ShortConv(3 * dim, short_conv)
-        self.static = StaticResponse(dim, seq_len, filters, transform)
-        self.residual = StaticResponse(dim, seq_len, filters, transform) if residual else None
+        self.static = StaticResponse(dim, seq_len, filters)
+        self.residual = StaticResponse(dim, seq_len, filters) if residual else None
         self.conditioning = None
         if conditioning != "none":
             self.conditioning = Conditioning(
@@ -95,7 +93,10 @@ class Orchid(StructuredMixer):
         context_mask: Tensor | None = None,
     ) -> Tensor:
         """`context` is (B, any length, D), with its own mask. It takes the place of `x` in deciding the kernel."""
-        return self._mix(self.realize(x, mask, context=context, context_mask=context_mask))
+        if type(self).realize is not Orchid.realize:
+            return self._mix(self.realize(x, mask, context=context, context_mask=context_mask))
+        self._check_inputs(x, mask, context, context_mask)
+        return zero_padding(self._forward(zero_padding(x, mask), mask, context, context_mask), mask)
 
     def realize(
         self,
@@ -105,11 +106,70 @@ class Orchid(StructuredMixer):
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
     ) -> Realization:
+        self._check_inputs(x, mask, context, context_mask)
+        return masked_readout(self._featurize(zero_padding(x, mask), mask, 0, context, context_mask), mask)
+
+    def _forward(
+        self, x: Tensor, mask: Tensor | None, context: Tensor | None = None, context_mask: Tensor | None = None
+    ) -> Tensor:
+        x = to_autocast_dtype(x)
+        domain, needs_v = (
+            Domain(self.transform, x, mask, self.backend),
+            self.conditioning is not None and context is None,
+        )
+        g_out, z, *v = self.short_conv(
+            self.in_proj(x), mask, self.backend, gated_short_conv, post_gate=0, with_values=needs_v
+        )
+        y = domain.filter(z, self._response(domain, v[0] if needs_v else None, context, context_mask), g_out)
+        if self.residual is not None:
+            y = y + domain.filter(x, self.residual(domain), None)
+        return project(self.out_proj, y)
+
+    def _featurize(
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        start: int = 0,
+        context: Tensor | None = None,
+        context_mask: Tensor | None = None,
+    ) -> Realization:
+        def operator(response: Tensor, **gates: Tensor) -> Operator:
+            if mask is not None:
+                return RaggedFilter(response.mT, transform=self.transform, mask=mask, **gates)
+            return SpectralFilter(
+                response.mT, transform=self.transform, length=x.shape[1], batch=len(x), mask=None, **gates
+            )
+
+        streams = self.in_proj(x)
+        domain = Domain(self.transform, streams, mask, self.backend)
+        g_out, g_in, v = self.short_conv(streams, mask, self.backend).chunk(3, dim=-1)  # (B, L, D)
+        response = self._response(domain, streams[..., -self.dim :], context, context_mask)
+        branches = {"main": (operator(response, pre_gate=g_in.mT, post_gate=g_out.mT), per_channel(v))}
+        if self.residual is not None:
+            branches["residual"] = operator(self.residual(domain)), per_channel(x)
+        return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))
+
+    def _response(
+        self, domain: Domain, v: Tensor | None, context: Tensor | None, context_mask: Tensor | None
+    ) -> Tensor:
+        """`F h₀ + H_θ + β`, (B or 1, bins, D)."""
+        static = self.static(domain)
+        if self.conditioning is None:
+            return static
+        if context is None:
+            return self.conditioning(v, domain, static)
+        v = self.in_proj(zero_padding(context, context_mask))[..., -self.dim :]
+        own_domain = Domain(self.transform, v, context_mask, self.backend)
+        return domain.resample(self.conditioning(v, own_domain), own_domain) + static
+
+    def _check_inputs(
+        self, x: Tensor, mask: Tensor | None, context: Tensor | None, context_mask: Tensor | None
+    ) -> None:
+        self._check_input(x, mask)
         if context is None:
             if context_mask is not None:
                 raise InputError("context_mask needs a context.")
-            return super().realize(x, mask)
-        self._check_input(x, mask)
+            return
         if self.conditioning is None:
             raise InputError("A context acts through the conditioning, which conditioning='none' removes.")
         if context.ndim != 3 or context.shape[::2] != x.shape[::2] or not context.shape[1]:
@@ -117,63 +177,15 @@ class Orchid(StructuredMixer):
                 f"context must be ({len(x)}, length, {self.dim}) and not empty, not {tuple(context.shape)}."
             )
         check_mask(context, context_mask, "context_mask")
-        v = self.in_proj(zero_padding(context, context_mask))[..., -self.dim :]
-        spectra = ContextSpectra(self.conditioning, v, context_mask, self.backend)
-        return masked_readout(self._featurize(zero_padding(x, mask), mask, context=spectra), mask)
-
-    def _featurize(
-        self, x: Tensor, mask: Tensor | None, start: int = 0, context: ContextSpectra | None = None
-    ) -> Realization:
-        streams = self.in_proj(x)
-        g_out, g_in, v = self.short_conv(streams, mask).chunk(3, dim=-1)  # (B, L, D)
-        samples = torch.arange(len(x), device=x.device)[:, None].expand(x.shape[:2])
-        main = _per_length(partial(self._main, context), mask, samples, streams[..., -self.dim :], g_in, g_out)
-        branches = {"main": (main, per_channel(v))}
-        if self.residual is not None:
-            branches["residual"] = _per_length(self._residual, mask, x), per_channel(x)
-        return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))
-
-    def _main(
-        self,
-        context: ContextSpectra | None,
-        mask: Tensor | None,
-        samples: Tensor,
-        v: Tensor,
-        g_in: Tensor,
-        g_out: Tensor,
-    ) -> Operator:
-        length = v.shape[1]
-        response = self.static(length)  # (D, bins)
-        if context is not None:
-            response = context.at(length)[samples[:, 0]].mT + response
-        elif self.conditioning is not None:
-            response = self.conditioning(v, mask, self.backend).mT + response  # (B, D, bins)
-        return SpectralFilter(
-            response, transform=self.transform, length=length, pre_gate=g_in.mT, post_gate=g_out.mT, mask=mask
-        )
-
-    def _residual(self, mask: Tensor | None, x: Tensor) -> Operator:
-        assert self.residual is not None
-        batch, length, _ = x.shape
-        return SpectralFilter(self.residual(length), transform=self.transform, length=length, batch=batch, mask=mask)
 
 
 class StaticResponse(nn.Module):
-    """`F h + β`, (D, bins): the skip term is the same gain on every bin."""
+    """`F h + β`, (B or 1, bins, D): the skip term is the same gain on every bin."""
 
-    def __init__(self, dim: int, seq_len: int, options: FilterOptions, transform: Transform) -> None:
+    def __init__(self, dim: int, seq_len: int, options: FilterOptions) -> None:
         super().__init__()
-        self.transform = transform
         self.filter = ImplicitFilter(dim, seq_len, options)
         self.skip = nn.Parameter(torch.randn(dim))
 
-    def forward(self, length: int) -> Tensor:
-        return spectrum(self.filter(length)[None], self.transform)[0] + self.skip[:, None]
-
-
-def _per_length(build: Callable[..., Operator], mask: Tensor | None, *streams: Tensor) -> Operator:
-    """The transform depends on the length, so a padded batch needs an operator for each."""
-    if mask is None:
-        return build(None, *streams)
-    parts = [(group, build(*map(group.take, (mask, *streams)))) for group in group_by_length(mask)]
-    return Ragged(parts, mask=mask)
+    def forward(self, domain: Domain) -> Tensor:
+        return domain.analyse_taps(self.filter(domain.length).T) + self.skip

@@ -1,53 +1,123 @@
-"""Whether a call goes to the fused kernels. `auto` sends only what `zoo tune` found right and faster."""
+"""The one place that picks a form for a call.
 
-import os
+Under `torch.compile` an op is opaque and picks its form as it runs, so a new length costs no new graph. There it keeps
+only its inputs for the backward pass.
+"""
+
+import ast
+from functools import lru_cache
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from zoo.errors import InputError
-from zoo.ops.dispatch import table
-from zoo.ops.fftconv.rows.plan import plan_for
-from zoo.ops.precision import common_dtype, working_dtype
-
-MIN_TRITON = (3, 6)
-MIN_CAPABILITY = (8, 0)
+from zoo.errors import InputError, check_choice
+from zoo.ops.dispatch import auto, hardware, passes
+from zoo.ops.dispatch.op import OPS, Backend, Call, Form, Op, Outputs
 
 
-def for_filter(backend: str, kind: str, u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None) -> bool:
-    if backend != "auto":
-        return _by_name(backend, u.device)
-    if not table.is_cuda(u.device) or working_dtype(u, weights, pre, post) == torch.float64:
-        return False
-    form = "per-sample" if len(weights) > 1 else "static"
-    return table.prefers_fused(u.device, table.Case(kind, form, common_dtype(u, pre, post), u.shape[-1]))
+def run(op: Op, backend: str, *inputs: Tensor | None, **options: Any) -> Outputs:
+    """The op's outputs, by the form that `backend` names."""
+    check_choice("backend", backend, Backend)
+    call = Call(op, inputs, options)
+    if backend == "reference" or _is_functorch_active():
+        return passes.apply(op.reference, call)
+    if not is_traced(call.first):
+        form, on_failure = _choose(call, backend)
+        return passes.apply(form, call, on_failure)
+    if op.is_traceable and backend != "triton":
+        return passes.apply(op.torch, call)
+    present = [tensor for tensor in inputs if tensor is not None]
+    places = "".join(["-" if tensor is None else "x" for tensor in inputs])
+    literal = "".join([f"{name!r}: {value!r}, " for name, value in options.items()])
+    return tuple(opaque_forward(present, op.name, places, literal, backend))
 
 
-def for_transform(backend: str, kind: str, x: Tensor, length: int) -> bool:
-    if working_dtype(x) == torch.float64 or backend not in ("auto", "triton"):
-        return False
+def is_traced(tensor: Tensor) -> bool:
+    """Whether the tensor may stand for others, as under `torch.compile`, `torch.export` and `torch.jit.trace`."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) not in (Tensor, nn.Parameter)
+
+
+def _is_functorch_active() -> bool:
+    return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+
+
+def _choose(call: Call, backend: str) -> tuple[Form, passes.OnFailure | None]:
     if backend == "triton":
-        return _by_name(backend, x.device) and plan_for(kind, length, torch.float32) is not None
-    return table.is_cuda(x.device) and table.prefers_fused(x.device, table.Case(kind, "bare", torch.float32, length))
+        if obstacle := hardware.why_unavailable(call.first.device) or call.obstacle():
+            raise InputError(f"The triton backend cannot run {call.op.name}: {obstacle}. Use the backend 'auto'.")
+        return call.kernel(), None
+    if backend == "auto" and auto.DECISIONS.prefers_kernel(call):
+        return call.kernel(), auto.DECISIONS.give_way
+    return call.op.torch, None
 
 
-def _by_name(backend: str, device: torch.device) -> bool:
-    if backend == "triton" and (obstacle := why_unavailable(device)):
-        raise InputError(f"The triton backend cannot run: {obstacle}. Use the backend 'auto'.")
-    return backend == "triton"
+@torch.library.custom_op("zoo::forward", mutates_args=())
+def opaque_forward(tensors: list[Tensor], name: str, places: str, options: str, backend: str) -> list[Tensor]:
+    """`places` has an x for each input that is in `tensors`. `options` is the inside of a dict's literal."""
+    call = _unpack(tensors, name, places, options)
+    form, on_failure = _choose(call, backend)
+    with torch.no_grad():
+        return _conform(passes.apply(form, call, on_failure), _empty_outputs(tensors, name, places, options), tensors)
 
 
-def why_unavailable(device: torch.device) -> str | None:
-    version = table.triton_version()
-    if version is None:
-        return "Triton is not installed; it comes with torch's CUDA builds"
-    if tuple(map(int, version.split(".")[:2])) < MIN_TRITON:
-        return f"it needs Triton {MIN_TRITON[0]}.{MIN_TRITON[1]} or later, not {version}"
-    if os.environ.get("TRITON_INTERPRET") == "1":
-        return None
-    if device.type != "cuda" or torch.version.hip:
-        found = "the tensors are not on one" if torch.cuda.is_available() and not torch.version.hip else "there is none"
-        return f"it needs an NVIDIA GPU, and {found}"
-    if torch.cuda.get_device_capability(device) < MIN_CAPABILITY:
-        return f"it needs compute capability 8.0 or later, which the {torch.cuda.get_device_name(device)} lacks"
-    return None
+@torch.library.custom_op("zoo::backward", mutates_args=())
+def _opaque_backward(
+    grads: list[Tensor], tensors: list[Tensor], name: str, places: str, options: str, backend: str
+) -> list[Tensor]:
+    call = _unpack(tensors, name, places, options)
+    form, on_failure = _choose(call, backend)
+    results = passes.gradients(form, call, grads, on_failure)
+    empties = _empty_grads(grads, tensors, name, places, options)
+    return _conform([results[place] for place in call.differentiable()], empties, [*grads, *tensors])
+
+
+def _unpack(tensors: list[Tensor], name: str, places: str, options: str) -> Call:
+    remaining = iter(tensors)
+    return Call(OPS[name], [next(remaining) if place == "x" else None for place in places], _parse(options))
+
+
+@lru_cache
+def _parse(options: str) -> dict[str, Any]:
+    return ast.literal_eval("{" + options + "}")
+
+
+def _conform(results: Any, empties: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    """A compiled graph relies on the promised strides and dtypes, and on results that share no memory."""
+    taken, conformed = {tensor.untyped_storage().data_ptr() for tensor in inputs}, []
+    for result, empty in zip(results, empties, strict=True):
+        address = result.untyped_storage().data_ptr()
+        fits = (result.stride(), result.dtype, result.storage_offset()) == (empty.stride(), empty.dtype, 0)
+        conformed.append(result if fits and address not in taken else empty.copy_(result))
+        taken.add(address)
+    return conformed
+
+
+@opaque_forward.register_fake
+def _empty_outputs(tensors: list[Tensor], name: str, places: str, options: str, backend: str = "") -> list[Tensor]:
+    call = _unpack(tensors, name, places, options)
+    return list(call.op.empty_outputs(*call.inputs, **call.options))
+
+
+@_opaque_backward.register_fake
+def _empty_grads(
+    grads: list[Tensor], tensors: list[Tensor], name: str, places: str, options: str, backend: str = ""
+) -> list[Tensor]:
+    call = _unpack(tensors, name, places, options)
+    wanted = call.differentiable()
+    return [torch.empty_like(t) for place, t in enumerate(call.inputs) if t is not None and place in wanted]
+
+
+def _keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.strings = inputs[1:]
+    ctx.save_for_backward(*inputs[0])
+
+
+def _differentiate(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
+    tensors = list(ctx.saved_tensors)
+    call = _unpack(tensors, *ctx.strings[:3])
+    results = dict(zip(call.differentiable(), _opaque_backward(grads, tensors, *ctx.strings), strict=True))
+    return [results.get(place) for place, t in enumerate(call.inputs) if t is not None], None, None, None, None
+
+
+opaque_forward.register_autograd(_differentiate, setup_context=_keep_inputs)

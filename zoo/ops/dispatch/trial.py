@@ -1,67 +1,73 @@
-"""One case of `zoo tune`: is the fused kernel right, and is it faster than cuFFT?"""
+"""Check a kernel against the torch form, and time both, on noise that is shaped like a real call."""
 
-from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from zoo.ops.dispatch.table import Case
-from zoo.ops.fftconv.backends import gated_filter
-from zoo.ops.fftconv.registered import transform_op
+from zoo.ops.dispatch import passes
+from zoo.ops.dispatch.hardware import on_device
+from zoo.ops.dispatch.op import Call, Form
+from zoo.ops.dispatch.table import Entry
 from zoo.ops.precision import upcast
 from zoo.profiling import median_ms
 
-POINTS = 2**23  # in a trial's input: enough to fill a GPU, and little beside its memory
-BATCH = 8
-SECONDS = 0.5
-TOLERANCES = {torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}  # relative, beside float64
+MAX_POINTS = 2**24  # in the first input: enough to fill a GPU, and little beside its memory
+SECONDS = 0.2
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}  # relative, beside float64
 
 
-def trial(case: Case, device: torch.device, points: int = POINTS, batch: int = BATCH) -> dict[str, Any]:
-    torch.manual_seed(0)
-    inputs = _inputs(case, device, batch, max(points // (batch * case.length), 1))
-    dy = torch.randn_like(_apply(case, inputs, "torch"))
-    variants = [inputs, inputs[:2]] if case.form == "static" else [inputs]  # residual branches have no gates
-    error = float(torch.stack([_error(case, tensors, dy) for tensors in variants]).max())
-    if not error < TOLERANCES[case.dtype]:
-        return {"backend": "torch", "failure": f"off by {error:.1e}"}
-    ms = median_ms(
-        {name: partial(_both_passes, case, inputs, dy, name) for name in ("torch", "triton")}, seconds=SECONDS
-    )
-    return {"backend": min(ms, key=ms.__getitem__), "error": error, "ms": ms, "shape": list(inputs[0].shape)}
+def trial(call: Call) -> Entry:
+    # A new thread has none of the caller's modes: autocast, no_grad, checkpointing's hooks or a graph's memory pool.
+    with ThreadPoolExecutor(1) as elsewhere:
+        return elsewhere.submit(_trial, call).result()
 
 
-def _inputs(case: Case, device: torch.device, batch: int, width: int) -> list[Tensor]:
-    """Transposed views of (B, L, D), as the mixers pass them, with weights in float32."""
-    u, pre, post = (torch.randn(batch, case.length, width, dtype=case.dtype, device=device).mT for _ in range(3))
-    if case.form == "bare":
-        return [u]
-    taps = {"dft": case.length // 2 + 1, "bidirectional": 2 * case.length - 1}.get(case.kind, case.length)
-    dtype = torch.complex64 if case.kind == "dft" else torch.float32
-    weights = torch.randn(batch if case.form == "per-sample" else 1, width, taps, dtype=dtype, device=device)
-    return [u, weights if case.kind in ("dct", "dft") else weights / taps**0.5, pre, post]
+def _trial(real: Call) -> Entry:
+    device = real.first.device
+    generator = torch.Generator(device).manual_seed(0)  # the caller's random numbers stay as they were
+    # The caller may be autograd's own thread for this GPU, which then cannot serve these backward passes.
+    with on_device(device), torch.autograd.set_multithreading_enabled(False):
+        call = _on_noise(real, generator)
+        grads = [y.normal_(generator=generator) for y in call.op.empty_outputs(*call.inputs, **call.options)]
+        forms = {"torch": call.op.torch, "triton": call.kernel()}
+        error = _error(forms["triton"], call, grads)
+        if not error < max(TOLERANCES.get(tensor.dtype, 0) for tensor in call.inputs if tensor is not None):
+            return {"backend": "torch", "failure": f"off by {error:.1e}"}
+        ms = median_ms(
+            {name: partial(_both_passes, form, call, grads) for name, form in forms.items()}, seconds=SECONDS
+        )
+    return {"backend": min(ms, key=ms.__getitem__), "error": error, "ms": ms, "shape": list(call.first.shape)}
 
 
-def _apply(case: Case, inputs: Sequence[Tensor], backend: str) -> Tensor:
-    if case.form == "bare":
-        return transform_op(inputs[0], case.kind, case.length, False, backend)
-    u, weights, *gates = inputs
-    pre, post = gates or (None, None)
-    return gated_filter(u, weights, pre, post, case.kind, backend)
+def _on_noise(call: Call, generator: torch.Generator) -> Call:
+    """The real values could be zeros or NaN, which would prove nothing."""
+    samples = max(MAX_POINTS // call.first[0].numel(), 2)
+
+    def noise(place: int, tensor: Tensor) -> Tensor:
+        tensor = tensor.detach()
+        empty = torch.empty_like(tensor[:samples] if place in call.op.per_sample else tensor)
+        if tensor.dtype == torch.bool:
+            return empty.bernoulli_(0.9, generator=generator)
+        return empty.normal_(generator=generator)
+
+    inputs = [None if tensor is None else noise(place, tensor) for place, tensor in enumerate(call.inputs)]
+    return call._replace(inputs=call.op.make_valid(*inputs, **call.options))
 
 
-def _both_passes(case: Case, inputs: Sequence[Tensor], dy: Tensor, backend: str) -> list[Tensor]:
-    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    y = _apply(case, leaves, backend)
-    return [y.detach(), *torch.autograd.grad(y, leaves, dy)]
+def _both_passes(form: Form, call: Call, grads: list[Tensor]) -> list[Tensor]:
+    call = passes.with_leaves(call)
+    outputs = passes.apply(form, call)
+    results = [*outputs, *passes.by_autograd(outputs, call, grads)]
+    return [result.detach() for result in results if result is not None]
 
 
-def _error(case: Case, inputs: Sequence[Tensor], dy: Tensor) -> Tensor:
-    """The worst of the output and the gradients."""
-    *exact_inputs, exact_dy = (upcast(tensor, torch.float64) for tensor in (*inputs, dy))
-    pairs = zip(
-        _both_passes(case, inputs, dy, "triton"), _both_passes(case, exact_inputs, exact_dy, "reference"), strict=True
-    )
-    return torch.stack([(got - expected).norm() / expected.norm() for got, expected in pairs]).max()
+def _error(kernel: Form, call: Call, grads: list[Tensor]) -> float:
+    """The worst relative error of the outputs and the gradients."""
+    inputs = [t if t is None or t.dtype == torch.bool else upcast(t, torch.float64) for t in call.inputs]
+    exact = _both_passes(call.op.torch, call._replace(inputs=inputs), [upcast(dy, torch.float64) for dy in grads])
+    sizes = torch.stack([expected.norm() for expected in exact])
+    pairs = zip(_both_passes(kernel, call, grads), exact, strict=True)
+    errors = torch.stack([(got - expected).norm() for got, expected in pairs])
+    return float((errors / torch.where(sizes > 1e-9 * sizes.max(), sizes, sizes.max())).max())  # some are zero

@@ -6,8 +6,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.errors import InputError, check_choice
-from zoo.ops.fftconv.backends import Backend, check_backend, gated_filter
-from zoo.ops.fftconv.registered import transform_op
+from zoo.ops.dispatch.choice import run
+from zoo.ops.dispatch.op import Backend
+from zoo.ops.fftconv import peer
+from zoo.ops.fftconv.forms import FILTER, TRANSFORM
 from zoo.ops.precision import common_dtype, upcast
 
 Mode = Literal["causal", "circular", "bidirectional"]
@@ -72,15 +74,27 @@ def spectral_filter(
 
 
 def spectrum(signal: Tensor, transform: Transform, backend: Backend = "auto") -> Tensor:
-    """The orthonormal transform along the last axis of (B, D, L), in float32 or float64."""
-    return transform_op(signal, transform, signal.shape[-1], False, backend)
+    """The orthonormal transform along the last axis of (B, D, L). A dct has the signal's dtype."""
+    return run(TRANSFORM, backend, signal, kind=transform)[0]
+
+
+def check_backend(backend: str, kind: str) -> None:
+    check_choice("backend", backend, Backend)
+    if backend == "torch-fftconv" and kind in ("dct", "dft"):
+        raise InputError(
+            f"The torch-fftconv backend convolves with taps and cannot filter in the {kind}. "
+            "Use the backend 'auto' or 'torch'."
+        )
 
 
 def _filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str, backend: str) -> Tensor:
     check_backend(backend, kind)
     if u.numel() == 0:
         return u.to(common_dtype(u, pre, post), copy=True)
-    return gated_filter(u, weights if weights.ndim == 3 else weights[None], pre, post, kind, backend)
+    weights = weights if weights.ndim == 3 else weights[None]
+    if backend == "torch-fftconv":
+        return peer.gated_filter(u, weights, pre, post, kind)
+    return run(FILTER, backend, u, weights, pre, post, kind=kind)[0]
 
 
 def _check_shapes(u: Tensor, name: str, weights: Tensor, pre: Tensor | None, post: Tensor | None) -> None:

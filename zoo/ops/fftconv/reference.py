@@ -1,5 +1,7 @@
 """Plain versions of the ops, written to be read. The fast paths are tested against them."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,7 +10,7 @@ from zoo.ops.fftconv.transforms import real_ends_
 from zoo.ops.precision import common_dtype, upcast, working_dtype
 
 
-def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str) -> Tensor:
+def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str) -> Tensor:
     """`fft_conv` or `spectral_filter` by autograd through `rfft`. `kind` is the mode or the transform."""
     dtype, length = working_dtype(u, weights, pre, post), u.shape[-1]
     z = u.to(dtype) if pre is None else u.to(dtype) * pre
@@ -23,3 +25,13 @@ def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | 
         gains = torch.fft.rfft(weights, size)
     y = torch.fft.irfft(torch.fft.rfft(z, size) * gains, size)[..., start : start + length]
     return (y if post is None else y * post).to(common_dtype(u, pre, post))
+
+
+def transform(x: Tensor, *, kind: str) -> Tensor:
+    """The orthonormal DCT-II or real DFT along the last axis."""
+    z, length = upcast(x), x.shape[-1]
+    if kind == "dft":
+        return torch.fft.rfft(z, norm="ortho")
+    k = torch.arange(length, dtype=z.dtype, device=z.device)
+    turned = torch.fft.rfft(z, 2 * length)[..., :length] * torch.exp(-0.5j * math.pi / length * k)
+    return (turned.real * ((1 + k.sign()) / length).sqrt()).to(x.dtype)

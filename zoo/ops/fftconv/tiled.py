@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from zoo.ops.dispatch.op import Inputs, Outputs
 from zoo.ops.fftconv.bases import Basis, basis_for
 from zoo.ops.precision import common_dtype, working_dtype
 
@@ -18,23 +19,24 @@ ACCELERATOR_TILE_POINTS = 2**28
 Tile = tuple[slice, slice]  # samples, channels
 
 
-def forward(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str) -> Tensor:
+def forward(
+    u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str, save: bool
+) -> tuple[Outputs, Inputs]:
     """`u` and the gates are (B, D, L); `weights` is (B or 1, D, K)."""
     basis = basis_for(kind, u.shape[-1], weights.shape[-1], working_dtype(u, weights, pre, post))
     y = torch.empty_like(u, dtype=common_dtype(u, pre, post))
     for tile, gains in _tiles(u, weights, basis):
         spectrum = basis.analyse(u[tile], _part(pre, tile)).mul_(gains)
         _store(y[tile], basis.synthesise(spectrum), _part(post, tile))
-    return y
+    return (y,), ()
 
 
 def backward(
-    dy: Tensor, u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str
-) -> list[Tensor]:
-    """The gradients of `u`, `weights` and each gate that is present."""
+    grads: Outputs, saved: Inputs, u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str
+) -> Inputs:
     basis = basis_for(kind, u.shape[-1], weights.shape[-1], working_dtype(u, weights, pre, post))
-    grads = [torch.empty_like(tensor) for tensor in (u, weights, pre, post) if tensor is not None]
-    du, dweights, *dgates = grads
+    dy, du, dweights = grads[0], torch.empty_like(u), torch.empty_like(weights)
+    dpre, dpost = (None if gate is None else torch.empty_like(gate) for gate in (pre, post))
     shared, correlation = len(weights) < len(u), u.new_empty(0)
     for tile, conjugate_gains in _tiles(u, weights, basis, conjugate=True):
         samples, channels = tile
@@ -48,16 +50,16 @@ def backward(
             grad = basis.weights_grad(correlation.sum(0, keepdim=True) if shared else correlation)
             dweights[slice(None) if shared else samples, channels] = grad if weights.is_complex() else grad.real
 
-        if post is not None:
-            _store(dgates[-1][tile], basis.synthesise(spectrum.mul_(conjugate_gains).conj_physical_()), dy[tile])
+        if dpost is not None:
+            _store(dpost[tile], basis.synthesise(spectrum.mul_(conjugate_gains).conj_physical_()), dy[tile])
         dz = basis.synthesise(dspectrum.mul_(conjugate_gains))
-        if pre is None:
+        if pre is None or dpre is None:
             du[tile] = dz
         else:
             dz = dz if du.stride(-1) == 1 else torch.empty_like(u[tile], dtype=dz.dtype).copy_(dz)
             torch.mul(dz, pre[tile], out=du[tile])
-            torch.mul(dz, u[tile], out=dgates[0][tile])
-    return grads
+            torch.mul(dz, u[tile], out=dpre[tile])
+    return du, dweights, dpre, dpost
 
 
 def _tiles(u: Tensor, weights: Tensor, basis: Basis, *, conjugate: bool = False) -> Iterator[tuple[Tile, Tensor]]:
@@ -69,8 +71,8 @@ def _tiles(u: Tensor, weights: Tensor, basis: Basis, *, conjugate: bool = False)
         rows = max(ACCELERATOR_TILE_POINTS // basis.size, 1)
 
     def gains(part: Tensor) -> Tensor:
-        found = basis.gains(part)  # in new memory, where it is complex
-        return found.conj_physical_() if conjugate and found.is_complex() else found
+        factors = basis.gains(part)  # in new memory, where it is complex
+        return factors.conj_physical_() if conjugate and factors.is_complex() else factors
 
     for channels in _even_slices(width, rows):
         shared = gains(weights[:, channels]) if len(weights) == 1 else None

@@ -3,19 +3,23 @@
 import torch
 from torch import Tensor
 
+from zoo.ops.dispatch.op import Inputs, Outputs
 from zoo.ops.fftconv import cosine
+from zoo.ops.precision import upcast
 
 
-def analyse(z: Tensor, kind: str) -> Tensor:
-    return cosine.transform(z) if kind == "dct" else torch.fft.rfft(z, norm="ortho")
-
-
-def adjoint(spectrum: Tensor, kind: str, length: int) -> Tensor:
+def forward(x: Tensor, *, kind: str, save: bool) -> tuple[Outputs, Inputs]:
     if kind == "dct":
-        return cosine.invert(spectrum)
-    spectrum = spectrum.clone()
+        return (cosine.transform(upcast(x)).to(x.dtype),), ()
+    return (torch.fft.rfft(upcast(x), norm="ortho"),), ()
+
+
+def backward(grads: Outputs, saved: Inputs, x: Tensor, *, kind: str) -> Inputs:
+    if kind == "dct":
+        return (cosine.invert(upcast(grads[0])).to(x.dtype),)
+    spectrum, length = grads[0].clone(), x.shape[-1]
     spectrum[..., 1 : (length + 1) // 2] /= 2  # the inverse counts these bins twice
-    return torch.fft.irfft(real_ends_(spectrum, length), length, norm="ortho")
+    return (torch.fft.irfft(real_ends_(spectrum, length), length, norm="ortho").to(x.dtype),)
 
 
 def real_ends_(spectrum: Tensor, length: int) -> Tensor:

@@ -1,52 +1,61 @@
-"""The chunked scan of linear attention: matrix products inside chunks, one state between them.
+"""The scan in torch: matrix products inside chunks, and one state between them. It reads no value on the host.
 
-The usual form scales queries by the cumulative decay and keys by its inverse, which overflows under
-strong gates. Here it covers only blocks short enough to be safe, a single position if need be. Blocks
-then merge in pairs up to the chunk, by products of decays that never exceed 1.
+The usual form scales queries by the cumulative decay and keys by its inverse, which overflows under strong gates. With
+one decay for a head, a chunk's matrix of decays is built directly instead. With one for each entry of the state, that
+form covers only blocks too short to overflow, which then merge in pairs by decays that never exceed 1.
 """
+
+import math
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.ops.carry import carry
-from zoo.ops.gla import fla
-from zoo.ops.precision import no_autocast, working_dtype
+from zoo.ops.dispatch.op import Outputs
+from zoo.ops.launching import next_power_of_2
+from zoo.ops.precision import working_dtype
 
-SAFE_LOG_DECAY = -30.0  # the most that a block may forget; exp(30) is far inside float32
-
-
-def chunk_gla(query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor) -> Tensor:
-    """`S_t = diag(exp(log_decay_t)) S_{t-1} + key_t value_tᵀ` and `y_t = S_tᵀ query_t`.
-
-    `query`, `key` and `log_decay` (at most 0) broadcast to (B, G, L, N), and have all L positions.
-    `value` and the result are (B, G, L, P). The result has at least float32.
-    """
-    if fla.is_supported(query, value):
-        return fla.scan(query, key, value, log_decay)
-    length, dtype = value.shape[-2], working_dtype(query, key, value, log_decay)
-    chunk = 32 if value.device.type == "cpu" and query.shape[-1] <= 32 else 64
-    q, k, v, g = (_pad(tensor.to(dtype), chunk) for tensor in (query, key, value, log_decay))
-    with no_autocast(value.device):
-        block = _safe_block(g, chunk)
-        q, k, v, g = (tensor.unflatten(-2, (-1, block)) for tensor in (q, k, v, g))  # (B, G, blocks, block, ·)
-        y, q, k, decay = _within_blocks(q, k, v, g)
-        while block < chunk:
-            y, q, k, v, decay = _merge_pairs(y, q, k, v, decay)
-            block *= 2
-        written = (k.mT @ v).movedim(2, 0)  # (chunks, B, G, N, P)
-        states = carry(written, decay.mT.movedim(2, 0), False)
-        incoming = torch.cat([torch.zeros_like(states[:1]), states[:-1]]).movedim(0, 2)
-        return (y + q @ incoming).flatten(2, 3)[:, :, :length]
+MAX_EXPONENT = 70  # from the middle of a block to its edge. float32 ends at 88
 
 
-def _within_blocks(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def scan(v: Tensor, q: Tensor, k: Tensor, g: Tensor, state: Tensor | None, *, min_g: float | None) -> Outputs:
+    length, dtype = v.shape[-2], working_dtype(q, k, v, g)
+    chunk = min(next_power_of_2(length), 32 if v.device.type == "cpu" else 64)
+    block, within_blocks = chunk, _with_one_decay
+    if g.shape[-1] > 1:
+        if min_g is None:  # a decay below the dtype's resolution changes nothing
+            min_g = math.log(torch.finfo(dtype).eps / 2)
+            g = g.clamp(min=min_g)
+        while block > 2 and -min_g * block / 2 > MAX_EXPONENT:
+            block //= 2
+        within_blocks = _with_many_decays
+    q, k, v, g = (_in_blocks(tensor.to(dtype), chunk, block) for tensor in (q, k, v, g))  # (B, G, blocks, block, ·)
+    y, q, k, decay = within_blocks(q, k, v, g)
+    while block < chunk:
+        y, q, k, v, decay = _merge_pairs(y, q, k, v, decay)
+        block *= 2
+    written = k.mT @ v  # (B, G, chunks, N, P)
+    initial = torch.zeros_like(written[:, :, :1]) if state is None else state.to(dtype)[:, :, None]
+    states = carry(torch.cat([initial, written], dim=2).movedim(2, 0), decay.mT.movedim(2, 0)).movedim(0, 2)
+    return (y + q @ states[:, :, :-1]).flatten(2, 3)[:, :, :length], states[:, :, -1].clone()
+
+
+def _with_one_decay(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each block's own outputs, its queries decayed from its start, its keys to its end, and its decay."""
-    if g.shape[-2] == 1:
-        return (q * k).sum(-1, keepdim=True) * v, q * g.exp(), torch.broadcast_tensors(k, g)[0], g.exp()
+    # The sums start afresh for each column, since a difference of long sums loses the weak decays.
+    between = g.expand(*g.shape[:-1], g.shape[-2]).tril(-1).cumsum(-2).exp()
     since_start = g.cumsum(-2).exp()
-    q, k, decay = q * since_start, k / since_start, since_start[..., -1:, :]
-    return (q @ k.mT).tril() @ v, q, k * decay, decay
+    return (q @ k.mT * between).tril() @ v, q * since_start, k * between[..., -1, :, None], since_start[..., -1:, :]
+
+
+def _with_many_decays(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The same for a decay per entry of the state."""
+    sums = g.cumsum(-2)
+    middle = sums[..., (g.shape[-2] - 1) // 2, None, :]
+    since_middle = (sums - middle).exp()
+    q, k, first_half, second_half = q * since_middle, k / since_middle, middle.exp(), since_middle[..., -1:, :]
+    return (q @ k.mT).tril() @ v, q * first_half, k * second_half, first_half * second_half
 
 
 def _merge_pairs(y: Tensor, q: Tensor, k: Tensor, v: Tensor, decay: Tensor) -> tuple[Tensor, ...]:
@@ -57,21 +66,5 @@ def _merge_pairs(y: Tensor, q: Tensor, k: Tensor, v: Tensor, decay: Tensor) -> t
     return *(torch.cat(pair, dim=-2) for pair in halves), decay0 * decay1
 
 
-def _safe_block(g: Tensor, chunk: int) -> int:
-    if not _can_read(g):
-        return 1
-    block = chunk
-    while block > 1 and not g.detach().unflatten(-2, (-1, block)).sum(-2).amin() >= SAFE_LOG_DECAY:
-        block //= 2
-    return block
-
-
-def _can_read(tensor: Tensor) -> bool:
-    """A graph that is being traced or captured must serve any values."""
-    if torch.compiler.is_compiling() or tensor.is_meta or tensor.numel() == 0:
-        return False
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
-def _pad(tensor: Tensor, chunk: int) -> Tensor:
-    return F.pad(tensor, (0, 0, 0, -tensor.shape[-2] % chunk)).contiguous()
+def _in_blocks(tensor: Tensor, chunk: int, block: int) -> Tensor:
+    return F.pad(tensor, (0, 0, 0, -tensor.shape[-2] % chunk)).contiguous().unflatten(-2, (-1, block))

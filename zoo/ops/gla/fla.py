@@ -1,6 +1,5 @@
-"""`chunk_gla` by the GPU kernels of flash-linear-attention, the optional package `fla-core`."""
+"""The scan by the GPU kernels of flash-linear-attention, the optional package `fla-core`."""
 
-import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
@@ -10,34 +9,39 @@ import torch
 from torch import Tensor
 
 STATE_SIZES = (16, 32, 64, 128, 256)
+MIN_HEAD_WIDTH = 16
 MAX_HEADS = 65_535  # in a batch: they lie along an axis of the launch grid that CUDA limits
 
 
-def is_supported(query: Tensor, value: Tensor) -> bool:
-    """Its kernels would round float32 to TF32 and break a compiled graph, and its results overflow float16."""
-    if not value.is_cuda or value.dtype != torch.bfloat16 or torch.compiler.is_compiling():
-        return False
-    if not 0 < value.shape[0] * value.shape[1] <= MAX_HEADS or torch.cuda.get_device_capability(value.device) < (8, 0):
-        return False  # an older GPU has no bfloat16 products
-    return query.shape[-1] in STATE_SIZES and value.shape[-1] >= 16 and _kernel() is not None
+def obstacle(v: Tensor, q: Tensor, *others: Tensor | None, min_g: float | None) -> str | None:
+    """Why fla's `chunk_gla` cannot take this call. It rounds float32 to TF32, and its results overflow float16."""
+    if not _is_installed():
+        return "its kernel is an extra: pip install 'mixer-zoo[fla]'"
+    if not v.is_cuda or v.dtype != torch.bfloat16:
+        return "it takes only bfloat16, on a GPU"
+    if q.shape[-1] not in STATE_SIZES or v.shape[-1] < MIN_HEAD_WIDTH:
+        return f"it needs a state size in {STATE_SIZES}, and heads of at least {MIN_HEAD_WIDTH} channels"
+    if v.shape[0] * v.shape[1] > MAX_HEADS:
+        return f"it takes up to {MAX_HEADS:,} heads in a batch"
+    return None
 
 
-def scan(query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor) -> Tensor:
-    kernel = _kernel()
-    assert kernel is not None
-    shape = (*value.shape[:-1], query.shape[-1])
-    q, k, g = (tensor.expand(shape).transpose(1, 2) for tensor in (query, key, log_decay))  # (B, L, G, N)
-    y, _ = kernel(q.to(value.dtype), k.to(value.dtype), value.transpose(1, 2), g.float(), scale=1.0)
-    return y.transpose(1, 2).float()
+def scan(
+    v: Tensor, q: Tensor, k: Tensor, g: Tensor, state: Tensor | None, *, min_g: float | None
+) -> tuple[Tensor, Tensor]:
+    shape = (*v.shape[:-1], q.shape[-1])
+    q, k, g = (tensor.expand(shape).transpose(1, 2) for tensor in (q, k, g))  # (B, L, G, N)
+    inputs = q.to(v.dtype), k.to(v.dtype), v.transpose(1, 2), g.float()
+    y, final = _kernel()(*inputs, scale=1.0, initial_state=state, output_final_state=True)
+    return y.transpose(1, 2).float(), final
 
 
 @cache
-def _kernel() -> Callable[..., Any] | None:
-    if find_spec("fla") is None:
-        return None
-    try:
-        from fla.ops.gla import chunk_gla
-    except Exception as error:  # it reaches deep into Triton, and a mismatch can raise anything
-        warnings.warn(f"fla-core is installed but does not load ({error}), so it is not used.", stacklevel=1)
-        return None
+def _is_installed() -> bool:
+    return find_spec("fla") is not None
+
+
+def _kernel() -> Callable[..., Any]:
+    from fla.ops.gla import chunk_gla
+
     return chunk_gla

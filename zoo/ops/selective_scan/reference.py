@@ -1,11 +1,48 @@
-"""The scan, a position at a time."""
+"""The scan, a position at a time, and what surrounds it."""
 
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from zoo.ops.gla.reference import recurrent_gla
+from zoo.ops.precision import working_dtype
 
 
-def selective_scan(x: Tensor, delta: Tensor, rate: Tensor, key: Tensor, query: Tensor) -> Tensor:
-    """Per channel, `s_t = exp(delta_t rate) ⊙ s_{t-1} + delta_t x_t key_t` and `y_t = query_t · s_t`."""
-    step = delta.mT[..., None]  # (B, E, L, 1)
-    return recurrent_gla(query[:, None], key[:, None], step * x.mT[..., None], step * rate[:, None])[..., 0].mT
+def by_steps(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    state, outputs = u.new_zeros(len(u), *A.shape) if state is None else state, []
+    for t in range(u.shape[1]):
+        step = delta[:, t, :, None]  # (batch, E, 1)
+        state = (step * A).exp() * state + step * u[:, t, :, None] * B[:, t, None]
+        outputs.append((state * C[:, t, None]).sum(-1))
+    return torch.stack(outputs, dim=1), state
+
+
+def fused(
+    scan: Callable[..., tuple[Tensor, Tensor]],
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None,
+    z: Tensor | None,
+    state: Tensor | None,
+    *,
+    softplus: bool,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    """The output and the final state. With `reverse` the scan runs from the end, and reads only later positions."""
+    given, dtype = u.dtype, working_dtype(u, delta, A, B, C)
+    u, delta, A, B, C = (tensor.to(dtype) for tensor in (u, delta, A, B, C))
+    state = None if state is None else state.to(dtype)
+    if softplus:
+        delta = F.softplus(delta)
+    if reverse:
+        y, state = scan(u.flip(1), delta.flip(1), A, B.flip(1), C.flip(1), state)
+        y = y.flip(1) - (B * C).sum(-1, keepdim=True) * delta * u
+    else:
+        y, state = scan(u, delta, A, B, C, state)
+    if D is not None:
+        y = torch.addcmul(y, D.to(dtype), u)
+    return (y if z is None else y * F.silu(z)).to(given), state

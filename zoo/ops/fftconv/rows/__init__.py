@@ -1,4 +1,4 @@
-"""The `triton` backend. Only `launch` and the kernels import Triton.
+"""Long convolutions on contiguous (B, D, L), a row to a program. Only `launch` and the kernels import Triton.
 
 Every filter is diagonal under a complex DFT of size N with shifted indices,
 

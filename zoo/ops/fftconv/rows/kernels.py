@@ -106,31 +106,6 @@ def filter_backward(
 
 
 @triton.jit
-def transform(
-    signal: Signal,
-    spectrum: Spectrum,
-    size: tl.tensor,
-    dft: Dft,
-    KIND: tl.constexpr,
-    ADJOINT: tl.constexpr,
-    EVENS_FIRST: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLS: tl.constexpr,
-) -> None:
-    """The orthonormal dct or real dft, or its adjoint."""
-    row = tl.program_id(0)
-    n, inside = positions(dft, 0, ROWS, COLS)
-    at, k = reorder(n, dft, EVENS_FIRST), bins_of(spectrum, row, dft, ROWS, COLS)
-    scale = tl.sqrt(_share(k, size, KIND) if KIND == "dct" else tl.full((ROWS, COLS), 1.0, tl.float32) / size)
-    if ADJOINT:
-        z = scaled(load_spectrum(spectrum, row, k, inside, KIND), scale)
-        store_signal(signal, synthesise(z, dft, n, inside), row, at, inside, dft)
-    else:
-        z = analyse(load_signal(signal, row, at, inside, dft), dft, n, inside)
-        store_spectrum(spectrum, scaled(z, scale), row, k, inside, KIND)
-
-
-@triton.jit
 def outer_pass(
     signal: Signal,
     twin: Signal | None,

@@ -1,4 +1,4 @@
-"""From tensors to kernel launches. The signatures are those of `tiled` and `transforms`."""
+"""From tensors to kernel launches."""
 
 import math
 from functools import partial
@@ -8,6 +8,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.fftconv.rows import kernels
 from zoo.ops.fftconv.rows.memory import Signal, Spectrum
 from zoo.ops.fftconv.rows.plan import Dft, levels, padded, plan_for
@@ -18,7 +19,9 @@ MAX_SAMPLES = 16
 OUTER_COLS = 32
 
 
-def forward(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str) -> Tensor:
+def forward(
+    u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str, save: bool
+) -> tuple[Outputs, Inputs]:
     dtype = common_dtype(u, pre, post)
     run, y = _Launcher(kind, u, dtype), u.new_empty(u.shape, dtype=dtype)
     z, out = run.split(_signal(u, pre)), _signal(y, post)
@@ -26,14 +29,14 @@ def forward(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None,
     weights_in = run.weights_in(weights)
     run.inner(kernels.filter_forward, programs, z, weights_in, z if run.outer else out, work)
     run.join(z, out)
-    return y
+    return (y,), ()
 
 
 def backward(
-    dy: Tensor, u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, kind: str
-) -> list[Tensor]:
+    grads: Outputs, saved: Inputs, u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str
+) -> Inputs:
     run = _Launcher(kind, u, common_dtype(u, pre, post))
-    gated_u, gated_dy = _signal(u, pre), _signal(dy, post)
+    gated_u, gated_dy = _signal(u, pre), _signal(grads[0], post)
     du = _signal(u.new_empty(u.shape), gated_u.gate)
     dpre = None if pre is None else _signal(pre.new_empty(u.shape), gated_u.data)
     dpost = None if post is None else _signal(post.new_empty(u.shape), gated_dy.data)
@@ -60,25 +63,10 @@ def backward(
 
     total = sums.sum(0, keepdim=True) if groups > len(weights) else sums
     total = (total if weights.is_complex() else total.real).to(weights.dtype)
-    return [du.data, total, *(grad.data for grad in (dpre, dpost) if grad)]
+    return du.data, total, dpre.data if dpre else None, dpost.data if dpost else None
 
 
-def analyse(z: Tensor, kind: str) -> Tensor:
-    """The orthonormal `dct` or real `dft` of (B, D, L) in float32."""
-    run, length = _Launcher(kind, z, z.dtype), z.shape[-1]
-    bins, dtype = (length, z.dtype) if kind == "dct" else (length // 2 + 1, torch.complex64)
-    spectrum = z.new_empty(*z.shape[:-1], bins, dtype=dtype)
-    run.transform(run.split(_signal(z)), spectrum, adjoint=False)
-    return spectrum
-
-
-def adjoint(spectrum: Tensor, kind: str, length: int) -> Tensor:
-    z = spectrum.new_empty(*spectrum.shape[:-1], length, dtype=torch.float32)
-    run = _Launcher(kind, z, z.dtype)
-    parts = run.empty_parts(z) if run.outer else _signal(z)
-    run.transform(parts, spectrum, adjoint=True)
-    run.join(parts, _signal(z))
-    return z
+FILTER = Passes(forward, backward)
 
 
 def start(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
@@ -106,7 +94,7 @@ class _Launcher:
     def __init__(self, kind: str, u: Tensor, dtype: torch.dtype) -> None:
         plan = plan_for(kind, u.shape[-1], dtype)
         assert plan is not None
-        self.kind, self.plan, self.device, (self.batch, self.width, _) = kind, plan, u.device, u.shape
+        self.kind, self.plan, (self.batch, self.width, _) = kind, plan, u.shape
         # Tiles are rescaled, so bfloat16 too can multiply in float16, which has three more bits.
         self.outer, self.dft = levels(u.device, kind, plan, torch.float32 if dtype == torch.float32 else torch.float16)
         self.parts_dtype = torch.float32 if dtype == torch.float16 else dtype
@@ -143,33 +131,14 @@ class _Launcher:
         if self.outer is not None:
             self._outer_pass(self.outer, signal, twin, parts, adjoint=True)
 
-    def transform(self, signal: Signal, spectrum: Tensor, *, adjoint: bool) -> None:
-        programs = self.batch * self.width * self.plan.parts
-        self.inner(kernels.transform, programs, signal, self.describe(spectrum), self.plan.size, ADJOINT=adjoint)
-
     def inner(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
         rows, cols = self.plan.tile
         constants["KIND"] = self.kind if self.kind in ("dct", "dft") else "taps"
         constants["EVENS_FIRST"] = self.kind == "dct" and self.outer is None
-        with self._on_device():
-            start(kernel, programs, *arguments, _fixed(self.dft, "rows", "cols"), **constants, ROWS=rows, COLS=cols)
+        start(kernel, programs, *arguments, _fixed(self.dft, "rows", "cols"), **constants, ROWS=rows, COLS=cols)
 
     def _outer_pass(self, outer: Dft, signal: Signal, twin: Signal | None, parts: Signal, *, adjoint: bool) -> None:
         programs = math.prod(signal.data.shape[:-1]) * -(-outer.cols // OUTER_COLS)
         constants = {"ADJOINT": adjoint, "EVENS_FIRST": self.kind == "dct", "ROWS": padded(outer.rows)}
-        with self._on_device():
-            start(
-                kernels.outer_pass,
-                programs,
-                signal,
-                twin,
-                parts.data,
-                _fixed(outer, "cols"),
-                **constants,
-                HAS_TWIN=twin is not None,
-                COLS=OUTER_COLS,
-            )
-
-    def _on_device(self) -> torch.cuda.device:
-        """Triton launches on the current GPU, wherever the tensors are."""
-        return torch.cuda.device(self.device if self.device.type == "cuda" else -1)
+        arguments = signal, twin, parts.data, _fixed(outer, "cols")
+        start(kernels.outer_pass, programs, *arguments, **constants, HAS_TWIN=twin is not None, COLS=OUTER_COLS)

@@ -50,10 +50,6 @@ def octave(length: int) -> int:
     return max(256, padded(length))
 
 
-def longest(dtype: torch.dtype) -> int:
-    return MAX_PARTS * math.prod(_tiles(dtype)[-1])
-
-
 @lru_cache(maxsize=1024)
 def plan_for(kind: str, length: int, dtype: torch.dtype) -> Plan | None:
     """The cheapest plan. There is none where the transform's size must be `length` and has no small factors."""

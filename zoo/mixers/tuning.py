@@ -1,0 +1,101 @@
+"""Run the kernels' trials ahead of time: call each layer once, in another process, which a bad kernel may take down."""
+
+import multiprocessing
+import os
+import signal
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+
+from zoo.errors import first_line
+from zoo.mixers.registry import create_mixer
+from zoo.ops.dispatch import auto, table
+from zoo.ops.dispatch.table import Entry
+from zoo.ops.dispatch.trial import MAX_POINTS
+
+SECONDS_PER_LAYER = 300
+
+Entries = dict[str, Entry]
+
+
+class Layer(NamedTuple):
+    mixer: dict[str, Any]  # its name and options
+    batch_size: int
+    length: int
+    dim: int
+    dtype: torch.dtype  # of autocast
+
+    def __str__(self) -> str:
+        return f"{self.mixer['name']} at length {self.length:,} in {str(self.dtype).removeprefix('torch.')}"
+
+
+def call_layer(layer: Layer, device: torch.device, started: float, again: bool) -> Entries:
+    """The entries that the layer uses. Failures from before `started` are tried anew, and with `again` all are."""
+    auto.DECISIONS = auto.Decisions(lambda entry: entry.get("tried", 0) < started and (again or "failure" in entry))
+    options = {option: value for option, value in layer.mixer.items() if option != "name"}
+    mixer = create_mixer(layer.mixer["name"], **options, dim=layer.dim, seq_len=layer.length).to(device)
+    batch_size = min(layer.batch_size, max(MAX_POINTS // (layer.length * layer.dim), 2))  # a trial takes no more
+    with torch.no_grad(), torch.autocast(device.type, layer.dtype, enabled=layer.dtype != torch.float32):
+        mixer(torch.randn(batch_size, layer.length, layer.dim, device=device))
+    return {key: entry for (_, key), entry in auto.DECISIONS.entries.items()}
+
+
+def tune(
+    layers: Sequence[Layer], device: torch.device, *, again: bool = False, call: Callable[..., Entries] = call_layer
+) -> Iterator[tuple[Layer, Entries | str]]:
+    """Each layer with its entries, or with why it did not run. Entries are saved as they come."""
+    started, worker = time.time(), _Worker()
+    try:
+        for layer in layers:
+            while True:
+                before = table.read(device)
+                result = worker.run(call, layer, device, started, again)
+                # A trial that kills the worker leaves its mark in the table, so the next attempt gets past it.
+                if not isinstance(result, str) or table.read(device) == before:
+                    break
+            yield layer, result
+    finally:
+        worker.stop()
+
+
+class _Worker:
+    """A process that is replaced after any failure, since a GPU fault poisons its context."""
+
+    def __init__(self) -> None:
+        self.pool: ProcessPoolExecutor | None = None
+        self.pid: int | None = None
+
+    def run(self, call: Callable[..., Entries], *arguments: Any) -> Entries | str:
+        if self.pool is None:
+            self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            self.pid = self.pool.submit(_settle_in).result()
+        try:
+            return self.pool.submit(call, *arguments).result(SECONDS_PER_LAYER)
+        except BrokenProcessPool:
+            failure, self.pid = "the process crashed", None
+        except TimeoutError:
+            failure = f"no result in {SECONDS_PER_LAYER} s"
+        except Exception as error:
+            failure = first_line(error)
+        self.stop()
+        return failure
+
+    def stop(self) -> None:
+        if self.pid is not None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGTERM)
+        if self.pool is not None:
+            self.pool.shutdown(cancel_futures=True)
+        self.pool = self.pid = None
+
+
+def _settle_in() -> int:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    warnings.filterwarnings("ignore", "The GPU kernel")  # the parent reports each failure
+    return os.getpid()

@@ -1,0 +1,110 @@
+"""The DCT or real DFT of every sample of a padded batch at its own length n, in one call and with no host sync.
+
+    X[k] = scale_k Σ_t x[t] exp(−2πi k (t − start + shift) / period)
+
+The DFT has period n and no shift. The DCT is the real part, with period 2n and shift ½.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from zoo.ops.fftconv.bases import fast_size
+from zoo.ops.precision import no_autocast, upcast
+
+MAX_MATRIX_LENGTH = 1024  # up to it, a matrix for each sample beats the four FFT passes of a chirp
+BLOCK = 16
+
+
+def ragged_transform(kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> "RaggedTransform":
+    """For samples that lie from `starts` to `ends`, both (B,), in `length` positions. Products may use `dtype`."""
+    return (_ByMatrix if length <= MAX_MATRIX_LENGTH else _ByChirp)(kind, starts, ends, length, dtype)
+
+
+class RaggedTransform(ABC):
+    """Signals are (B, L, D), and zero outside their samples. Spectra are (B, bins, D), and zero past a sample's bins."""
+
+    def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
+        self.is_dct, self.length = kind == "dct", length
+        self.dtype = torch.float64 if dtype == torch.float64 else torch.float32
+        n, self.k = (
+            (ends - starts)[:, None],
+            torch.arange(length if self.is_dct else length // 2 + 1, device=ends.device),
+        )
+        self.has_bin = (self.k < n) if self.is_dct else (2 * self.k <= n) & (n > 0)  # (B, bins)
+        self.period, self.twice_offset = n.clamp(min=1) * (1 + self.is_dct), int(self.is_dct) - 2 * starts[:, None]
+        self.copies = 1 + (2 * self.k % self.period != 0).to(self.dtype)  # most bins stand for their mirror images too
+        self.scale = self.has_bin * ((self.copies if self.is_dct else 1) / n.clamp(min=1).to(self.dtype)).sqrt()
+
+    def analyse(self, x: Tensor) -> Tensor:
+        with no_autocast(x.device):
+            return self._analyse(x)
+
+    def filter(self, x: Tensor, response: Tensor) -> Tensor:
+        """`F⁻¹(response ⊙ F x)`. The result means nothing outside the samples."""
+        with no_autocast(x.device):
+            spectrum = self._analyse(x) * response
+            return self._adjoint(spectrum if self.is_dct else spectrum * self.copies[..., None]).to(x.dtype)
+
+    def _angles(self, half_steps: Tensor) -> Tensor:
+        """`−π · half_steps / period` for (B or 1, ...). Whole turns are taken out exactly, as integers."""
+        period = self.period.view(-1, *[1] * (half_steps.ndim - 1))
+        return (half_steps % (2 * period)).to(self.dtype) * (-math.pi / period.to(self.dtype))
+
+    @abstractmethod
+    def _analyse(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _adjoint(self, spectrum: Tensor) -> Tensor: ...
+
+
+class _ByMatrix(RaggedTransform):
+    def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
+        super().__init__(kind, starts, ends, length, dtype)
+        # With t = BLOCK · a + b, the sum of two angles spares a cosine for each entry.
+        a, b = torch.arange(0, length, BLOCK, device=ends.device), torch.arange(BLOCK, device=ends.device)
+        coarse = self._angles((2 * a + self.twice_offset)[:, :, None] * self.k)[:, :, None]  # (B, a, 1, bins)
+        fine = self._angles((2 * b)[None, :, None] * self.k)[:, None]  # (B, 1, b, bins)
+        cos, sin = coarse.cos() * self.scale[:, None, None], coarse.sin() * self.scale[:, None, None]
+        if not self.is_dct:  # the imaginary parts follow the real ones
+            cos, sin, fine = torch.cat([cos, sin], -1), torch.cat([sin, -cos], -1), torch.cat([fine, fine], -1)
+        matrix = (cos * fine.cos()).addcmul_(sin, fine.sin(), value=-1).flatten(1, 2)[:, :length]  # (B, L, rows)
+        self.matrix = matrix.to(dtype) if dtype == torch.bfloat16 else matrix
+
+    def _analyse(self, x: Tensor) -> Tensor:
+        rows = self.matrix.mT @ x.to(self.matrix.dtype)
+        return rows if self.is_dct else torch.complex(*upcast(rows).chunk(2, dim=1))
+
+    def _adjoint(self, spectrum: Tensor) -> Tensor:
+        rows = spectrum if self.is_dct else torch.cat([spectrum.real, spectrum.imag], dim=1)
+        return self.matrix @ rows.to(self.matrix.dtype)
+
+
+class _ByChirp(RaggedTransform):
+    """Bluestein (1970): `kt = (k² + t² − (k − t)²) / 2` makes the sum a convolution, at one FFT size for all samples."""
+
+    def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
+        super().__init__(kind, starts, ends, length, dtype)
+        self.size = fast_size(length + len(self.k) - 1)
+        t = torch.arange(self.size, device=ends.device)
+        lags = torch.where(t < len(self.k), t, t - self.size)
+        self.gains = torch.fft.fft(self._turned(-lags.square()[None]))
+        self.time_chirp = self._turned(t[None, :length].square())
+        self.bin_chirp = self._turned(self.k * (self.k + self.twice_offset)) * self.scale
+
+    def _turned(self, half_steps: Tensor) -> Tensor:
+        angles = self._angles(half_steps)
+        return torch.complex(angles.cos(), angles.sin())
+
+    def _analyse(self, x: Tensor) -> Tensor:
+        spectrum = self._convolve(x, self.time_chirp, self.gains, self.bin_chirp)
+        return spectrum.real if self.is_dct else spectrum
+
+    def _adjoint(self, spectrum: Tensor) -> Tensor:
+        return self._convolve(spectrum, self.bin_chirp.conj(), self.gains.conj(), self.time_chirp.conj()).real
+
+    def _convolve(self, x: Tensor, before: Tensor, gains: Tensor, after: Tensor) -> Tensor:
+        spectrum = torch.fft.fft(upcast(x).mT.contiguous() * before[:, None], self.size) * gains[:, None]
+        return (torch.fft.ifft(spectrum)[..., : after.shape[1]] * after[:, None]).mT

@@ -1,0 +1,57 @@
+"""RoPE on (B, L, H, P)."""
+
+import torch
+from torch import Tensor
+
+from zoo.ops.constants import device_constant
+from zoo.ops.dispatch.choice import is_traced, run
+from zoo.ops.dispatch.op import Case, Op, Passes
+from zoo.ops.launching import next_power_of_2
+from zoo.ops.precision import working_dtype
+
+BASE = 10_000.0
+
+
+def apply_rope(x: Tensor, start: int = 0, backend: str = "auto") -> Tensor:
+    """Turn channels p and p + P/2 by `position · BASE^(−2p/P)`. Positions count from `start`."""
+    if x.shape[-1] % 2:  # the last channel has no partner
+        return torch.cat([apply_rope(x[..., :-1], start, backend), x[..., -1:]], dim=-1) if x.shape[-1] > 1 else x
+    stop, half, dtype = start + x.shape[1], x.shape[-1] // 2, working_dtype(x)
+    if is_traced(x):
+        cos, sin = _turns(x.device, stop, half, dtype)
+    else:
+        cos, sin = _cached_turns(x.device, next_power_of_2(stop), half, dtype)
+    return run(ROPE, backend, x, cos[start:stop], sin[start:stop])[0]
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """`cos` and `sin` are (L, P / 2)."""
+    cos, sin = torch.cat([cos, cos], dim=-1)[:, None], torch.cat([-sin, sin], dim=-1)[:, None]
+    return (x * cos + x.roll(x.shape[-1] // 2, -1) * sin).to(x.dtype)
+
+
+def _turns(device: torch.device, length: int, half: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    # In float32, the angles of far positions would be off by a hundredth of a radian.
+    exact = torch.float32 if device.type == "mps" else torch.float64
+    speeds = BASE ** -(torch.arange(half, device=device, dtype=exact) / half)
+    angles = torch.arange(length, device=device, dtype=exact)[:, None] * speeds
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+def _load_kernel(*inputs: Tensor) -> Passes:
+    from zoo.ops.rope.kernel import ROPE
+
+    return ROPE
+
+
+_cached_turns = device_constant(_turns)
+ROPE = Op(
+    "rope",
+    reference=rotate,
+    torch=rotate,
+    load_kernel=_load_kernel,
+    empty_outputs=lambda x, cos, sin: (x.new_empty(x.shape),),
+    case=lambda x, cos, sin: Case(f"{x.shape[2]}-heads", x.shape[2] * x.shape[3], x.shape[1]),
+    constants=(1, 2),
+    is_traceable=True,
+)

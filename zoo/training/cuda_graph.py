@@ -1,0 +1,138 @@
+"""Replay a training step as one CUDA graph, so that the host does not launch its hundreds of kernels one by one.
+
+A replay runs no Python. So a step that waits for the GPU, draws random numbers on the host or changes an attribute of a
+module is never captured, and runs eagerly. The last warm-up step looks for all three.
+"""
+
+import pickle
+import random
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from zoo.errors import first_line
+
+WARM_UP_STEPS = 3  # they compile and try the kernels, and make the optimizer's state
+
+Step = Callable[[Sequence[Tensor]], Tensor]
+
+
+class Recorder:
+    """What capturing needs from CUDA."""
+
+    def __init__(self) -> None:
+        self.stream = torch.cuda.Stream()
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """On the stream of the capture, since autograd and cuBLAS remember a stream."""
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            yield
+        torch.cuda.current_stream().wait_stream(self.stream)
+
+    @contextmanager
+    def counting_syncs(self) -> Iterator[list[object]]:
+        """A list that gets an item for each time that the host waits for the GPU."""
+        syncs: list[object] = []
+        mode = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                yield syncs
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+        syncs += [warning for warning in caught if "called a synchronizing" in str(warning.message)]
+
+    def capture(self, work: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
+        """Record `work` without running it. Returns what replays it, and the tensor that a replay fills."""
+        graph = torch.cuda.CUDAGraph()
+        # A failed capture would otherwise leave its stream current.
+        with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, stream=self.stream):
+            result = work()
+        return graph.replay, result
+
+
+class GraphedStep:
+    """Calls `step` on some tensors, and replays it once their shapes have held for the warm-up.
+
+    `owners` are the modules and other objects whose attributes the step might change.
+    """
+
+    def __init__(self, step: Step, model: nn.Module, owners: Sequence[object], recorder: Recorder) -> None:
+        self.step, self.model, self.owners, self.recorder = step, model, owners, recorder
+        self.obstacle: str | None = None  # why it runs eagerly for good
+        self.replay: Callable[[], None] | None = None
+        self._shapes: list[object] = []
+        self._warm_steps = 0
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Tensor:
+        """The result is valid until the next call."""
+        shapes: list[object] = [(tensor.shape, tensor.dtype) for tensor in tensors]
+        if self.replay is None and self.obstacle is None:
+            if shapes != self._shapes:
+                self._shapes, self._warm_steps = shapes, 0
+            if self._warm_steps < WARM_UP_STEPS:
+                return self._warm_up(tensors)
+            self._capture(tensors)
+        if self.replay is None or shapes != self._shapes:
+            return self.step(tensors)
+        for static, tensor in zip(self._inputs, tensors, strict=True):
+            static.copy_(tensor)
+        self.replay()
+        return self._result
+
+    def _warm_up(self, tensors: Sequence[Tensor]) -> Tensor:
+        self._warm_steps += 1
+        with self.recorder.warming_up():
+            if self._warm_steps < WARM_UP_STEPS:
+                return self.step(tensors)
+            generators, attributes = _host_generators(), self._attributes()
+            with self.recorder.counting_syncs() as syncs:
+                result = self.step(tensors)
+        changed = [name for name, value in self._attributes().items() if not _is_same(value, attributes.get(name))]
+        if syncs:
+            self.obstacle = "it waits for the GPU, as .item() and boolean indexing do"
+        elif generators != _host_generators():
+            self.obstacle = "it draws random numbers on the host"
+        elif changed:
+            self.obstacle = f"it changes {changed[0][1]} in Python"
+        return result
+
+    def _capture(self, tensors: Sequence[Tensor]) -> None:
+        self._inputs = [tensor.clone() for tensor in tensors]
+        try:
+            self.replay, self._result = self.recorder.capture(lambda: self.step(self._inputs))
+        except RuntimeError as error:
+            self.obstacle = f"its capture failed ({first_line(error)})"
+            self.model.zero_grad()  # what the capture left there was never computed
+
+    def _attributes(self) -> dict[tuple[int, str], Any]:
+        return {
+            (number, f"{type(owner).__name__}.{name}"): _contents(value)
+            for number, owner in enumerate(self.owners)
+            for name, value in vars(owner).items()
+        }
+
+
+def _host_generators() -> bytes:
+    return pickle.dumps((torch.get_rng_state().numpy(), random.getstate(), np.random.get_state()))
+
+
+def _contents(value: Any) -> list[Any]:
+    """A container's items, which may change while the container stays."""
+    if isinstance(value, dict):
+        return list(value.values())
+    return list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def _is_same(now: list[Any], before: list[Any] | None) -> bool:
+    if before is None or len(now) != len(before):
+        return False
+    return all(a is b or (type(a) in (int, float, str) and a == b) for a, b in zip(now, before, strict=True))
