@@ -14,7 +14,7 @@ from torch import Tensor
 from zoo.ops.fftconv.bases import fast_size
 from zoo.ops.precision import no_autocast, upcast
 
-MAX_MATRIX_LENGTH = 1024  # up to it, a matrix for each sample beats the four FFT passes of a chirp
+MAX_MATRIX_LENGTH = 768  # up to it, a matrix for each sample beats the four FFT passes of a chirp
 BLOCK = 16
 
 

@@ -25,10 +25,14 @@ def forward(
     """`u` and the gates are (B, D, L); `weights` is (B or 1, D, K)."""
     basis = basis_for(kind, u.shape[-1], weights.shape[-1], working_dtype(u, weights, pre, post))
     y = torch.empty_like(u, dtype=common_dtype(u, pre, post))
+    # For the mixers' transposed views, finding the ungated output again would cost a transposing copy beside the transform.
+    is_kept = post is not None and u.stride(-1) != 1 and y.dtype != torch.float16  # float16 could overflow
+    ungated = torch.empty_like(y) if save and is_kept else None
     for tile, gains in _tiles(u, weights, basis):
         spectrum = basis.analyse(u[tile], _part(pre, tile)).mul_(gains)
-        _store(y[tile], basis.synthesise(spectrum), _part(post, tile))
-    return (y,), ()
+        signal = basis.synthesise(spectrum)
+        _store(y[tile], signal if ungated is None else ungated[tile].copy_(signal), _part(post, tile))
+    return (y,), () if ungated is None else (ungated,)
 
 
 def backward(
@@ -50,7 +54,9 @@ def backward(
             grad = basis.weights_grad(correlation.sum(0, keepdim=True) if shared else correlation)
             dweights[slice(None) if shared else samples, channels] = grad if weights.is_complex() else grad.real
 
-        if dpost is not None:
+        if dpost is not None and saved:
+            _store(dpost[tile], dy[tile], _part(saved[0], tile))
+        elif dpost is not None:
             _store(dpost[tile], basis.synthesise(spectrum.mul_(conjugate_gains).conj_physical_()), dy[tile])
         dz = basis.synthesise(dspectrum.mul_(conjugate_gains))
         if pre is None or dpre is None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from zoo.ops.carry import carry
 from zoo.ops.dispatch.op import Outputs
-from zoo.ops.launching import next_power_of_2
+from zoo.ops.launching import cdiv, next_power_of_2
 from zoo.ops.precision import working_dtype
 
 MAX_EXPONENT = 70  # from the middle of a block to its edge. float32 ends at 88
@@ -30,6 +30,8 @@ def scan(v: Tensor, q: Tensor, k: Tensor, g: Tensor, state: Tensor | None, *, mi
         while block > 2 and -min_g * block / 2 > MAX_EXPONENT:
             block //= 2
         within_blocks = _with_many_decays
+    if block == chunk and v.is_cpu:  # chunks of any size do, so hardly any padding is needed
+        block = chunk = cdiv(length, cdiv(length, chunk))
     q, k, v, g = (_in_blocks(tensor.to(dtype), chunk, block) for tensor in (q, k, v, g))  # (B, G, blocks, block, ·)
     y, q, k, decay = within_blocks(q, k, v, g)
     while block < chunk:
@@ -38,7 +40,8 @@ def scan(v: Tensor, q: Tensor, k: Tensor, g: Tensor, state: Tensor | None, *, mi
     written = k.mT @ v  # (B, G, chunks, N, P)
     initial = torch.zeros_like(written[:, :, :1]) if state is None else state.to(dtype)[:, :, None]
     states = carry(torch.cat([initial, written], dim=2).movedim(2, 0), decay.mT.movedim(2, 0)).movedim(0, 2)
-    return (y + q @ states[:, :, :-1]).flatten(2, 3)[:, :, :length], states[:, :, -1].clone()
+    y = (y + q @ states[:, :, :-1]).flatten(2, 3)
+    return y if y.shape[2] == length else y[:, :, :length], states[:, :, -1].clone()
 
 
 def _with_one_decay(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -67,4 +70,6 @@ def _merge_pairs(y: Tensor, q: Tensor, k: Tensor, v: Tensor, decay: Tensor) -> t
 
 
 def _in_blocks(tensor: Tensor, chunk: int, block: int) -> Tensor:
-    return F.pad(tensor, (0, 0, 0, -tensor.shape[-2] % chunk)).contiguous().unflatten(-2, (-1, block))
+    if rest := -tensor.shape[-2] % chunk:
+        tensor = F.pad(tensor, (0, 0, 0, rest))
+    return tensor.contiguous().unflatten(-2, (-1, block))

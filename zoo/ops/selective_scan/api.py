@@ -7,7 +7,7 @@ from torch import Tensor
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Case, Inputs, Op, Outputs, Passes, flags
 from zoo.ops.precision import working_dtype
-from zoo.ops.selective_scan import reference, spans
+from zoo.ops.selective_scan import native, reference
 
 MAX_STATE_SIZE = 256  # a warp holds a channel's states
 
@@ -66,7 +66,7 @@ def _with_decays(u: Tensor, delta: Tensor, A: Tensor, *others: Tensor | None, so
 SCAN = Op(
     "selective_scan",
     reference=partial(reference.fused, reference.by_steps),
-    torch=partial(reference.fused, spans.scan),
+    torch=partial(reference.fused, native.scan),
     load_kernel=_load_kernel,
     empty_outputs=_empty_outputs,
     case=_case,

@@ -1,4 +1,4 @@
-"""The scan in torch, on any device.
+"""The scan on any device, many positions at once.
 
 Time is cut into spans. Only the state before each span is kept; the backward pass rebuilds the rest.
 The states of one span, (batch, T, N, E), are worked on at once, and only the carry goes step by step.
@@ -6,36 +6,14 @@ The states of one span, (batch, T, N, E), are worked on at once, and only the ca
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from zoo.ops.carry import carry_
-from zoo.ops.precision import no_autocast
 
 CPU_TILE_STATES, ACCELERATOR_TILE_STATES = 2**20, 2**26
 MIN_SPAN = 16  # at the usual state size, the checkpoints then weigh as much as the input
-
-
-def scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The output and the final state. All tensors have one dtype."""
-    return _Scan.apply(*(tensor.contiguous() for tensor in (u, delta, A, B, C)), state)
-
-
-class _Scan(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
-        y, checkpoints = forward(*inputs)
-        ctx.save_for_backward(checkpoints, *inputs[:-1])
-        return y, checkpoints[-1].mT.clone(memory_format=torch.contiguous_format)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, dy: Tensor, dfinal: Tensor) -> tuple[Tensor | None, ...]:
-        with no_autocast(dy.device):
-            *grads, dinitial = backward(dy.contiguous(), dfinal, *ctx.saved_tensors)
-        return *grads, dinitial if ctx.needs_input_grad[-1] else None
 
 
 def forward(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:

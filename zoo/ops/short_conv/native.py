@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+MAX_TAPS_ACROSS = 3  # oneDNN is faster along a row, but has no fast weight gradient for a wider kernel
+
 
 def by_conv2d(x: Tensor, weight: Tensor, bias: Tensor, past: int) -> Tensor:
     """As a channels-last image, `x` needs no transposing: several times faster than `conv1d` on a CPU."""
@@ -10,7 +12,11 @@ def by_conv2d(x: Tensor, weight: Tensor, bias: Tensor, past: int) -> Tensor:
     padding = past
     if 2 * past != taps - 1:  # the convolution itself pads only both ends alike
         x, padding = F.pad(x, (0, 0, past, taps - 1 - past)), 0
-    image = x.contiguous().unsqueeze(2).permute(0, 3, 1, 2)  # (B, C, ·, 1)
-    weight, bias = weight.to(x.dtype)[..., None], bias.to(x.dtype)
-    y = F.conv2d(image, weight, bias, padding=(padding, 0), groups=x.shape[2] // per_group)
-    return y.permute(0, 2, 3, 1).squeeze(2)
+    weight, bias, groups = weight.to(x.dtype), bias.to(x.dtype), x.shape[2] // per_group
+    if taps <= MAX_TAPS_ACROSS:
+        image = x.contiguous()[:, None].permute(0, 3, 1, 2)  # (B, C, 1, ·)
+        y = F.conv2d(image, weight[:, :, None], bias, padding=(0, padding), groups=groups)
+    else:
+        image = x.contiguous()[:, :, None].permute(0, 3, 1, 2)  # (B, C, ·, 1)
+        y = F.conv2d(image, weight[..., None], bias, padding=(padding, 0), groups=groups)
+    return y.permute(0, 2, 3, 1).flatten(1, 2)

@@ -1,0 +1,33 @@
+"""The scan in torch, by whichever of its two forms suits the call."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zoo.ops.carry import WIDE_STEP
+from zoo.ops.precision import no_autocast
+from zoo.ops.selective_scan import spans, steps
+
+
+def scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The output and the final state. All tensors have one dtype."""
+    form = steps if u.is_cpu and len(u) * A.numel() >= WIDE_STEP else spans
+    return _Scan.apply(form, *(tensor.contiguous() for tensor in (u, delta, A, B, C)), state)
+
+
+class _Scan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, form: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        y, checkpoints = form.forward(*inputs)
+        ctx.form = form
+        ctx.save_for_backward(checkpoints, *inputs[:-1])
+        return y, checkpoints[-1].mT.clone(memory_format=torch.contiguous_format)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor, dfinal: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("The selective scan has second derivatives only in the backend 'reference'.")
+        with no_autocast(dy.device):
+            *grads, dinitial = ctx.form.backward(dy.contiguous(), dfinal, *ctx.saved_tensors)
+        return None, *grads, dinitial if ctx.needs_input_grad[-1] else None
