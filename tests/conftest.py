@@ -46,6 +46,28 @@ def own_registries(monkeypatch):
     return forget
 
 
+@pytest.fixture
+def interpreter(monkeypatch):
+    """Where kernels are interpreted: every address is checked, and new memory holds NaN."""
+    if not torch.cuda.is_available():
+        from tests.interpreter import set_up
+
+        set_up(monkeypatch)
+        torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def pretend_gpu(tmp_path, monkeypatch):
+    """The backend `auto` takes the CPU for a GPU that it has not met yet."""
+    from zoo.ops.dispatch import auto, hardware
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(hardware, "is_cuda", lambda device: True)
+    monkeypatch.setattr(auto, "DECISIONS", auto.Decisions())
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "ZOO_TEST_DATA" not in os.environ:

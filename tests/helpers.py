@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import zoo
+from zoo.ops.precision import upcast
 
 ROOT = Path(__file__).parent.parent
 SIX = ["orchid", "hyena", "m2", "gla", "mamba", "attention"]
@@ -79,6 +82,43 @@ def assert_near_with_grads(got, expected, leaves, expected_leaves=None, toleranc
             assert_near(grad, expected_grad, tolerance)
         else:  # zero by symmetry, as for a bias under a softmax
             assert (grad.to(expected_grad.device) - expected_grad).norm() < tolerance * largest
+
+
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+
+
+def check_kernel(op, tensors):
+    """`op(*tensors, backend="triton")` against the reference in float64: each output, and each gradient."""
+    low = [None if t is None else t.detach().requires_grad_() for t in tensors]
+    exact = [None if t is None else upcast(t.detach(), torch.float64).requires_grad_() for t in tensors]
+    got, expected = tree_leaves(op(*low, backend="triton")), tree_leaves(op(*exact, backend="reference"))
+    tolerance = TOLERANCES[low[0].dtype]
+    assert got[0].dtype == low[0].dtype or got[0].is_complex()
+    for y, wanted in zip(got, expected, strict=True):
+        assert_near(y, wanted, tolerance)
+    joined = (torch.cat([y.flatten() for y in outputs]) for outputs in (got, expected))
+    assert_near_with_grads(*joined, *([t for t in group if t is not None] for group in (low, exact)), tolerance)
+
+
+class Watch(TorchDispatchMode):
+    """Notes the ops that run, those that would make the host wait for a GPU, and the size of the largest result."""
+
+    def __init__(self):
+        super().__init__()
+        self.names, self.syncs, self.largest = [], [], 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        name, result = op.overloadpacket.__name__, op(*args, **(kwargs or {}))
+        self.names.append(name)
+        if name.startswith(("index", "_index")) and name != "index_select":
+            waits = any(isinstance(t, torch.Tensor) and t.dtype == torch.bool for t in tree_leaves(args[1:2]))
+        else:
+            waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags)
+        if waits:
+            self.syncs.append(name)
+        sizes = [t.untyped_storage().nbytes() // t.element_size() for t in tree_leaves(result) if torch.is_tensor(t)]
+        self.largest = max([self.largest, *sizes])
+        return result
 
 
 def tone(pitch, seconds=1.0, rate=16_000):

@@ -1,11 +1,9 @@
-"""These tests run on the GPU where there is one, and else in Triton's interpreter."""
+"""These tests run on the GPU where there is one, and else in Triton's interpreter, which checks every address."""
 
 import pytest
 import torch
 
 pytest.importorskip("triton")
-
-KERNELS = ("filter_forward", "filter_backward", "transform", "outer_pass")
 
 
 @pytest.fixture
@@ -21,14 +19,5 @@ def gpu():
 
 
 @pytest.fixture(autouse=True)
-def quick_interpreter(monkeypatch):
-    """The interpreter patches its language again at every call inside a kernel, which is most of its time."""
-    from triton.runtime import interpreter
-
-    patch = interpreter._patch_lang
-
-    def patch_once(function):
-        is_inner = function.__module__.startswith("zoo.") and function.__name__ not in KERNELS
-        return None if is_inner else patch(function)
-
-    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+def kernels_run(interpreter, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

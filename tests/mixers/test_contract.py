@@ -5,8 +5,9 @@ import copy
 import pytest
 import torch
 
+import ess
 import zoo
-from tests.helpers import BASELINES, SIX, VARIANTS, assert_near, assert_near_with_grads, build, randn
+from tests.helpers import BASELINES, SIX, VARIANTS, Watch, assert_near, assert_near_with_grads, build, randn
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 
@@ -144,13 +145,45 @@ def test_nothing_is_cut_off_beyond_seq_len(name):
     assert (x.grad[0, 0].norm() > 1e-9) == (name != "identity")
 
 
-@pytest.mark.parametrize("variant", [v for v in VARIANTS if v.startswith(("orchid", "hyena", "m2", "s4d", "ckconv"))])
+@pytest.mark.parametrize("variant", [variant for variant in VARIANTS if not variant.startswith("identity")])
 def test_one_state_dict_gives_one_result_on_every_backend(variant):
     (name, options), mixer, (x, mask, _) = VARIANTS[variant], build(variant), padded_batch()
     for backend in ["torch", "reference"] + ["torch-fftconv"] * (name != "orchid"):
         other = zoo.create_mixer(name, dim=8, seq_len=16, backend=backend, **options).double()
         other.load_state_dict(mixer.state_dict())
         assert_near_with_grads(other(x, mask), mixer(x, mask), list(other.parameters()), list(mixer.parameters()))
+
+
+@every_variant
+def test_a_padded_batch_needs_no_host_sync(variant):
+    mixer, (x, mask, _) = build(variant), padded_batch()
+    with Watch() as watch:
+        mixer(x, mask).sum().backward()
+    assert watch.names
+    assert watch.syncs == []
+
+
+@pytest.mark.parametrize("name", SIX)
+def test_forward_follows_a_subclasses_realize(name):
+    class Doubled(type(build(name))):
+        def realize(self, x, mask=None, **options):
+            own = super().realize(x, mask, **options)
+            return ess.Realization(own.branches, lambda mixed: 2 * own.readout(mixed))
+
+    mixer, doubled, (x, mask, _) = build(name), Doubled(8, 16).double(), padded_batch()
+    doubled.load_state_dict(mixer.state_dict())
+    assert_near(doubled(x, mask), 2 * mixer(x, mask))
+
+
+@pytest.mark.parametrize("name", ["gla", "mamba2", "mamba", "orchid", "hyena", "attention"])
+def test_one_compiled_graph_serves_all_lengths(name):
+    torch.compiler.reset()
+    graphs, mixer = [], zoo.create_mixer(name, dim=8, seq_len=16)
+    compiled = torch.compile(mixer, fullgraph=True, dynamic=True, backend=lambda graph, _: graphs.append(1) or graph)
+    for length in (45, 5, 32, 64, 131):
+        x = torch.randn(2, length, 8, requires_grad=True)
+        assert_near_with_grads(compiled(x), mixer(x), [x], tolerance=1e-4)
+    assert len(graphs) == 1
 
 
 @pytest.mark.slow

@@ -118,5 +118,8 @@ if __name__ == "__main__":
     for case in json.loads(sys.argv[2]):
         y = call(*case)
         y.backward(torch.empty_like(y))
-        print(json.dumps({"case": case, "kernels": list(compiled_kernels.values())}), flush=True)
+        print(
+            json.dumps({"triton": triton.__version__, "case": case, "kernels": list(compiled_kernels.values())}),
+            flush=True,
+        )
         compiled_kernels.clear()

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from tests.helpers import assert_near, assert_near_with_grads, randn
 from zoo.errors import InputError
 from zoo.ops import fft_conv, spectral_filter
-from zoo.ops.fftconv import tiled
+from zoo.ops.dispatch.choice import opaque_forward
+from zoo.ops.fftconv import ragged, tiled
 from zoo.ops.fftconv.api import spectrum
 from zoo.ops.fftconv.bases import fast_size
-from zoo.ops.fftconv.registered import filter_op
+from zoo.ops.fftconv.ragged import ragged_transform
 
 MODES = ["causal", "circular", "bidirectional"]
 KINDS = [*MODES, "dct", "dft"]
@@ -121,7 +122,9 @@ def test_the_op_is_registered_correctly(kind):
     u, *others = inputs(kind, 6)
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
     transposed = u.detach().mT.contiguous().mT.requires_grad_()
-    report = torch.library.opcheck(filter_op, (transposed, *others, kind, "auto"), test_utils=checks)
+    report = torch.library.opcheck(
+        opaque_forward, ([transposed, *others], "filter", "xxxx", f"'kind': {kind!r}", "auto"), test_utils=checks
+    )
     assert set(report.values()) == {"SUCCESS"}
 
 
@@ -132,6 +135,36 @@ def test_the_bare_transforms_match_scipy(length):
     assert_near_with_grads(spectrum(z.mT, "dct"), z.mT @ basis, [z])
     basis = torch.from_numpy(scipy.fft.rfft(np.eye(length), norm="ortho"))
     assert_near_with_grads(spectrum(z.mT, "dft"), z.mT.to(basis.dtype) @ basis, [z])
+
+
+@pytest.mark.parametrize("kind", ["dct", "dft"])
+@pytest.mark.parametrize("longest_matrix", [0, 100], ids=["chirp", "matrix"])
+def test_each_sample_of_a_padded_batch_has_its_own_transform(kind, longest_matrix, monkeypatch):
+    monkeypatch.setattr(ragged, "MAX_MATRIX_LENGTH", longest_matrix)
+    starts, ends = torch.tensor([0, 0, 17, 4, 5, 0]), torch.tensor([37, 20, 37, 5, 7, 0])
+    inside = (torch.arange(37) >= starts[:, None]) & (torch.arange(37) < ends[:, None])
+    x, response = randn(6, 37, 3, requires_grad=True), inputs(kind, 37, batch=6)[1]
+    transform = ragged_transform(kind, starts, ends, 37, torch.float64)
+    spectra, y = transform.analyse(x * inside[..., None]), transform.filter(x * inside[..., None], response.mT)
+    assert not spectra[~transform.has_bin].any()
+    got, expected = [], []
+    for row, span in enumerate(map(slice, starts[:-1], ends[:-1])):
+        alone = x[row, span].T[None]
+        own = spectrum(alone, kind)
+        assert_near(spectra[row][transform.has_bin[row]].T[None], own)
+        got.append(y[row, span].T[None])
+        expected.append(by_definition(kind, alone, response[row, :, : own.shape[-1]], None, None))
+    assert_near_with_grads(torch.cat(got, -1), torch.cat(expected, -1), [x, response])
+
+
+@pytest.mark.parametrize("kind", ["dct", "dft"])
+def test_a_long_padded_batch_keeps_float32s_precision(kind):
+    x, bounds = torch.randn(1, 50_000, 1), torch.tensor([[1000], [49_001]])
+    x[:, :1000] = x[:, 49_001:] = 0
+    expected = spectrum(x[:, 1000:49_001].double().mT, kind).mT
+    assert_near(
+        ragged_transform(kind, *bounds, 50_000, torch.float32).analyse(x)[:, : expected.shape[1]], expected, 2e-6
+    )
 
 
 @given(st.integers(1, 10**6))

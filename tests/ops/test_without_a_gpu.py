@@ -1,9 +1,6 @@
 """What a CPU can show about the GPU paths."""
 
-import json
-import os
-import subprocess
-import sys
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -13,72 +10,64 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tests.helpers import ROOT, assert_near_with_grads
+from tests.helpers import assert_near, assert_near_with_grads
 from zoo.errors import InputError
 from zoo.ops import fft_conv, spectral_filter
-from zoo.ops.carry import carry_
-from zoo.ops.fftconv import tiled, transforms
-from zoo.ops.fftconv.rows.any_length import through_taps
-from zoo.ops.fftconv.rows.plan import LINEAR_MODES, longest, octave, plan_for
+from zoo.ops.fftconv import tiled
+from zoo.ops.fftconv.api import spectrum
+from zoo.ops.fftconv.rows.plan import LINEAR_MODES, octave, plan_for
+from zoo.ops.fftconv.staged import plan as staged
 from zoo.ops.gla import fla, reference
-from zoo.ops.gla.chunk import chunk_gla
-from zoo.ops.selective_scan import spans as selective_scan
-
-SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}  # the most that a block can have
-KNOWN_SPILLS = {(80, "causal", 4096, "filter_backward"): 160}  # bytes a thread; the docs name it
-LENGTHS = [2**power for power in range(8, 18)]
-# Each case is (kind, length, dtype, per sample). The first two groups hold every tile and every outer pass.
-CASES = {
-    "bfloat16": [(kind, n, "bfloat16", kind == "dct") for n in LENGTHS for kind in ("causal", "dct")],
-    "float32": [
-        *(("causal", 2**power, "float32", False) for power in (8, 9, 10, 11, 13, 17)),
-        ("dct", 1024, "float32", True),
-    ],
-    "other": [
-        *((kind, n, "float16", kind == "dft") for n in (4096, 16_000) for kind in ("bidirectional", "circular", "dft")),
-        *((kind, n, "float32", False) for n in (1024, 131_072) for kind in ("dct transform", "dft transform")),
-        *(("causal", n, "bfloat16", True) for n in (4096, 262_144)),
-    ],
-    # The compiler turns each size of 1 into a constant, which the interpreter does not.
-    "ones": [
-        *((kind, 1, "float32", False, True) for kind in ("circular", "dct", "dft", "dct transform")),
-        ("bidirectional", 2, "float16", False, True),
-        ("bidirectional", 4608, "bfloat16", False, True),
-    ],
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("capability", SHARED_MEMORY)
-@pytest.mark.parametrize("group", CASES)
-def test_the_kernels_compile(capability, group):
-    pytest.importorskip("triton")
-    command = [sys.executable, "-m", "tests.ops.compile_fused", str(capability), json.dumps(CASES[group])]
-    printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | {"TRITON_INTERPRET": "0"}, text=True)
-    found = [(line["case"], kernel) for line in map(json.loads, printed.splitlines()) for kernel in line["kernels"]]
-    assert len(found) >= 2 * len(CASES[group])
-    for case, kernel in found:
-        assert kernel["shared"] <= SHARED_MEMORY[capability], case
-        assert kernel["tensor_cores"], case
-        assert kernel["devices"] == ["meta"], case
-        if group == "bfloat16":
-            assert kernel["spilled"] <= KNOWN_SPILLS.get((capability, *case[:2], kernel["kernel"]), 0), case
+from zoo.ops.gla.api import chunk_gla
+from zoo.ops.selective_scan.api import selective_scan
 
 
 @given(st.sampled_from(["causal", "dct"]), st.integers(1, 131_072), st.sampled_from([torch.float32, torch.bfloat16]))
-def test_plans_cover_their_length(kind, length, dtype):
+def test_row_plans_cover_their_length(kind, length, dtype):
     plan = plan_for(kind, length, dtype)
     if kind in LINEAR_MODES:
         assert length <= plan.size < length + plan.rows * plan.cols
         assert plan.tile == plan_for(kind, octave(length), dtype).tile  # what the tuning table relies on
     elif plan is not None:
         assert (plan.size, plan.rows <= plan.tile[0], plan.cols <= plan.tile[1]) == (length, True, True)
-    assert plan_for("causal", longest(dtype) + 1, dtype) is None
+
+
+def test_every_length_has_a_staged_plan():
+    for length in [*range(1, 3000), *range(3000, staged.MAX_LENGTH, 97), 131_074, staged.MAX_LENGTH]:
+        linear, (method, radices) = staged.split_for("causal", length).radices, staged.split_for("dct", length)
+        assert length <= math.prod(linear) <= max(1.125 * length, length + 1024)
+        assert math.prod(radices) >= length + length // 2 if method == "chirp" else math.prod(radices) == length
+        assert max(linear[0], radices[0]) <= (staged.MAX_DENSE_LENGTH if method == "dense" else staged.MAX_FIRST_RADIX)
+
+
+def by_stages(stages, x):
+    """What the kernel does with a plan's tables, in torch. `x` is a vector."""
+    for stage in stages:
+        inside = (stage.sources >= 0) & (stage.sources < len(x))
+        inputs = (x[stage.sources.clamp(0, len(x) - 1)] * inside).view(len(stage.matrices), -1, stage.sources.shape[1])
+        outputs, written = (inputs @ stage.matrices.mT).view_as(stage.targets), stage.targets >= 0
+        assert written.sum() == stage.length
+        x = torch.full((stage.length,), torch.nan).index_put((stage.targets[written],), outputs[written])
+    return x
+
+
+@pytest.mark.parametrize("length", [514, 1103, 2050, 4098, 16_000, 16_386, 32_768, 131_074])
+def test_the_staged_plans_of_long_transforms(length):
+    """The interpreter takes minutes for these, so it runs plans of the same forms at a small size."""
+    x, cpu = torch.randn(length), torch.device("cpu")
+    plan = staged._spectral_plan.__wrapped__(cpu, "dct", length, torch.float32)
+    assert_near(by_stages(plan.stages, x), spectrum(x.double()[None, None], "dct")[0, 0], 2e-6)
+
+    plan = staged._linear_plan.__wrapped__(cpu, staged.split_for("causal", length).radices, False, False, torch.float32)
+    taps = torch.randn(length // 2)
+    both = fft_conv(torch.cat([x[: length // 2], 0 * taps]).double()[None, None], taps[None])[0, 0].float()
+    a, b, c = (torch.view_as_complex(by_stages(plan.stages, z).view(-1, 2)) for z in (x[: length // 2], taps, both))
+    assert_near(plan.gain * a * b, c, 2e-6)
 
 
 def test_triton_by_name_raises_where_it_cannot_run(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    with pytest.raises(InputError, match=r"triton backend cannot run: .*(NVIDIA GPU|not installed)"):
+    with pytest.raises(InputError, match=r"triton backend cannot run filter: .*(NVIDIA GPU|not installed)"):
         fft_conv(torch.randn(1, 2, 8), torch.randn(2, 8), backend="triton")
 
 
@@ -105,9 +94,11 @@ def meta(*shape, **options):
 def test_the_torch_backend_stays_on_its_device(kind, length):
     u, weights = meta(2, 3, length), meta(2, 3, length // 2 + 1 if kind == "dft" else length)
     with Launches() as launches:
-        results = tiled.backward(tiled.forward(u, weights, u, u, kind), u, weights, u, u, kind)
+        results = list(
+            tiled.backward(*tiled.forward(u, weights, u, u, kind=kind, save=True), u, weights, u, u, kind=kind)
+        )
         if kind in ("dct", "dft"):
-            results.append(transforms.adjoint(transforms.analyse(u, kind), kind, length))
+            results += torch.autograd.grad(spectrum(u.requires_grad_(), kind).abs().sum(), u)
     assert launches.count > 0
     assert launches.mixed == []
     assert all(result.is_meta for result in results)
@@ -129,22 +120,19 @@ def test_irfft_gets_only_the_spectra_of_real_signals(length, monkeypatch):
     original = response.clone()
     for backend in ("torch", "reference"):
         spectral_filter(u, response, transform="dft", post_gate=u, backend=backend).sum().backward()
-    transforms.adjoint(response, "dft", length)
-    through_taps(lambda u, *_: u, u, response, None, None, "dft")
-    assert len(ends) == 6
+    spectrum(u, "dft").backward(response)
+    assert len(ends) == 5
     assert not any(end.any() for end in ends)
     assert torch.equal(response, original)
 
 
 def test_the_scans_do_not_launch_position_by_position():
     length = 16_384
-    x, rate, key = meta(4, length, 128), meta(128, 16), meta(4, length, 16)
+    u, A, B = meta(4, length, 128, requires_grad=True), meta(128, 16), meta(4, length, 16)
     with Launches() as mamba:
-        y, checkpoints = selective_scan.forward(x, x, rate, key, key)
-        selective_scan.backward(y, checkpoints, x, x, rate, key, key)
+        selective_scan(u, u, A, B, B)[0].sum().backward()
     with Launches() as gla:
         chunk_gla(*[meta(4, 4, length, 32)] * 4)
-        carry_(meta(length // 64, 8), meta(length // 64 - 1, 8))  # what the scan's one opaque op runs
     for launches in (mamba, gla):
         assert 0 < launches.count < length / 32
         assert launches.mixed == []
@@ -153,22 +141,20 @@ def test_the_scans_do_not_launch_position_by_position():
 def test_the_adapter_for_fla_against_its_plain_kernel(monkeypatch):
     from fla.ops.gla.naive import naive_recurrent_gla
 
-    def kernel(q, k, v, g, scale):
-        return naive_recurrent_gla(q * scale * q.shape[-1] ** 0.5, k, v, g)  # it has its own fixed scale
+    def kernel(q, k, v, g, scale, **states):
+        return naive_recurrent_gla(q * scale * q.shape[-1] ** 0.5, k, v, g, **states)  # it has its own fixed scale
 
     monkeypatch.setattr(fla, "_kernel", lambda: kernel)
-    tensors = [torch.randn(2, 3, 9, 4), torch.randn(2, 1, 9, 4), torch.randn(2, 3, 9, 5), -torch.rand(1, 3, 9, 1)]
-    leaves = [tensor.requires_grad_() for tensor in tensors]
-    assert_near_with_grads(fla.scan(*leaves), reference.recurrent_gla(*leaves), leaves, tolerance=1e-5)
-    assert not fla.is_supported(leaves[0], leaves[2].bfloat16())
+    tensors = [torch.randn(2, 3, 9, 5), torch.randn(2, 3, 9, 4), torch.randn(2, 1, 9, 4), -torch.rand(1, 3, 9, 1)]
+    leaves = [tensor.requires_grad_() for tensor in (*tensors, torch.randn(2, 3, 4, 5))]
+    got, expected = (torch.cat(scan(*leaves, min_g=None), dim=2) for scan in (fla.scan, reference.recurrent_gla))
+    assert_near_with_grads(got, expected, leaves, tolerance=1e-5)
 
 
 @pytest.mark.parametrize(
-    ("batch", "capability", "served"),
-    [(8, (8, 0), True), (16_384, (9, 0), False), (0, (9, 0), False), (8, (7, 5), False)],
+    ("batch", "dtype", "obstacle"),
+    [(8, torch.bfloat16, None), (16_384, torch.bfloat16, "it takes up to"), (8, torch.float16, "it takes only")],
 )
-def test_fla_gets_only_what_it_can_launch(batch, capability, served, monkeypatch):
-    monkeypatch.setattr(fla, "_kernel", object)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    value = SimpleNamespace(is_cuda=True, device="cuda", dtype=torch.bfloat16, shape=(batch, 4, 64, 16))
-    assert fla.is_supported(value, value) == served
+def test_fla_gets_only_what_it_can_launch(batch, dtype, obstacle):
+    v = SimpleNamespace(is_cuda=True, dtype=dtype, shape=(batch, 4, 64, 16))
+    assert str(fla.obstacle(v, v, min_g=None)).startswith(str(obstacle))

@@ -49,6 +49,11 @@ def build_backbone(mixers: Sequence[Mapping[str, Any]], options: Mapping[str, An
         raise InputError(f"Cannot build {'+'.join(spec['name'] for spec in mixers)}: {error}") from error
 
 
+def for_the_cpu(mixers: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The mixers without their GPU kernels, for the checks that run before the model is on its device."""
+    return [spec | {"backend": "torch"} if spec.get("backend") == "triton" else spec for spec in mixers]
+
+
 def count_parameters(module: nn.Module) -> int:
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise InputError("Lazy modules cannot be trained here. Give the layer its input size, as in nn.Linear.")

@@ -11,7 +11,7 @@ from zoo.errors import InputError
 from zoo.memory import available_bytes, check_fits
 from zoo.tasks import Task
 from zoo.training.config import RunConfig
-from zoo.training.model import build_backbone, count_parameters
+from zoo.training.model import build_backbone, count_parameters, for_the_cpu
 
 CPU_MICROBATCH_TOKENS = 2**14  # more than this only leaves the cache
 ACCELERATOR_MICROBATCH_TOKENS = 2**19
@@ -72,7 +72,7 @@ def _saved_per_token(config: RunConfig, task: Task, device: torch.device) -> flo
 
 def _probe(config: RunConfig, length: int) -> float:
     """What autograd keeps per token, measured on two small batches. Their difference leaves out the weights."""
-    backbone = build_backbone([spec | {"seq_len": length} for spec in config.mixers], config.model)
+    backbone = build_backbone([spec | {"seq_len": length} for spec in for_the_cpu(config.mixers)], config.model)
 
     def saved_bytes(batch: int) -> int:
         storages = {}

@@ -16,7 +16,7 @@ from zoo.training.batches import Data
 from zoo.training.config import RunConfig
 from zoo.training.cuda_graph import GraphedStep, Recorder
 from zoo.training.ema import ema_weight, update_ema
-from zoo.training.model import build_backbone, build_model
+from zoo.training.model import build_backbone, build_model, for_the_cpu
 from zoo.training.optimizer import bind_lr, build_optimizer, learning_rate
 from zoo.training.scoring import MetricSums, Scorer, count_scored, microbatches_for_rank, sum_dtype, to_device
 
@@ -24,7 +24,7 @@ from zoo.training.scoring import MetricSums, Scorer, count_scored, microbatches_
 def check_decay_penalty(config: RunConfig) -> None:
     """Refuse mixers without a learned decay before a run has a folder."""
     if config.trainer.decay_penalty:
-        backbone = build_backbone(config.mixers, config.model)
+        backbone = build_backbone(for_the_cpu(config.mixers), config.model)
         with DecayPenalty(backbone) as penalty:
             backbone(torch.zeros(1, config.mixers[0]["seq_len"], backbone.dim))
             penalty()

@@ -26,7 +26,7 @@ def filter_forward(
     plan, gains = _plan(kind, u, dtype), _gains(weights, kind, u.shape[1])
     halfway = _analyse(plan.outer, u, gate_in=_transposed(pre))
     y = u.new_empty(u.shape, dtype=dtype)
-    ungated = torch.empty_like(y) if save and post is not None else None
+    ungated = halfway.new_empty(y.shape) if save and post is not None else None
     _synthesise(plan.outer, _inner(plan, halfway, gains)[0], y, gate_out=_transposed(post), twin=ungated)
     return (y.mT,), (halfway, gains, ungated)
 

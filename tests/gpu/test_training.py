@@ -1,0 +1,32 @@
+"""`zoo train` on the kernels, and its step as a CUDA graph."""
+
+import pytest
+import torch
+
+import zoo
+from tests.helpers import SIX, TINY, assert_near
+
+pytest.importorskip("hydra")
+
+
+def weights(run):
+    return torch.cat([parameter.flatten() for parameter in zoo.load(run.path).parameters()])
+
+
+def test_orchid_trains_on_the_kernels_as_on_torch(in_tmp):
+    settings = TINY | {"model.depth": 1, "trainer.max_steps": 3, "trainer.eval_examples": 4, "trainer.batch_size": 4}
+    runs = [
+        zoo.train(mixer={"backend": name}, **settings, **{"trainer.precision": "fp32"}) for name in ("triton", "torch")
+    ]
+    assert runs[0].test["loss"] == pytest.approx(runs[1].test["loss"], rel=1e-3)
+    assert_near(*map(weights, runs), 1e-3)
+
+
+@pytest.mark.parametrize("name", SIX)
+def test_a_captured_step_trains_as_an_eager_one(name, gpu, in_tmp, capsys, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    settings = TINY | {"trainer.max_steps": 12, "trainer.precision": "fp32", "model.dropout": 0.1}
+    runs = [zoo.train(mixer=name, out=str(on), **settings, **{"trainer.cuda_graph": on}) for on in (True, False)]
+    assert len(replays) == 9, capsys.readouterr().out
+    assert_near(*map(weights, runs), 1e-2)

@@ -1,0 +1,78 @@
+"""The kernels compile for sm_80 and sm_90, under the installed Triton and under the oldest that is supported.
+
+`ZOO_OLDEST_TRITON` names a folder that the oldest was installed into.
+"""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT
+
+SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}  # the most that a block can have
+
+# A case is (op, variant, length, dtype, width, batch), as `compile_kernels.call` takes it.
+MAIN = [  # no spills, and 16-byte accesses: width 768, and the default recall model
+    *(("filter", kind, length, "bfloat16") for kind in ("dct", "causal") for length in (2048, 16_384)),
+    *(("filter", kind, 2048, "bfloat16") for kind in ("dft", "bidirectional")),
+    *(("filter", kind, 130, "bfloat16", 64, 32) for kind in ("dct", "causal")),
+    ("filter", "dct", 4098, "bfloat16"),
+    *((op, "", 2048, "bfloat16") for op in ("gates", "silu", "rope")),
+    *(("norm", variant, 2048, "bfloat16") for variant in ("time", "frequency")),
+    *((op, "masked", 130, "bfloat16", 64, 32) for op in ("gates", "norm")),
+    ("scan", "both", 2048, "bfloat16"),
+    ("scan", "causal", 130, "bfloat16", 128, 32),
+]
+OTHER = [
+    ("filter", "dct", 2048, "float32"),
+    ("filter", "causal", 2048, "float16"),
+    ("transform", "dft", 2048, "bfloat16"),
+    *((op, "causal", 256, "float32") for op in ("gates", "silu", "norm", "scan")),
+    # The compiler turns each size of 1 into a constant, which the interpreter does not.
+    *(("filter", kind, 1, "float32", 1, 1) for kind in ("dct", "dft", "circular")),
+    *((op, "causal", 1, "float32", 1, 1) for op in ("gates", "norm", "scan")),
+    ("rope", "", 1, "float32", 2, 1),
+]
+ROWS = [
+    *(("rows", kind, length, "bfloat16", 16) for kind in ("causal", "dct") for length in (256, 2048, 16_384)),
+    *(("rows", kind, 4096, "float16", 16) for kind in ("bidirectional", "dft")),
+    ("rows", "causal", 2048, "float32", 16),
+    ("rows", "circular", 1, "float32", 2, 1),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cases", [MAIN, OTHER, ROWS], ids=["main", "other", "rows"])
+@pytest.mark.parametrize("capability", SHARED_MEMORY)
+@pytest.mark.parametrize("version", ["installed", "oldest"])
+def test_the_kernels_compile(version, capability, cases):
+    pytest.importorskip("triton")
+    environment = os.environ | {"TRITON_INTERPRET": "0"}
+    if version == "oldest":
+        environment["PYTHONPATH"] = os.environ.get("ZOO_OLDEST_TRITON") or pytest.skip("ZOO_OLDEST_TRITON is not set")
+    command = [sys.executable, "-m", "tests.ops.compile_kernels", str(capability), json.dumps(cases)]
+    lines = list(map(json.loads, subprocess.check_output(command, cwd=ROOT, env=environment, text=True).splitlines()))
+    assert [bool(line["kernels"]) for line in lines] == [True] * len(cases)
+    assert version == "installed" or lines[0]["triton"].startswith("3.6.")
+    kernels = [(line["case"], kernel) for line in lines for kernel in line["kernels"]]
+    assert [(case, kernel, fault) for case, kernel in kernels for fault in faults(case, kernel, capability)] == []
+
+
+def faults(case, kernel, capability):
+    accesses, is_main = kernel["accesses"], tuple(case) in MAIN
+    if kernel["shared"] > SHARED_MEMORY[capability]:
+        yield "too much shared memory"
+    if kernel["kernel"].startswith(("rows", "staged.stage")) and not kernel["tensor_cores"]:
+        yield "no tensor cores"
+    if kernel["spilled"] and (is_main or (case[0] == "rows" and case[3] == "bfloat16")):
+        yield "spills"
+    # Index tables, masks and per-channel weights are narrower. The scan's tiles hold 8 bytes of bfloat16 for a thread.
+    if is_main and not ("load 16" in accesses and "store 16" in accesses):
+        yield "no 16-byte accesses"
+    if is_main and (
+        {"load 2", "store 2"} & set(accesses) or (case[0] != "scan" and {"load 8", "store 8"} & set(accesses))
+    ):
+        yield "narrow accesses"
