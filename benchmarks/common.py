@@ -4,13 +4,41 @@ import multiprocessing
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from zoo.profiling import processor_name
+
+
+class Setup(NamedTuple):
+    name: str  # "cpu", "gpu", or "dry" for the GPU's contenders at tiny sizes in Triton's interpreter
+    device: torch.device
+    dtype: torch.dtype
+    seconds: float  # for timing one row
+
+    @classmethod
+    def named(cls, name: str) -> "Setup":
+        device, seconds = torch.device("cuda" if name == "gpu" else "cpu"), {"cpu": 12, "gpu": 0.5, "dry": 0}[name]
+        return cls(name, device, torch.float32 if name == "cpu" else torch.bfloat16, seconds)
+
+
+def set_allocator(is_plain: bool) -> None:
+    """As the `zoo` command sets it, for this process and its children, unless it `is_plain`."""
+    if not is_plain:
+        from zoo.memory import LARGEST_SETTING, keep_freed_memory
+
+        keep_freed_memory()
+        os.environ.update(dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(LARGEST_SETTING)))
+
+
+def mover(count: int, device: torch.device) -> Callable[[], object]:
+    """A copy that reads and writes `count` bytes in all."""
+    source, target = torch.ones(2, count // 8, device=device)
+    return partial(target.copy_, source)
 
 
 def both_passes(forward: Callable[[], Tensor], leaves: Sequence[Tensor], dy: Tensor) -> list[Tensor]:
@@ -30,16 +58,12 @@ def check_close(name: str, got: torch.Tensor, expected: torch.Tensor, tolerance:
         raise RuntimeError(f"{name} is off by {error:.1e}, so its time means nothing.")
 
 
-def reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-
-
 def machine(*packages: str) -> dict[str, object]:
     return {
         "cpu": processor_name(),
         **({"gpu": torch.cuda.get_device_name()} if torch.cuda.is_available() else {}),
         "threads": torch.get_num_threads(),
-        "allocator": "keeps its memory" if "MALLOC_TRIM_THRESHOLD_" in os.environ else "default",
+        "allocator": "zoo's" if "MALLOC_TRIM_THRESHOLD_" in os.environ else "plain",
         "versions": {
             name: found.version for name in ("torch", *packages) for found in metadata.distributions(name=name)
         },

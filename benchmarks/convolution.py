@@ -2,36 +2,57 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from benchmarks.common import both_passes, check_close, in_new_process, reason
+from benchmarks.common import Setup, both_passes, check_close, in_new_process, mover
+from zoo.errors import first_line
 from zoo.ops import fft_conv, spectral_filter
-from zoo.ops.dispatch.choice import why_unavailable
 from zoo.profiling import median_ms, peak_mib
 
-CPU_SHAPES = [(32, 64, 128), (16, 128, 1024), (8, 128, 4096), (4, 64, 16000)]  # (B, D, L)
-GPU_SHAPES = [(2**26 // 256 // length, 256, length) for length in (256, 1024, 4096, 16_384, 131_072)]
-SECONDS_PER_POINT = 12
+SHAPES = {  # (B, D, L)
+    "cpu": [(32, 64, 128), (16, 128, 1024), (8, 128, 4096), (4, 64, 16000)],
+    "gpu": [(2**17 // length, 768, length) for length in (256, 1024, 4096, 16_384, 131_072)],
+    "dry": [(2, 8, 16)],
+}
+# "(B, L, D)" marks transposed views, as the mixers pass them.
+GPU_WEIGHTS = ("static", "per sample, dct", "static, (B, L, D)", "per sample, dct, (B, L, D)")
 
 
-def rows(device: torch.device) -> Iterator[dict[str, Any]]:
-    if device.type == "cpu":
+def rows(setup: Setup) -> Iterator[dict[str, Any]]:
+    if setup.name == "cpu":
         for weights in ("static", "per sample"):
-            yield from (in_new_process(compare, weights, shape, torch.float32, device) for shape in CPU_SHAPES)
+            yield from (in_new_process(compare, weights, shape, setup) for shape in SHAPES["cpu"])
     else:
-        for weights in ("static", "per sample", "per sample, dct"):
-            yield from (compare(weights, shape, torch.bfloat16, device) for shape in GPU_SHAPES)
+        yield from (compare(weights, shape, setup) for shape in SHAPES[setup.name] for weights in GPU_WEIGHTS)
 
 
-def compare(weights: str, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
-    u, pre, post, dy = (torch.randn(*shape, dtype=dtype, device=device, requires_grad=True) for _ in range(4))
-    kernel = torch.randn(*shape[weights == "static" :], dtype=dtype, device=device, requires_grad=True)
+def compiling_jobs(setup: Setup) -> list[Callable[[], object]]:
+    return [partial(_call, weights, shape, setup) for shape in SHAPES[setup.name] for weights in GPU_WEIGHTS]
+
+
+def _call(weights: str, shape: Sequence[int], setup: Setup) -> None:
+    op, leaves, dy = _op(weights, shape, setup)
+    both_passes(partial(op, backend="triton"), leaves, dy)
+
+
+def _op(weights: str, shape: Sequence[int], setup: Setup) -> tuple[Callable[..., Tensor], list[Tensor], Tensor]:
+    """The op, which takes only a backend, its inputs, and a gradient for its output."""
+
+    def noise(*size: int) -> Tensor:
+        tensor = torch.randn(size, dtype=setup.dtype, device=setup.device)
+        return (tensor.mT.contiguous().mT if "(B, L, D)" in weights else tensor).requires_grad_()
+
+    (u, pre, post, dy), kernel = (noise(*shape) for _ in range(4)), noise(*shape["static" in weights :])
     op = partial(spectral_filter if "dct" in weights else fft_conv, u, kernel, pre_gate=pre, post_gate=post)
-    forwards, left_out = _contenders(op, "dct" in weights, device)
+    return op, [u, kernel, pre, post], dy
+
+
+def compare(weights: str, shape: Sequence[int], setup: Setup) -> dict[str, Any]:
+    (op, (u, kernel, pre, post), dy), dtype, device = _op(weights, shape, setup), setup.dtype, setup.device
+    forwards, left_out = _contenders(op, setup), {}
     steps = {name: partial(both_passes, forward, (u, kernel, pre, post), dy) for name, forward in forwards.items()}
     expected = steps["autograd"]()
     for name in list(steps):
@@ -39,39 +60,31 @@ def compare(weights: str, shape: Sequence[int], dtype: torch.dtype, device: torc
             for got, wanted in zip(steps[name](), expected, strict=True):
                 check_close(name, got, wanted, 1e-4 if dtype == torch.float32 else 2e-2)
         except Exception as error:  # no C++ compiler, no memory or a wrong kernel: the others still count
-            left_out[name] = reason(error)
+            left_out[name] = first_line(error)
             del steps[name], forwards[name]
     del expected
 
     # Forward reads three signals and writes one; backward reads four and writes three. Each also moves the weights.
-    floors = [_mover(signals * u.nbytes + reads * kernel.nbytes, device) for signals, reads in ((4, 1), (11, 3))]
-    ms = median_ms(steps | {"floor": floors[1]}, rounds=25, seconds=SECONDS_PER_POINT)
+    floors = [mover(signals * u.nbytes + reads * kernel.nbytes, device) for signals, reads in ((4, 1), (11, 3))]
+    ms = median_ms(steps | {"floor": floors[1]}, rounds=25, seconds=setup.seconds)
     row = {"weights": weights, "shape": list(shape), "dtype": str(dtype).removeprefix("torch."), "ms": ms}
     row["saved_mib"] = {name: _saved_mib(forward) for name, forward in forwards.items()}
     row["peak_mib"] = {name: peak_mib(step, device) for name, step in steps.items()}
-    row["forward_ms"] = median_ms(forwards | {"floor": floors[0]}, seconds=SECONDS_PER_POINT / 4)
+    row["forward_ms"] = median_ms(forwards | {"floor": floors[0]}, seconds=setup.seconds / 4)
     return row | {"left_out": left_out}
 
 
-def _contenders(
-    op: Callable[..., Tensor], is_dct: bool, device: torch.device
-) -> tuple[dict[str, Callable[[], Tensor]], dict[str, str]]:
-    torch.compiler.reset()
-    obstacles = {
-        "triton": device.type == "cuda" and why_unavailable(device),
-        "torch-fftconv": "it has no dct" if is_dct else not find_spec("torch_fftconv") and "it is not installed",
+def _contenders(op: Callable[..., Tensor], setup: Setup) -> dict[str, Callable[[], Tensor]]:
+    forwards: dict[str, Callable[[], Tensor]] = {
+        "torch": partial(op, backend="torch"),
+        "autograd": partial(op, backend="reference"),
     }
-    backends = ["torch", *["triton"] * (device.type == "cuda"), "torch-fftconv"]
-    forwards: dict[str, Callable[[], Tensor]] = {b: partial(op, backend=b) for b in backends if not obstacles.get(b)}
-    forwards["autograd"] = partial(op, backend="reference")
+    if setup.name != "cpu":
+        return forwards | {"triton": partial(op, backend="triton")}
+    torch.compiler.reset()
+    forwards["torch-fftconv"] = partial(op, backend="torch-fftconv")
     forwards["compiled autograd"] = torch.compile(lambda: op(backend="reference"), dynamic=False)
-    return forwards, {name: obstacle for name, obstacle in obstacles.items() if obstacle}
-
-
-def _mover(count: int, device: torch.device) -> Callable[[], object]:
-    """A copy that reads and writes `count` bytes in all."""
-    source, target = torch.ones(2, count // 8, device=device)
-    return partial(target.copy_, source)
+    return forwards
 
 
 def _saved_mib(forward: Callable[[], object]) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from mambapy.mamba import MambaBlock, MambaConfig
 
-from benchmarks.common import both_passes, check_close, in_new_process, machine
+from benchmarks.common import both_passes, check_close, in_new_process, machine, set_allocator
 from zoo.mixers import Mamba
 from zoo.profiling import median_ms
 
@@ -34,7 +34,10 @@ def compare(shape: Sequence[int]) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="write the results to this JSON file")
-    out = parser.parse_args().out
+    parser.add_argument("--plain-allocator", action="store_true", help="as for a program that only imports a layer")
+    arguments = parser.parse_args()
+    set_allocator(arguments.plain_allocator)
+    out = arguments.out
     rows = [in_new_process(compare, shape) for shape in SHAPES]
     if out:
         report = {"format": 1, "dtype": "float32", **machine("mambapy"), "rows": rows}

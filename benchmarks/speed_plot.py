@@ -17,18 +17,18 @@ def draw(report: dict[str, Any], path: Path) -> None:
     kinds = list(dict.fromkeys(row["weights"] for row in report.get("convolution", [])))
     layout = [names for names in (kinds, ["time", "memory"] * ("layers" in report)) if names]
     figure = Figure(figsize=(11, 3.8 * len(layout)), layout="constrained")
-    panels = figure.subplot_mosaic([[name for name in names for _ in range(6 // len(names))] for names in layout])
+    panels = figure.subplot_mosaic([[name for name in names for _ in range(12 // len(names))] for names in layout])
     for kind in kinds:
         rows = [row for row in report["convolution"] if row["weights"] == kind]
         _lines(panels[kind], rows, 2, lambda row, name: row["ms"]["autograd"] / row["ms"][name])
-        panels[kind].set(title=f"Gated convolution, weights {kind}", ylabel="times as fast as autograd through rfft")
+        panels[kind].set(title=f"Filter: {kind}", ylabel="times as fast as autograd through rfft")
     if rows := report.get("layers"):
         _lines(panels["time"], rows, 1, lambda row, name: 1e3 * row["ms"][name] / _tokens(row))
         _lines(panels["memory"], rows, 1, lambda row, name: 1024 * row["peak_mib"][name] / _tokens(row))
         panels["time"].set(title=f"One layer of width {rows[0]['shape'][2]}: time", ylabel="µs per token")
         panels["memory"].set(title="Peak memory", ylabel="KiB per token")
         if length := overtakes_at(rows):
-            panels["time"].axvline(length, color="grey", linestyle=":", label=f"Orchid leads attention from {length}")
+            panels["time"].axvline(length, color="grey", linestyle=":", label=f"Orchid leads bare SDPA from {length}")
     for names in layout:
         panels[names[0]].legend(fontsize=8)
     hardware = report.get("gpu") or f"{report['cpu']}, {report['threads']} threads"

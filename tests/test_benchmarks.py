@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import zoo
-from benchmarks import convolution, layers, orchid_context, speed
+from benchmarks import convolution, gpu, layers, orchid_context, padding, speed, step
 from tests.helpers import ROOT
 from zoo.profiling import peak_mib
 from zoo.training.model import count_parameters
@@ -21,20 +21,36 @@ def test_peak_memory_counts_temporaries_and_not_what_was_there():
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it would take the GPU's shapes")
 def test_the_speed_benchmark_writes_its_data_and_its_plot(in_tmp, monkeypatch):
-    monkeypatch.setattr(convolution, "CPU_SHAPES", [(4, 64, 512)])
+    monkeypatch.setitem(convolution.SHAPES, "cpu", [(4, 64, 512)])
     monkeypatch.setattr(convolution, "in_new_process", lambda work, *arguments: work(*arguments))
     monkeypatch.setattr(torch, "compile", lambda function, **options: lambda: 2 * function())
-    monkeypatch.setattr(layers, "LENGTHS", [16, 32])
-    monkeypatch.setattr(layers, "WIDTH_AND_TOKENS", {"cpu": (8, 256)})
-    monkeypatch.setattr("sys.argv", ["speed"])
+    monkeypatch.setitem(layers.LENGTHS, "cpu", [16, 32])
+    monkeypatch.setitem(layers.WIDTH_AND_TOKENS, "cpu", (64, 256))
+    monkeypatch.setitem(padding.SHAPES, "cpu", [(4, 16, 8)])
+    monkeypatch.setattr(step, "MIXERS", ())
+    monkeypatch.setattr("sys.argv", ["speed", "--plain-allocator"])
     speed.main()
     report = json.loads((in_tmp / "speed-cpu.json").read_text())
     for row in report["convolution"]:
         assert set(row["ms"]) == {"torch", "torch-fftconv", "autograd", "floor"}
         assert "is off by" in row["left_out"]["compiled autograd"]
         assert 1.5 <= row["saved_mib"]["torch"] <= row["saved_mib"]["autograd"] / 2
-    assert [set(row["ms"]) for row in report["layers"]] == [set(layers.MIXERS)] * 2
+    assert [set(row["ms"]) for row in report["layers"]] == [{*layers.MIXERS, "bare SDPA"}] * 2
+    assert set(report["padding"][0]["ms"]) == {"padded", "unpadded"}
     assert (in_tmp / "speed-cpu.png").stat().st_size > 10_000
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="Triton does not interpret beside a GPU")
+def test_a_dry_run_of_the_gpu_command_times_every_contender(in_tmp, monkeypatch, capsys):
+    assert sum(gpu.SECONDS.values()) < 470
+    monkeypatch.setattr(gpu, "SECONDS", dict.fromkeys(gpu.SECONDS, 600))
+    monkeypatch.setattr("sys.argv", ["gpu", "--dry-run"])
+    assert gpu.main() == 0, capsys.readouterr().out
+    report = json.loads((in_tmp / "speed-gpu.json").read_text())
+    assert [row["left_out"] for part in speed.PARTS for row in report[part] if row["left_out"]] == []
+    assert all({"triton", "torch", "floor"} <= set(row["ms"]) for row in report["convolution"] + report["ops"])
+    assert len(gpu.goals(report)) == 1 + len(convolution.GPU_WEIGHTS) + len(layers.MIXERS)
 
 
 @pytest.mark.parametrize("context", orchid_context.CONTEXTS)

@@ -13,7 +13,7 @@ from ess.operators.convolution import SpectralFilter
 class RaggedFilter(Operator):
     """A `SpectralFilter` for each sample, from its first real token to its last.
 
-    `response` is (B or 1, G, bins), and a sample takes the first bins, as many as its length has. The gates are (B, G, L).
+    `response` is (B or 1, G, bins), and a sample takes as many of the first bins as it has. The gates are (B, G, L).
     """
 
     def __init__(

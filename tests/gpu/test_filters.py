@@ -209,6 +209,7 @@ def test_cufft_agrees_with_the_cpu(kind, backend, length, gpu):
     assert_near_with_grads(y, run(kind, *exact, backend="reference"), low, exact, 1e-5)
 
 
+@pytest.mark.xdist_group("large")
 @both_layouts
 @pytest.mark.parametrize("length", [4096, 16_384])
 def test_offsets_past_32_bits(rows, length, gpu):

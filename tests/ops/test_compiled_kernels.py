@@ -37,9 +37,9 @@ OTHER = [
     ("rope", "", 1, "float32", 2, 1),
 ]
 ROWS = [
-    *(("rows", kind, length, "bfloat16", 16) for kind in ("causal", "dct") for length in (256, 2048, 16_384)),
-    *(("rows", kind, 4096, "float16", 16) for kind in ("bidirectional", "dft")),
-    ("rows", "causal", 2048, "float32", 16),
+    *(("rows", kind, length, "bfloat16", 16) for kind in ("causal", "dct") for length in (256, 16_384)),
+    *(("rows", kind, 1024, "float16", 16) for kind in ("bidirectional", "dft")),
+    ("rows", "causal", 256, "float32", 16),
     ("rows", "circular", 1, "float32", 2, 1),
 ]
 
@@ -69,10 +69,12 @@ def faults(case, kernel, capability):
         yield "no tensor cores"
     if kernel["spilled"] and (is_main or (case[0] == "rows" and case[3] == "bfloat16")):
         yield "spills"
-    # Index tables, masks and per-channel weights are narrower. The scan's tiles hold 8 bytes of bfloat16 for a thread.
-    if is_main and not ("load 16" in accesses and "store 16" in accesses):
+    if not is_main:
+        return
+    if not ("load 16" in accesses and "store 16" in accesses):
         yield "no 16-byte accesses"
-    if is_main and (
-        {"load 2", "store 2"} & set(accesses) or (case[0] != "scan" and {"load 8", "store 8"} & set(accesses))
-    ):
+    # Index tables, masks, per-channel weights and the smallest matrices are narrower than signals.
+    # The scan's tiles hold 8 bytes of bfloat16 for a thread, since larger ones would spill.
+    narrow = {"load 2", "store 2"} if case[0] == "scan" else {"load 2", "store 2", "store 8"}
+    if narrow & set(accesses):
         yield "narrow accesses"

@@ -83,7 +83,8 @@ def _by_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: 
 
     # Queries, keys and mask are all padded to the keys' extent, where the mask hides what lies beyond the ends.
     mask = F.pad(q.new_ones(1, length, dtype=torch.bool).expand(batch, -1) if mask is None else mask, padding)
-    q, k, v = _with_mask_channel(*(F.pad(tensor, (0, 0, *padding)) for tensor in (q, k, v)), mask)
+    q, k, v = (F.pad(tensor, (0, 0, *padding)) for tensor in (q, k, v))
+    q, k, v = _with_mask_channel(q, k, v, mask)
     q = q.flatten(0, 1)[:, before : before + length + rest].unflatten(1, (-1, block))  # (B · H, blocks, block, P)
     k, v = (tensor.flatten(0, 1).unfold(1, span, block).mT for tensor in (k, v))  # (B · H, blocks, span, P)
     attn_mask = _band(block, span, before, causal, window, q.device)

@@ -19,7 +19,7 @@ class ShortConv(nn.Conv1d):
         super().__init__(groups * inputs_per_group, groups * outputs_per_group, taps, groups=groups)
         self.past = taps - 1 if past is None else past
 
-    def forward(
+    def forward(  # type: ignore[override]
         self,
         x: Tensor,
         mask: Tensor | None = None,

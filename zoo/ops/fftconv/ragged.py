@@ -24,7 +24,7 @@ def ragged_transform(kind: str, starts: Tensor, ends: Tensor, length: int, dtype
 
 
 class RaggedTransform(ABC):
-    """Signals are (B, L, D), and zero outside their samples. Spectra are (B, bins, D), and zero past a sample's bins."""
+    """Signals, (B, L, D), are zero outside their samples, and spectra, (B, bins, D), past a sample's bins."""
 
     def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
         self.is_dct, self.length = kind == "dct", length
@@ -83,7 +83,7 @@ class _ByMatrix(RaggedTransform):
 
 
 class _ByChirp(RaggedTransform):
-    """Bluestein (1970): `kt = (k² + t² − (k − t)²) / 2` makes the sum a convolution, at one FFT size for all samples."""
+    """Bluestein (1970): `kt = (k² + t² − (k − t)²) / 2` makes the sum a convolution, of one size for all samples."""
 
     def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
         super().__init__(kind, starts, ends, length, dtype)

@@ -25,7 +25,7 @@ def forward(
     """`u` and the gates are (B, D, L); `weights` is (B or 1, D, K)."""
     basis = basis_for(kind, u.shape[-1], weights.shape[-1], working_dtype(u, weights, pre, post))
     y = torch.empty_like(u, dtype=common_dtype(u, pre, post))
-    # For the mixers' transposed views, finding the ungated output again would cost a transposing copy beside the transform.
+    # For the mixers' transposed views, finding the ungated output again would cost a transposing copy too.
     is_kept = post is not None and u.stride(-1) != 1 and y.dtype != torch.float16  # float16 could overflow
     ungated = torch.empty_like(y) if save and is_kept else None
     for tile, gains in _tiles(u, weights, basis):

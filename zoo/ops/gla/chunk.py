@@ -57,7 +57,10 @@ def _with_many_decays(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> tuple[Tenso
     sums = g.cumsum(-2)
     middle = sums[..., (g.shape[-2] - 1) // 2, None, :]
     from_middle = sums - middle
-    q, k = q * from_middle.exp(), k * (-from_middle).exp()  # the gradient of a division would square the divisor, and overflow
+    q, k = (
+        q * from_middle.exp(),
+        k * (-from_middle).exp(),
+    )  # the gradient of a division would square the divisor, and overflow
     first_half, second_half = middle.exp(), from_middle[..., -1:, :].exp()
     return (q @ k.mT).tril() @ v, q * first_half, k * second_half, first_half * second_half
 

@@ -31,8 +31,8 @@ def selective_scan(
         s_t = exp(delta_t A) ⊙ s_{t−1} + delta_t u_t B_t
         y_t = (C_t · s_t + D u_t) SiLU(z_t)
 
-    `u`, `delta` and `z` are (batch, L, E); `A` (at most 0) is (E, N); `B` and `C` are (batch, L, N); `D` is (E,); a state
-    is (batch, E, N). Unless `causal`, a second scan from the end adds what lies after each position.
+    `u`, `delta` and `z` are (batch, L, E); `A` (at most 0) is (E, N); `B` and `C` are (batch, L, N); `D` is (E,);
+    a state is (batch, E, N). Unless `causal`, a second scan from the end adds what lies after each position.
     """
     y, state = run(SCAN, backend, u, delta, A, B, C, D, z, initial_state, softplus=delta_softplus, reverse=False)
     if not causal:

@@ -54,7 +54,10 @@ def forward(
     STATES: tl.constexpr,
     STEPS: tl.constexpr,
 ) -> None:
-    """`initial`, `final` and the `decays` over a whole segment are (segments, batch, E, N). Without `y` it only sums up."""
+    """Scan each segment from its `initial` state to its `final` one, and give its `decays` from end to end.
+
+    All three are (segments, batch, E, N).
+    """
     place = _place(scan, CHANNELS, STATES)
     rates = tl.load(scan.A + place.entry, place.has_entry, 0.0).to(tl.float32) * LOG2_E
     state, elapsed = _load_state(initial, place.segment, scan, place), tl.zeros((CHANNELS, STEPS), tl.float32)
@@ -103,8 +106,9 @@ def backward(
     STATES: tl.constexpr,
     STEPS: tl.constexpr,
 ) -> None:
-    """`dA` and `dD` have a part for each segment and sample, and `dB` and `dC` for each block of channels.
+    """Walk each segment backwards, from the gradient of its final state to that of its initial one.
 
+    `dA` and `dD` have a part for each segment and sample, and `dB` and `dC` for each block of channels.
     Without `du` it gives only `dinitial`, and the compiler drops the rest.
     """
     place = _place(scan, CHANNELS, STATES)

@@ -19,7 +19,7 @@ MIN_SEGMENT = 256
 STEPS, WARP_STATES = 8, 256
 
 
-def forward(u: Tensor, *inputs: Any, save: bool, **options: bool) -> tuple[Outputs, Inputs]:
+def forward(u: Tensor, *inputs: Any, save: bool, **options: Any) -> tuple[Outputs, Inputs]:
     *features, state = inputs
     run = _Launcher(u, *features, **options)
     initial, decays = None if state is None else state.float().contiguous()[None], None

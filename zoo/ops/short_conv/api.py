@@ -1,7 +1,9 @@
-"""Short convolutions. `weight` is `nn.Conv1d`'s, `past` of its taps read earlier positions, and masked inputs are zeros."""
+"""Short convolutions.
+
+`weight` is `nn.Conv1d`'s, `past` of its taps read earlier positions, and masked inputs count as zeros.
+"""
 
 from functools import partial
-
 
 from torch import Tensor
 
@@ -40,8 +42,8 @@ def gated_short_conv(
 ) -> Outputs:
     """Convolve three streams causally: two gates, of which number `post_gate` is the outer one, and then the values.
 
-    Returns the outer gate and the gated values, which are zero where masked. `with_values` adds the values as they came,
-    so that their gradient joins that of the streams inside the kernel.
+    Returns the outer gate and the gated values, which are zero where masked. `with_values` adds the values as they
+    came, so that their gradient joins that of the streams inside the kernel.
     """
     options = {"past": past, "then": "gates", "post_gate": post_gate, "with_values": with_values}
     return run(SHORT_CONV, backend, streams, mask, weight, bias, None, None, None, **options)

@@ -1,7 +1,7 @@
 """The kernels. Each row of a tile walks down its own run of positions, and keeps its last inputs in registers.
 
-A program owns a block of channels in one stream. With THEN = "gates" there are three streams, and the inner gate and the
-values are each other's partners: their product is the output, so each one's gradient needs the other's convolution.
+A program owns a block of channels in one stream. With THEN = "gates" there are three streams. The inner gate and the
+values are partners: their product is the output, so each one's gradient needs the other's convolution.
 """
 
 from typing import NamedTuple
@@ -51,7 +51,7 @@ def forward(
     CHANNELS: tl.constexpr,
     STAGES: tl.constexpr,
 ) -> None:
-    """With gates, a program makes either `post`, or `y` and the copy of the `values`."""
+    """Write the outputs. With gates, a program makes either `post`, or `y` and the copy of the `values`."""
     job, _, tile = _place(conv, 2 if THEN == "gates" else 1, RUNS, CHANNELS)
     own, partner, has_partner = tile.d, tile.d + (1 - POST_GATE) * conv.width, job == 1
     if THEN == "gates":
@@ -100,7 +100,7 @@ def backward(
     CHANNELS: tl.constexpr,
     STAGES: tl.constexpr,
 ) -> None:
-    """`sums` is (tiles, ·, channels): each tile's part of the gradients of the taps, the bias, the gain and the shift."""
+    """Write `dx`, and in `sums`, (tiles, ·, channels), each tile's part of the parameters' gradients."""
     STREAMS: tl.constexpr = 3 if THEN == "gates" else 1
     stream, number, tile = _place(conv, STREAMS, RUNS, CHANNELS)
     own, has_partner = tile.d + stream * conv.width, stream != POST_GATE
@@ -190,7 +190,7 @@ def _first_inputs(
     """The inputs as they stand one step before the first. The one that is about to drop out is not read."""
     inputs = (tl.zeros((oldest.shape[0], channel.shape[1]), tl.float32),)
     for k in tl.static_range(TAPS - 1):
-        inputs += (_input(conv, tile, oldest + k, channel, wanted),)  # type: ignore[assignment]
+        inputs += (_input(conv, tile, oldest + k, channel, wanted),)
     return inputs
 
 

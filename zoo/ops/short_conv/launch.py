@@ -25,13 +25,12 @@ def forward(x: Tensor, *inputs: Any, save: bool, with_values: bool = False, **op
     return tuple(output for output in (post, y, values) if output is not None), ()
 
 
-def backward(
-    grads: Outputs, saved: Inputs, x: Tensor, *inputs: Any, with_values: bool = False, **options: Any
-) -> Inputs:
-    mask, weight, bias, gain, shift, add = map(_contiguous, inputs)
+def backward(grads: Any, saved: Inputs, x: Tensor, *inputs: Any, with_values: bool = False, **options: Any) -> Inputs:
+    mask, weight, bias, gain, _, add = map(_contiguous, inputs)
     conv, tiles, settings = _describe(x, mask, weight, bias, gain, **options)
     has_gates, taps, grads = options["then"] == "gates", settings["TAPS"], tuple(map(_contiguous, grads))
-    dpost, dy, dvalues = (*grads, None)[:3] if has_gates else (None, grads[0], None)
+    dpost, dy = grads[:2] if has_gates else (None, grads[0])
+    dvalues = grads[2] if with_values else None
     dx = x.new_empty(x.shape)
     sums = x.new_empty(tiles, taps + (1 if gain is None else 3), x.shape[2], dtype=torch.float32)
     programs = tiles * cdiv(conv.width, settings["CHANNELS"]) * (3 if has_gates else 1)

@@ -33,7 +33,8 @@ def factorize(
 
     With `half`, the input is real, and of two remainders that are each other's conjugates only one is kept.
     """
-    device, factors, done = places.device, [], 1
+    factors: list[Factor] = []
+    device, done = places.device, 1
     places, bins = places[None], torch.zeros(1, 1, dtype=torch.int64, device=device)
     for radix in radices:
         is_halved = half and not factors

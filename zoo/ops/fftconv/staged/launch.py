@@ -35,7 +35,7 @@ def filter_backward(
     grads: Outputs, saved: Any, u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str
 ) -> Inputs:
     (halfway, gains, ungated), u, dy = saved, u.mT, grads[0].mT
-    plan = _plan(kind, u, dy.dtype)
+    plan = _plan(kind, u, dy.dtype).without_errors()
     du = u.new_empty(u.shape)
     dpre, dpost = (None if gate is None else gate.new_empty(u.shape) for gate in (pre, post))
     dhalfway = _analyse(plan.outer, dy, gate_in=_transposed(post), partner=ungated, product=dpost)
@@ -188,7 +188,7 @@ def _stage(
         BLOCK_IN=block_in,
         BLOCK_OUT=block_out,
         CHANNELS=channels,
-        num_warps=8 if product is not None and stage.errors is not None else 4,
+        num_warps=4,
         num_stages=2,
     )
     return y

@@ -42,6 +42,11 @@ class Plan(NamedTuple):
     gain: float  # on the filter's spectrum
     is_complex: bool  # then the outputs of `inner` are real and imaginary parts in turn
 
+    def without_errors(self) -> "Plan":
+        """For a filter's backward pass, through which nothing can read the future."""
+        *outer, inner = (stage._replace(errors=None) for stage in (*self.outer, self.inner))
+        return self._replace(outer=tuple(outer), inner=inner)
+
 
 class Split(NamedTuple):
     method: str

@@ -1,0 +1,111 @@
+"""Prove the GPU paths in under 8 minutes, with no network: the GPU tests, and then every part of `benchmarks.speed`.
+
+Each stage has its own process and time limit, and the data file is written after every row.
+"""
+
+import argparse
+import multiprocessing
+import operator
+import os
+import signal
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import convolution, layers, ops, speed
+from benchmarks.common import Setup
+
+ROOT = Path(__file__).parent.parent
+SECONDS = {"tests": 210, "compiling": 50, "convolution": 45, "ops": 25, "layers": 65, "step": 50, "padding": 20}
+MAX_WORKERS = 12  # each holds a context on the GPU
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("speed-gpu.json"), help="the logs and the plot go beside it")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="tiny sizes in Triton's interpreter, to check this script"
+    )
+    arguments = parser.parse_args()
+    if not (arguments.dry_run or torch.cuda.is_available()):
+        parser.error("torch finds no GPU. --dry-run checks this script without one.")
+    out, is_dry = arguments.out.resolve(), arguments.dry_run
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.unlink(missing_ok=True)
+    if is_dry:
+        os.environ["TRITON_INTERPRET"] = "1"
+
+    started, allowed, stages = time.monotonic(), 0, []
+    for stage, seconds in SECONDS.items():
+        began, allowed = time.monotonic(), allowed + seconds  # a stage also gets what the earlier ones left over
+        status = _run(_command(stage, out, is_dry), out.with_suffix(f".{stage}.log"), started + allowed - began)
+        stages.append({"stage": stage, "status": status, "seconds": round(time.monotonic() - began)})
+        print(f"{stage}: {status}, after {stages[-1]['seconds']} s", flush=True)
+        speed.write(out, speed.read(out) | {"stages": stages})
+    print(*goals(speed.read(out)), f"The data is in {out}, with a log for each stage beside it.", sep="\n")
+    return any(stage["status"] != "passed" for stage in stages)
+
+
+def goals(report: dict[str, Any]) -> list[str]:
+    """The figures that the kernels are tuned towards."""
+    lines = []
+    for row in report.get("layers", []):
+        if {"orchid", "bare SDPA"} <= set(row["ms"]):
+            ratio, goal = row["ms"]["bare SDPA"] / row["ms"]["orchid"], {2048: " (goal 1)", 16_384: " (goal 5)"}
+            length = row["shape"][1]
+            lines.append(f"Orchid at {length:,}: {ratio:.2f} times as fast as bare SDPA{goal.get(length, '')}")
+    for row in report.get("convolution", []):
+        if "triton" in row["ms"]:
+            ratio, length = row["ms"]["triton"] / row["ms"]["floor"], row["shape"][2]
+            lines.append(
+                f"Filter, {row['weights']}, at {length:,}: {ratio:.2f} times its floor (goal 2.5 up to 16,384)"
+            )
+    for row in report.get("step", []):
+        if "graph" in row["ms"]:
+            lines.append(f"Recall step of {row['label']}: {row['ms']['graph']:.2f} ms (goal 1.5)")
+    return lines
+
+
+def compile_kernels(name: str) -> None:
+    """Fill Triton's cache on all cores, so that the timed stages find their kernels built."""
+    setup = Setup.named(name)
+    jobs = [job for part in (convolution, ops, layers) for job in part.compiling_jobs(setup)]
+    with multiprocessing.get_context("spawn").Pool(_workers()) as pool:
+        pool.map(operator.call, jobs, chunksize=1)
+
+
+def _command(stage: str, out: Path, is_dry: bool) -> list[str]:
+    name = "dry" if is_dry else "gpu"
+    if stage == "tests":
+        in_parallel = ["-n", str(_workers()), "--dist", "loadgroup"] if find_spec("xdist") else []
+        return ["-m", "pytest", "tests/gpu", "-v", *in_parallel, *(["-k", "rope"] if is_dry else [])]
+    if stage == "compiling":
+        return ["-c", f"from benchmarks.gpu import compile_kernels; compile_kernels({name!r})"]
+    return ["-m", "benchmarks.speed", "--only", stage, "--sizes", name, "--out", str(out)]
+
+
+def _run(arguments: list[str], log: Path, seconds: float) -> str:
+    with log.open("w") as stream:
+        command = [sys.executable, "-u", *arguments]
+        process = subprocess.Popen(command, cwd=ROOT, stdout=stream, stderr=stream, start_new_session=True)
+        try:
+            return "failed" if process.wait(seconds) else "passed"
+        except subprocess.TimeoutExpired:
+            return "out of time"
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)  # with its workers
+                process.wait()
+
+
+def _workers() -> int:
+    return min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
