@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from zoo.profiling import processor_name
+from zoo.utils.profiling import processor_name
 
 
 class Setup(NamedTuple):
@@ -29,7 +29,7 @@ class Setup(NamedTuple):
 def set_allocator(is_plain: bool) -> None:
     """As the `zoo` command sets it, for this process and its children, unless it `is_plain`."""
     if not is_plain:
-        from zoo.memory import LARGEST_SETTING, keep_freed_memory
+        from zoo.utils.system import LARGEST_SETTING, keep_freed_memory
 
         keep_freed_memory()
         os.environ.update(dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(LARGEST_SETTING)))

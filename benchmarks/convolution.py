@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from benchmarks.common import Setup, both_passes, check_close, in_new_process, mover
-from zoo.errors import first_line
 from zoo.ops import fft_conv, spectral_filter
-from zoo.profiling import median_ms, peak_mib
+from zoo.utils.errors import first_line
+from zoo.utils.profiling import median_ms, peak_mib
 
 SHAPES = {  # (B, D, L)
     "cpu": [(32, 64, 128), (16, 128, 1024), (8, 128, 4096), (4, 64, 16000)],

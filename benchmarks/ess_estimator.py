@@ -9,7 +9,7 @@ import torch
 import ess
 import zoo
 from benchmarks.common import machine
-from zoo.tasks.recall import Recall
+from zoo.tasks.synthetic.recall import Recall
 
 LENGTH = 4096
 CUTS = [LENGTH // 4, LENGTH // 2]

@@ -10,8 +10,8 @@ import torch
 
 import ess
 from benchmarks.common import check_close, machine
-from ess.spectra import entropy_count
-from zoo.profiling import median_ms
+from ess.spectra.exact import entropy_count
+from zoo.utils.profiling import median_ms
 
 HEADS, STATE, LENGTH = 4, 16, 1024
 TURNS = 8

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 import zoo
 from benchmarks.common import Setup, both_passes
-from zoo.errors import first_line
-from zoo.profiling import median_ms, peak_mib
+from zoo.utils.errors import first_line
+from zoo.utils.profiling import median_ms, peak_mib
 
 MIXERS = ("orchid", "hyena", "m2", "gla", "mamba", "attention")
 LENGTHS = {"cpu": [2**power for power in range(7, 18)], "gpu": [512, 2048, 4096, 16_384], "dry": [16]}

@@ -11,7 +11,7 @@ from mambapy.mamba import MambaBlock, MambaConfig
 
 from benchmarks.common import both_passes, check_close, in_new_process, machine, set_allocator
 from zoo.mixers import Mamba
-from zoo.profiling import median_ms
+from zoo.utils.profiling import median_ms
 
 SHAPES = [(32, 128, 64), (8, 1024, 64)]  # (B, L, D)
 

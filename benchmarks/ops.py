@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.common import Setup, both_passes, check_close, mover
-from zoo.errors import first_line
 from zoo.ops.rope.api import apply_rope
 from zoo.ops.selective_scan.api import selective_scan
 from zoo.ops.short_conv.api import gated_short_conv, normed_short_conv, short_conv
-from zoo.profiling import median_ms
+from zoo.utils.errors import first_line
+from zoo.utils.profiling import median_ms
 
 SHAPES = {"cpu": [], "gpu": [(32, 130, 64), (16, 4096, 768)], "dry": [(2, 8, 16)]}  # (B, L, D)
 # The signals of width D that both passes must read or write.

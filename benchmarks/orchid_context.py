@@ -17,8 +17,8 @@ from torch import Tensor, nn
 import zoo
 from benchmarks.studies.harness import Row, Study, grouped
 from benchmarks.studies.inference import mean_of
-from zoo.profiling import hardware
-from zoo.tasks.recall import Recall
+from zoo.tasks.synthetic.recall import Recall
+from zoo.utils.profiling import hardware
 
 DIM, BATCH, VOCAB, INPUT_LENGTH, TEST_EXAMPLES = 64, 32, 20, 32, 2000
 BLANK = VOCAB - 1

@@ -9,7 +9,7 @@ import torch
 import zoo
 from benchmarks.common import Setup, check_close
 from benchmarks.layers import layer_step
-from zoo.profiling import median_ms
+from zoo.utils.profiling import median_ms
 
 SHAPES = {  # (B, L, D)
     "cpu": [(64, 128, 64), (32, 512, 64), (8, 2048, 64)],

@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import convolution, layers, ops, padding, step
 from benchmarks.common import Setup, machine, set_allocator
-from zoo.files import write_atomically
+from zoo.utils.io import write_atomically
 
 PARTS = {"convolution": convolution, "ops": ops, "layers": layers, "padding": padding, "step": step}
 

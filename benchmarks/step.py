@@ -6,8 +6,8 @@ from typing import Any
 
 from benchmarks.common import Setup
 from benchmarks.layers import MIXERS, RECALL_SHAPE
-from zoo.errors import first_line
-from zoo.profiling import median_ms
+from zoo.utils.errors import first_line
+from zoo.utils.profiling import median_ms
 
 STEPS = {"cpu": 2, "gpu": 20, "dry": 1}  # in one timing. On a GPU, the host runs ahead of the device within it
 
@@ -26,10 +26,10 @@ def rows(setup: Setup) -> Iterator[dict[str, Any]]:
 
 
 def _steps(mixer: str, as_graph: bool, count: int, setup: Setup) -> Callable[[], object]:
-    from zoo.training.batches import Data
-    from zoo.training.devices import start_accelerator
-    from zoo.training.settings import resolve
-    from zoo.training.stepping import Stepper
+    from zoo.runs.data import Data
+    from zoo.runs.devices import start_accelerator
+    from zoo.settings.resolve import resolve
+    from zoo.training.step import Stepper
 
     config = resolve({"mixer": mixer, "trainer.cuda_graph": as_graph, "trainer.device": setup.device.type})
     data = Data(config.create_task(), config.seed)

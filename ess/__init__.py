@@ -1,10 +1,10 @@
 """Effective state-size (Parnichkun et al., arXiv 2504.19561): how much memory a sequence model really uses."""
 
-from ess.auditing import audit
+from ess.auditing.run import audit
 from ess.metrics import causal_ess, entropy_ess, tolerance_ess, tss
 from ess.operators import Convolution, Dense, Recurrence
 from ess.realization import Realization
-from ess.report import Report
+from ess.reporting.report import Report
 from ess.truncation import truncated
 
 __all__ = [

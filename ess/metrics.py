@@ -12,11 +12,11 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from ess.cuts import Cuts, checked_cuts, limits
 from ess.errors import AuditError
 from ess.operators import Dense, Operator, Recurrence
 from ess.operators.base import Direction
-from ess.spectra import MEMORY, Spectra, entropy_count, exact_spectra, tolerance_count
+from ess.spectra.cuts import Cuts, checked_cuts, limits
+from ess.spectra.exact import MEMORY, Spectra, entropy_count, exact_spectra, tolerance_count
 
 
 def entropy_ess(

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ess.capture import realizing_layers
+from ess.auditing.capture import realizing_layers
 from ess.errors import AuditError
 from ess.metrics import as_operator
 from ess.operators import Recurrence

@@ -8,9 +8,9 @@ import torch
 import zoo
 from benchmarks import convolution, gpu, layers, orchid_context, padding, speed, step
 from tests.helpers import ROOT
-from zoo.profiling import peak_mib
-from zoo.training.model import count_parameters
-from zoo.training.plugins import load_plugins
+from zoo.runs.model import count_parameters
+from zoo.settings.plugins import load_plugins
+from zoo.utils.profiling import peak_mib
 
 
 def test_peak_memory_counts_temporaries_and_not_what_was_there():

@@ -7,12 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from zoo.analysis.distill import distill
     from zoo.mixers import Mixer, create_mixer, list_mixers, register_mixer
     from zoo.mixers.penalty import DecayPenalty
     from zoo.models import Backbone, Block
-    from zoo.shrinking.distillation import distill
+    from zoo.runs.run import load
     from zoo.tasks import SyntheticTask, Task, register_task
-    from zoo.training.api import load, train
+    from zoo.training.api import train
 
 __all__ = [
     "Backbone",
@@ -34,9 +35,10 @@ _HOMES = {
     "zoo.mixers": ("Mixer", "create_mixer", "list_mixers", "register_mixer"),
     "zoo.mixers.penalty": ("DecayPenalty",),
     "zoo.models": ("Backbone", "Block"),
-    "zoo.shrinking.distillation": ("distill",),
+    "zoo.analysis.distill": ("distill",),
     "zoo.tasks": ("SyntheticTask", "Task", "register_task"),
-    "zoo.training.api": ("load", "train"),
+    "zoo.runs.run": ("load",),
+    "zoo.training.api": ("train",),
 }
 
 

@@ -15,9 +15,9 @@ from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from zoo.errors import unknown
 from zoo.mixers import create_mixer
 from zoo.models import Block
+from zoo.utils.errors import unknown
 
 __all__: list[str] = []
 

@@ -14,18 +14,18 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import zoo
-from zoo.cli.words import parse_words
-from zoo.files import write_atomically
 from zoo.leaderboard.board import a_line_per_entry
 from zoo.leaderboard.cells import Job, cells_of
 from zoo.leaderboard.jobs import rounded
 from zoo.leaderboard.suite import Suite
-from zoo.memory import keep_freed_memory
-from zoo.training.batches import Data
-from zoo.training.launching import Launcher
-from zoo.training.model import Model
-from zoo.training.run_folder import Result, RunFolder
+from zoo.runs.data import Data
+from zoo.runs.folder import Result, RunFolder
+from zoo.runs.model import Model
+from zoo.settings.overrides import parse_words
+from zoo.sweeps.launcher import Launcher
 from zoo.training.trainer import DivergenceError
+from zoo.utils.io import write_atomically
+from zoo.utils.system import keep_freed_memory
 
 Row = dict[str, Any]
 FORMAT = 1

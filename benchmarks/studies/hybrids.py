@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import ess
 from benchmarks.studies.harness import SOLVED, Row, Study, grid, grouped, model_and_inputs, panels, scatter, skill
 from benchmarks.studies.inference import claim, mean_of
-from zoo.training.run_folder import Result
+from zoo.runs.folder import Result
 
 SHORT_CONV = "mixer.short_conv"
 ARMS = {0: "without a short convolution", 3: "with a short convolution"}

@@ -22,8 +22,8 @@ import ess
 import zoo
 from benchmarks.studies.harness import Row, Study, grid, grouped, panels, scatter
 from benchmarks.studies.inference import Estimate, all_of, bootstrap, claim, mean_of, spearman
-from zoo.tasks.files.corpus import read_corpus
-from zoo.training.run_folder import Result
+from zoo.data.corpus import read_corpus
+from zoo.runs.folder import Result
 
 SEPARATOR, CONTROL = ".", " and"
 TOLERANCES = {False: (1e-3, 1e-2, 1e-1), True: (1e-2, 1e-1)}  # relative too, since a norm hides an operator's scale

@@ -13,8 +13,8 @@ import zoo
 from benchmarks.studies import sweep
 from benchmarks.studies.harness import Row, Study, grouped, panels, scatter, skill
 from benchmarks.studies.inference import bootstrap, claim, lead, mean_of, spearman
-from zoo.shrinking.truncation import smallest_rank
-from zoo.training.run_folder import Result, RunFolder
+from zoo.analysis.truncate import smallest_rank
+from zoo.runs.folder import Result, RunFolder
 
 SCALES: dict[str, dict[str, Any]] = {  # a run that learned nothing keeps its accuracy at any rank
     "smoke": {"truncated": (2,), "student": 1, "steps": 3, "examples": 4, "learned_above": -1},

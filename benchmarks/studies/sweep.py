@@ -10,10 +10,10 @@ from torch import Tensor
 import ess
 from benchmarks.studies.harness import SOLVED, STUCK_BELOW, Row, Study, grid, model_and_inputs, skill
 from zoo.leaderboard.cells import Job
-from zoo.training.api import open_run
-from zoo.training.batches import Data
-from zoo.training.model import Model, build_model
-from zoo.training.run_folder import Result, RunFolder
+from zoo.runs.data import Data
+from zoo.runs.folder import Result, RunFolder
+from zoo.runs.model import Model, build_model
+from zoo.runs.run import open_run
 
 RECURRENT, OTHERS = ("la", "wla", "gla", "mamba"), ("attention", "orchid", "hyena", "m2")
 SLOW_DECAY = 0.95

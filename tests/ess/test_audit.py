@@ -12,8 +12,8 @@ from torch import nn
 
 import ess
 import zoo
-from ess.measurement import interval
-from ess.page import render
+from ess.reporting.measurement import interval
+from ess.reporting.page import render
 from tests.helpers import SIX, randn
 
 

@@ -3,8 +3,8 @@ import torch
 
 import ess
 from benchmarks.ess_estimator import filters
-from ess.block_maps import BlockMap
-from ess.cuts import crossing
+from ess.spectra.block_maps import BlockMap
+from ess.spectra.cuts import crossing
 from tests.helpers import VARIANTS, assert_near, build, randn
 
 

@@ -125,7 +125,7 @@ def test_decays_from_none_to_total():
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
 def test_a_recurrence_with_more_cuts_than_one_piece_holds(direction, monkeypatch):
-    monkeypatch.setattr("ess.spectra.CUTS_AT_ONCE", 7)
+    monkeypatch.setattr("ess.spectra.exact.CUTS_AT_ONCE", 7)
     op = ess.Recurrence(*randn(2, 2, 3, 30, 4), -randn(2, 3, 30, 4).abs(), causal=False)
     assert_same(ess.entropy_ess(op, direction=direction), one_svd_per_cut(op.dense(), direction))
 

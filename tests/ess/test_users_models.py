@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 import ess
-from ess.cuts import even_cuts
-from ess.page import render
-from ess.spectra import exact_spectra
-from ess.table import in_words
+from ess.reporting.page import render
+from ess.reporting.table import in_words
+from ess.spectra.cuts import even_cuts
+from ess.spectra.exact import exact_spectra
 from tests.helpers import randn
 
 

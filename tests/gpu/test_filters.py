@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from tests.helpers import TOLERANCES, Watch, assert_near, assert_near_with_grads, check_kernel
-from zoo.errors import InputError
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.fftconv.api import spectrum
 from zoo.ops.fftconv.rows import launch as row_launch
@@ -14,6 +13,7 @@ from zoo.ops.fftconv.rows.plan import plan_for
 from zoo.ops.fftconv.staged import launch as staged_launch
 from zoo.ops.fftconv.staged import plan as staged_plan
 from zoo.ops.precision import upcast
+from zoo.utils.errors import InputError
 
 KINDS = ["causal", "bidirectional", "circular", "dct", "dft"]
 every_kind = pytest.mark.parametrize("kind", KINDS)

@@ -5,11 +5,11 @@ import torch
 
 import zoo
 from tests.helpers import write_clips, write_images
-from zoo.errors import InputError
 from zoo.leaderboard.cells import cells_of
 from zoo.leaderboard.suite import load_suite
-from zoo.training.batches import Data
-from zoo.training.model import build_model, count_parameters
+from zoo.runs.data import Data
+from zoo.runs.model import build_model, count_parameters
+from zoo.utils.errors import InputError
 
 LONGEST_ON_A_CPU = 1024
 

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import assert_near, assert_near_with_grads, randn
-from zoo.errors import InputError
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.dispatch.choice import opaque_forward
 from zoo.ops.fftconv import ragged, tiled
 from zoo.ops.fftconv.api import spectrum
 from zoo.ops.fftconv.bases import fast_size
 from zoo.ops.fftconv.ragged import ragged_transform
+from zoo.utils.errors import InputError
 
 MODES = ["causal", "circular", "bidirectional"]
 KINDS = [*MODES, "dct", "dft"]

@@ -10,10 +10,10 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from tests.helpers import assert_near, assert_near_with_grads
-from zoo.errors import InputError
 from zoo.ops.dispatch import auto, hardware, table, trial
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Case, Op, Passes
+from zoo.utils.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 CPU = torch.device("cpu")

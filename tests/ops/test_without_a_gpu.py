@@ -11,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.helpers import assert_near, assert_near_with_grads
-from zoo.errors import InputError
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.fftconv import tiled
 from zoo.ops.fftconv.api import spectrum
@@ -20,6 +19,7 @@ from zoo.ops.fftconv.staged import plan as staged
 from zoo.ops.gla import fla, reference
 from zoo.ops.gla.api import chunk_gla
 from zoo.ops.selective_scan.api import selective_scan
+from zoo.utils.errors import InputError
 
 
 @given(st.sampled_from(["causal", "dct"]), st.integers(1, 131_072), st.sampled_from([torch.float32, torch.bfloat16]))

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 import zoo
-from zoo.tasks.compression import Compression
-from zoo.tasks.mqar import MQAR
-from zoo.tasks.recall import Recall
-from zoo.tasks.selective_copy import SelectiveCopy
-from zoo.training.batches import Data
+from zoo.runs.data import Data
+from zoo.tasks.synthetic.compression import Compression
+from zoo.tasks.synthetic.mqar import MQAR
+from zoo.tasks.synthetic.recall import Recall
+from zoo.tasks.synthetic.selective_copy import SelectiveCopy
 
 
 def test_recall_asks_for_the_value_of_a_key_that_appeared():

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 
 import zoo
 from tests.helpers import TINY, write_text, write_tokenizer
-from zoo.tasks.files.corpus import read_corpus
+from zoo.data.corpus import read_corpus
+from zoo.runs.data import Data
 from zoo.tasks.text import LanguageModel, MaskedLanguageModel
-from zoo.training.batches import Data
 
 SMALL = {"task.length": 24, "model.dim": 16, "trainer.max_steps": 60, "trainer.batch_size": 8, "trainer.lr": 2e-2}
 

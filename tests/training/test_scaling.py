@@ -74,7 +74,7 @@ def test_two_processes_give_the_weights_of_one(batch_size, accumulate, in_tmp):
 
 
 def test_a_runs_name_survives_a_new_option(own_registries):
-    from zoo.training.settings import resolve
+    from zoo.settings.resolve import resolve
 
     names = []
     for constructor in (lambda dim, seq_len: None, lambda dim, seq_len, newer=3: None):

@@ -10,10 +10,10 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import zoo
 from tests.helpers import SIX, TINY, Watch, assert_near
-from zoo.training import stepping, trainer
-from zoo.training.batches import Data
-from zoo.training.devices import start_accelerator
-from zoo.training.settings import resolve
+from zoo.runs.data import Data
+from zoo.runs.devices import start_accelerator
+from zoo.settings.resolve import resolve
+from zoo.training import step, trainer
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu captures real graphs")
 
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu cap
 def test_a_step_has_no_host_sync(settings):
     config = resolve(TINY | settings)
     data = Data(config.create_task(), 0)
-    stepper, watch = stepping.Stepper(config, data, start_accelerator(config.trainer), 4), Watch()
+    stepper, watch = step.Stepper(config, data, start_accelerator(config.trainer), 4), Watch()
     stepper.advance(0)
     train_step = stepper.train_step
 
@@ -108,8 +108,8 @@ class TapeRecorder:
 @pytest.fixture
 def train(in_tmp, own_registries, monkeypatch):
     """Trains with and without a graph, checks that both agree, and returns the number of replays."""
-    monkeypatch.setattr(stepping, "Recorder", TapeRecorder)
-    monkeypatch.setattr(stepping, "hardware", type("Gpu", (), {"is_cuda": lambda device: True}))
+    monkeypatch.setattr(step, "Recorder", TapeRecorder)
+    monkeypatch.setattr(step, "hardware", type("Gpu", (), {"is_cuda": lambda device: True}))
     monkeypatch.setattr(TapeRecorder, "replays", 0)
 
     def both(mixer):
@@ -189,7 +189,7 @@ def test_reading_the_metrics_seldom_changes_nothing_and_keeps_the_last_good_chec
     assert zoo.train(out="seldom", **settings).test == often.test
     assert reads == [5, 8, 13, 16, 20]
 
-    monkeypatch.setattr(stepping, "learning_rate", lambda step, options: torch.nan if step == 10 else 1e-3)
+    monkeypatch.setattr(step, "learning_rate", lambda step, options: torch.nan if step == 10 else 1e-3)
     with pytest.raises(trainer.DivergenceError, match="checkpoint of step 8 stays"):
         zoo.train(out="diverged", **settings)
     with pytest.warns(UserWarning, match="step 8"):

@@ -7,11 +7,11 @@ import yaml
 
 import zoo
 from tests.helpers import SIX, TINY, assert_near, write_clips, write_images
-from zoo.errors import InputError
+from zoo.runs.folder import RunFolder
+from zoo.settings.resolve import resolve
 from zoo.training import api, trainer
 from zoo.training.optimizer import build_optimizer, learning_rate
-from zoo.training.run_folder import RunFolder
-from zoo.training.settings import resolve
+from zoo.utils.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -44,7 +44,7 @@ def test_load_and_eval_give_the_trained_model():
     assert not model.training
     inputs, targets = model.task.load(0)["test"]
     assert torch.nn.functional.cross_entropy(model(inputs), targets).item() == pytest.approx(result.test["loss"])
-    assert api.evaluate(result.path, {}) == {"validation": result.validation, "test": result.test}
+    assert api.evaluate_run(result.path, {}) == {"validation": result.validation, "test": result.test}
 
 
 def test_training_leaves_the_global_generator_alone_and_does_not_depend_on_it():

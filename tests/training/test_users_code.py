@@ -8,12 +8,12 @@ from torch import nn
 import ess
 import zoo
 from tests.helpers import TINY, write_text
-from zoo.errors import InputError
 from zoo.mixers import Orchid
 from zoo.models.heads import MeanHead
-from zoo.training import api, sizing
-from zoo.training.settings import resolve
-from zoo.training.users_mixers import check_users_mixers
+from zoo.settings.resolve import resolve
+from zoo.training import api, microbatch
+from zoo.training.preflight import check_users_mixers
+from zoo.utils.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("own_registries", "in_tmp")
 
@@ -41,7 +41,7 @@ class Untidy(zoo.Mixer):
 def test_a_mixer_trains_and_opens_as_it_was(mixer):
     zoo.register_mixer("mine")(mixer)
     result = zoo.train(mixer="mine", **TINY | {"task.length": 298})
-    assert api.evaluate(result.path, {})["test"] == result.test
+    assert api.evaluate_run(result.path, {})["test"] == result.test
 
 
 def test_an_inherited_option_is_part_of_a_runs_identity():
@@ -100,9 +100,9 @@ def test_a_mixer_that_needs_a_gpu_is_not_stopped_by_the_trials_on_the_cpu(monkey
     task = config.create_task()
     check_users_mixers(config, task)
     with pytest.raises(RuntimeError, match="is_cuda"):
-        sizing.choose_micro_batch_size(config, task, torch.device("cpu"))
+        microbatch.choose_micro_batch_size(config, task, torch.device("cpu"))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**34, 2**34))
-    assert sizing.choose_micro_batch_size(config, task, torch.device("cuda")) == config.trainer.batch_size
+    assert microbatch.choose_micro_batch_size(config, task, torch.device("cuda")) == config.trainer.batch_size
 
 
 class Sign(zoo.Task):
@@ -132,7 +132,7 @@ def test_a_task_trains_and_opens_as_it_was():
     zoo.register_task("sign")(Sign)
     result = zoo.train(mixer="identity", task="sign", model={"dim": 8}, trainer={"max_steps": 80})
     assert result.test["accuracy"] > 0.8 > result.test["guessing"]
-    assert api.evaluate(result.path, {})["test"] == result.test
+    assert api.evaluate_run(result.path, {})["test"] == result.test
     assert zoo.load(result.path).labels == ["0", "1"]
     with pytest.raises(InputError, match="has the target 2, but its head has the classes 0 to 1"):
         zoo.train(mixer="identity", task={"name": "sign", "first_class": 1})

@@ -6,20 +6,24 @@ from typing import Any
 import torch
 
 from ess.errors import AuditError
-from ess.table import comparison, in_words
-from zoo.auditing import api as auditing
+from ess.reporting.table import comparison, in_words
+from zoo.analysis.audit import api as auditing
+from zoo.analysis.distill import distill as fit_student
+from zoo.analysis.generate import continue_prompt
+from zoo.analysis.truncate import smallest_rank
 from zoo.cli.listing import show_catalogue, show_options
 from zoo.cli.tune import tune
-from zoo.cli.words import Axis, parse_words
-from zoo.errors import InputError
-from zoo.memory import keep_freed_memory
-from zoo.registry import check_options
-from zoo.shrinking import distillation
-from zoo.shrinking.truncation import smallest_rank
-from zoo.training import api, generation, sweeps
-from zoo.training.display import as_typed, plain_console, split_lines
-from zoo.training.launching import is_launcher_key
-from zoo.training.plugins import load_plugins
+from zoo.runs.run import load
+from zoo.settings.overrides import Axis, parse_words
+from zoo.settings.plugins import load_plugins
+from zoo.sweeps.launcher import is_launcher_key
+from zoo.sweeps.sweep import run_sweep
+from zoo.training import api
+from zoo.training.logging import split_lines
+from zoo.utils.errors import InputError
+from zoo.utils.formatting import as_typed, plain_console
+from zoo.utils.registry import check_options
+from zoo.utils.system import keep_freed_memory
 
 Settings = dict[str, Any]
 LABELS_SHOWN = 3
@@ -71,7 +75,7 @@ def train(names: list[str], settings: Settings) -> None:
 def sweep(names: list[str], settings: Settings) -> None:
     _refuse_names(names, "mixer=orchid,hyena")
     axes = {key: values for key, values in settings.items() if isinstance(values, Axis)}
-    sweeps.sweep({key: value for key, value in settings.items() if key not in axes}, axes)
+    run_sweep({key: value for key, value in settings.items() if key not in axes}, axes)
 
 
 def leaderboard(names: list[str], settings: Settings) -> None:
@@ -88,13 +92,13 @@ def _refuse_names(names: list[str], example: str) -> None:
 
 def evaluate(names: list[str], settings: Settings) -> None:
     run = _one_run(names, "eval")
-    plain_console().print(f"{run}\n{split_lines(api.evaluate(run, settings))}")
+    plain_console().print(f"{run}\n{split_lines(api.evaluate_run(run, settings))}")
 
 
 def generate(names: list[str], settings: Settings) -> None:
     if len(names) > 1:
         raise InputError('Name one run folder, and give the text as prompt="To be", in quotes if it has spaces.')
-    print(generation.generate(_one_run(names, "generate"), settings))
+    print(continue_prompt(_one_run(names, "generate"), settings))
 
 
 def truncate(names: list[str], settings: Settings) -> None:
@@ -110,7 +114,7 @@ def truncate(names: list[str], settings: Settings) -> None:
 
 def distill(names: list[str], settings: Settings) -> None:
     keep_freed_memory()
-    distillation.distill(_one_run(names, "distill"), **settings)
+    fit_student(_one_run(names, "distill"), **settings)
 
 
 def _one_run(names: list[str], command: str) -> str:
@@ -123,7 +127,7 @@ def predict(names: list[str], settings: Settings) -> None:
     if len(names) < 2:
         raise InputError("Name a run folder and some files, as in: zoo predict runs/my-run cat.png")
     check_options("key", settings, ["plugins"])
-    model, files = api.load(names[0], **settings), names[1:]
+    model, files = load(names[0], **settings), names[1:]
     for file, inputs in zip(files, model.preprocess(*files), strict=True):
         with torch.no_grad():
             chances = model(inputs[None])[0].softmax(-1)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from zoo.errors import InputError, is_out_of_memory, unknown
+from zoo.utils.errors import InputError, is_out_of_memory, unknown
 
 EXAMPLES = """examples:
   zoo train mixer=orchid                       train on associative recall; needs no download

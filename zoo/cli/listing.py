@@ -6,15 +6,15 @@ from typing import Any, Literal, get_args, get_origin
 import torch
 
 from zoo.cli.tune import default_device
-from zoo.errors import InputError, unknown
 from zoo.mixers.registry import MIXERS
 from zoo.ops.dispatch import hardware, table
-from zoo.registry import parameters_of
+from zoo.settings import presets
+from zoo.settings.options import Parameters, mixer_parameters, model_parameters, task_parameters
+from zoo.settings.schema import TrainerOptions
 from zoo.tasks import TASKS
-from zoo.training import presets
-from zoo.training.config import TrainerOptions
-from zoo.training.display import as_typed
-from zoo.training.options import Parameters, mixer_parameters, model_parameters, task_parameters
+from zoo.utils.errors import InputError, unknown
+from zoo.utils.formatting import as_typed
+from zoo.utils.registry import parameters_of
 
 PRESET_GROUPS = ("model", "trainer", "suite")
 

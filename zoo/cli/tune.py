@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from zoo.errors import InputError, unknown
 from zoo.mixers import tuning
 from zoo.mixers.registry import MIXERS
 from zoo.ops.dispatch import hardware, table
 from zoo.ops.fftconv.staged.plan import MAX_LENGTH
-from zoo.registry import check_options
-from zoo.training import presets
+from zoo.settings import presets
+from zoo.utils.errors import InputError, unknown
+from zoo.utils.registry import check_options
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 DEFAULTS: dict[str, Any] = {

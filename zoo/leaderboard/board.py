@@ -8,8 +8,8 @@ from typing import Any
 
 import filelock
 
-from zoo.errors import InputError
-from zoo.files import read_text, write_atomically
+from zoo.utils.errors import InputError
+from zoo.utils.io import read_text, write_atomically
 
 FORMAT = 1
 DATA = "leaderboard.json"

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from zoo.errors import InputError
 from zoo.leaderboard.suite import TUNING_SEED, Settings, Suite
 from zoo.mixers.registry import MIXERS
+from zoo.settings.plugins import load_plugins
+from zoo.settings.resolve import resolve
+from zoo.settings.schema import RunConfig
+from zoo.sweeps.failures import DIVERGED
 from zoo.tasks import TASKS
-from zoo.training.config import RunConfig
-from zoo.training.failures import DIVERGED
-from zoo.training.plugins import load_plugins
-from zoo.training.settings import resolve
+from zoo.utils.errors import InputError
 
 Record = dict[str, Any]
 FINISHED = "finished"

@@ -6,22 +6,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ess.measurement import Metric
-from zoo.errors import InputError
+from ess.reporting.measurement import Metric
 from zoo.leaderboard.board import editing
 from zoo.leaderboard.cells import FINISHED, Cell, Job, Record, is_final
-from zoo.memory import keep_freed_memory
-from zoo.profiling import hardware, median_ms, peak_mib
+from zoo.runs.data import Data
+from zoo.runs.devices import start_accelerator
+from zoo.runs.folder import Result, RunFolder
+from zoo.runs.memory_use import audit_model, inputs_to_audit
+from zoo.runs.run import open_run
+from zoo.settings.resolve import resolve
+from zoo.settings.schema import RunConfig
+from zoo.sweeps.failures import classify
 from zoo.training import api
-from zoo.training.batches import Data
-from zoo.training.config import RunConfig
-from zoo.training.devices import start_accelerator
-from zoo.training.failures import classify
-from zoo.training.memory_use import audit_model, inputs_to_audit
-from zoo.training.run_folder import Result, RunFolder
-from zoo.training.settings import resolve
-from zoo.training.sizing import check_backbone, choose_micro_batch_size
-from zoo.training.stepping import Stepper
+from zoo.training.microbatch import check_backbone, choose_micro_batch_size
+from zoo.training.step import Stepper
+from zoo.utils.errors import InputError
+from zoo.utils.profiling import hardware, median_ms, peak_mib
+from zoo.utils.system import keep_freed_memory
 
 RUNS = "runs"
 AUDITED: tuple[Metric, ...] = ("entropy", "ceiling", "tss", "utilisation")
@@ -61,7 +62,7 @@ def _record(result: Result, job: Job) -> Record:
 
 def _audit(result: Result, job: Job) -> dict[str, Any]:
     try:
-        config, model = api.open_run(result.path, {"plugins": job.settings.get("plugins")})
+        config, model = open_run(result.path, {"plugins": job.settings.get("plugins")})
         inputs = Data(model.task, config.seed).examples("validation", inputs_to_audit(model, least=2))[0]
         report = audit_model(model.to(result.device), inputs.to(result.device))
     except Exception as error:  # a trained run counts, whatever a user's `realize` does

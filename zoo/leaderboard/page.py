@@ -8,8 +8,8 @@ import jinja2
 import matplotlib
 from matplotlib.axes import Axes
 
-from ess.page import data_uri
-from ess.plots import svg
+from ess.reporting.page import data_uri
+from ess.reporting.plots import svg
 from zoo.leaderboard import tables
 from zoo.leaderboard.board import Board
 from zoo.leaderboard.ranking import Summary

@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from ess.measurement import t_point
+from ess.reporting.measurement import t_point
 from zoo.leaderboard.board import Board
 from zoo.leaderboard.cells import FINISHED, Cell, Record, is_final
-from zoo.training.display import as_typed, as_words
+from zoo.utils.formatting import as_typed, as_words
 
 Summary = dict[str, Any]
 PARAMETER_MATCH = 0.15

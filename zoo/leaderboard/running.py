@@ -6,19 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import InputError
-from zoo.files import user_path, write_atomically
 from zoo.leaderboard import page, tables
 from zoo.leaderboard.board import DATA, Board, editing, read_board
 from zoo.leaderboard.cells import FINISHED, Cell, Job, Record, cells_of, is_final
 from zoo.leaderboard.jobs import keep, run_job, time_task
 from zoo.leaderboard.ranking import summarise
 from zoo.leaderboard.suite import Suite, load_suite, suite_names
-from zoo.training.display import duration, plain_console, scores
+from zoo.settings.options import convert
+from zoo.sweeps.failures import BUSY, classify
+from zoo.sweeps.launcher import Launcher, is_launcher_key
 from zoo.training.distributed import refuse_several_processes
-from zoo.training.failures import BUSY, classify
-from zoo.training.launching import Launcher, is_launcher_key
-from zoo.training.options import convert
+from zoo.training.logging import scores
+from zoo.utils.errors import InputError
+from zoo.utils.formatting import duration, plain_console
+from zoo.utils.io import user_path, write_atomically
 
 OUTPUTS = {"leaderboard.csv": tables.as_csv, "leaderboard.md": tables.as_markdown, "leaderboard.html": page.render}
 

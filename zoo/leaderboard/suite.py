@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError
 
-from zoo.errors import InputError, unknown
-from zoo.files import user_path
 from zoo.leaderboard.yaml_file import read_yaml
+from zoo.utils.errors import InputError, unknown
+from zoo.utils.io import user_path
 
 Settings = dict[str, Any]
 TUNING_SEED = 1000

@@ -13,7 +13,7 @@ from rich.text import Text
 from zoo.leaderboard.board import Board
 from zoo.leaderboard.cells import FINISHED
 from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH, Summary
-from zoo.training.display import duration, plain_console
+from zoo.utils.formatting import duration, plain_console
 
 MARKS = {
     "↗": f"still improving: validation gained over a point (or 2% of the loss) after {LATE_SHARE:.0%} of the steps",

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from zoo.errors import InputError
-from zoo.files import read_text
+from zoo.utils.errors import InputError
+from zoo.utils.io import read_text
 
 TAG = "tag:yaml.org,2002:"
 

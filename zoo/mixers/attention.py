@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from ess import Realization
 from ess.operators import Softmax
-from zoo.errors import InputError, check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.rope.api import apply_rope
+from zoo.utils.errors import InputError, check_divides, check_positive
 
 
 @register_mixer("attention")

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ess import Realization
-from zoo.errors import InputError, check_choice, check_positive
 from zoo.mixers.decoding import Cache, advance
 from zoo.mixers.execute import apply_operator
 from zoo.mixers.layers.masking import check_mask, masked_readout, zero_padding
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import is_autocast
+from zoo.utils.errors import InputError, check_choice, check_positive
 
 SEQ_LEN = 1024
 

@@ -22,13 +22,13 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from ess import Realization, Recurrence
-from zoo.errors import check_choice, check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import upcast, working_dtype
 from zoo.ops.rope.api import apply_rope
+from zoo.utils.errors import check_choice, check_divides, check_positive
 
 Gate = Literal["vector", "scalar", "s6", "static", "none", "fixed"]
 GATE_RANK = 16

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from ess import Realization
 from ess.operators import Product
-from zoo.errors import check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
 from zoo.mixers.execute import apply_filter
 from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, LongConv
@@ -19,6 +18,7 @@ from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.short_conv.api import gated_short_conv
+from zoo.utils.errors import check_positive
 
 
 @register_mixer("hyena")

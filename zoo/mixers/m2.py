@@ -10,7 +10,6 @@ Its block-diagonal channel mixer is an option of the block: `mlp="block_diagonal
 from torch import Tensor, nn
 
 from ess import Realization
-from zoo.errors import check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
 from zoo.mixers.execute import apply_filter
 from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, LongConv
@@ -19,6 +18,7 @@ from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import to_autocast_dtype
 from zoo.ops.short_conv.api import gated_short_conv
+from zoo.utils.errors import check_positive
 
 
 @register_mixer("m2")

@@ -17,7 +17,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ess import Realization, Recurrence
-from zoo.errors import check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
 from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.short_conv import ShortConv
@@ -25,6 +24,7 @@ from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import upcast
 from zoo.ops.selective_scan.api import selective_scan
+from zoo.utils.errors import check_positive
 
 
 def initial_steps(count: int) -> Tensor:

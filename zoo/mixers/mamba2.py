@@ -15,13 +15,13 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from ess import Realization, Recurrence
-from zoo.errors import check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import upcast
+from zoo.utils.errors import check_divides, check_positive
 
 
 @register_mixer("mamba2")

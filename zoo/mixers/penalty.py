@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from ess import Recurrence
-from ess.capture import realizing_layers
+from ess.auditing.capture import realizing_layers
 from ess.operators import Modal
-from zoo.errors import InputError
+from zoo.utils.errors import InputError
 
 
 class DecayPenalty:

@@ -15,12 +15,12 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from ess import Realization, Recurrence
-from zoo.errors import check_divides, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.precision import no_autocast, upcast
+from zoo.utils.errors import check_divides, check_positive
 
 MIN_FEATURE = 1e-6  # the features of a long key underflow
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from zoo.mixers.base import Mixer
-from zoo.registry import Constructor, Registry
+from zoo.utils.registry import Constructor, Registry
 
 MIXERS: Registry[Mixer] = Registry("mixer")
 

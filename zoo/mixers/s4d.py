@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from ess import Realization
 from ess.operators import Modal
-from zoo.errors import InputError
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
@@ -22,6 +21,7 @@ from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.fftconv.modes import modal_taps
 from zoo.ops.precision import to_autocast_dtype, upcast
+from zoo.utils.errors import InputError
 
 
 @register_mixer("s4d")

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from zoo.errors import first_line
 from zoo.mixers.registry import create_mixer
 from zoo.ops.dispatch import auto, table
 from zoo.ops.dispatch.table import Entry
 from zoo.ops.dispatch.trial import MAX_POINTS
+from zoo.utils.errors import first_line
 
 SECONDS_PER_LAYER = 300
 

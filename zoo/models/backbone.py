@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from zoo.errors import InputError, check_positive
 from zoo.mixers import create_mixer
 from zoo.mixers.base import SEQ_LEN
 from zoo.mixers.layers.masking import zero_padding
 from zoo.models.block import Block
+from zoo.utils.errors import InputError, check_positive
 
 # A registry name, or a mapping with the `name` and the mixer's options.
 MixerSpec = str | Mapping[str, Any]

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from zoo.errors import InputError
 from zoo.mixers.base import Mixer, takes_mask
 from zoo.mixers.layers.masking import check_mask, zero_padding
 from zoo.models.mlp import MLP, MLPKind
+from zoo.utils.errors import InputError
 
 
 class Block(nn.Module):

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from zoo.errors import InputError
 from zoo.ops.precision import no_autocast
+from zoo.utils.errors import InputError
 
 
 class PatchEncoder(nn.Module):

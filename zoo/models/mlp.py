@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo.errors import check_choice, check_divides, check_positive
+from zoo.utils.errors import check_choice, check_divides, check_positive
 
 MLPKind = Literal["dense", "gated", "block_diagonal", "gated_block_diagonal", "none"]
 

@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo.errors import InputError
-from zoo.registry import Constructor, Registry
+from zoo.utils.errors import InputError
+from zoo.utils.registry import Constructor, Registry
 
 IGNORE_INDEX = -100  # the target of a position that the loss and the accuracy leave out
-SPLITS = ("train", "validation", "test")
 
 Examples = tuple[Tensor, Tensor]  # inputs and targets, one row each
 Sampler = Callable[[int, torch.Generator], Examples]  # draws that many fresh examples

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.errors import InputError, unknown
-from zoo.files import read_bytes
-from zoo.memory import check_fits
+from zoo.data.items import Item
+from zoo.data.sources import Source, download
+from zoo.data.splits import SPLITS
 from zoo.models.heads import MeanHead
-from zoo.tasks.base import SPLITS, Splits, Task
-from zoo.tasks.files.items import Item
-from zoo.tasks.files.sources import Source, download
+from zoo.tasks.base import Splits, Task
+from zoo.utils.errors import InputError, unknown
+from zoo.utils.io import read_bytes
+from zoo.utils.system import check_fits
 
 
 class FileClassification(Task):

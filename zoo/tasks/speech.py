@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo.errors import InputError
+from zoo.data import holdout
+from zoo.data.decode import AUDIO_ENDINGS, decode_audio
+from zoo.data.items import Item
 from zoo.models.encoders import WaveEncoder
 from zoo.tasks.base import register_task
 from zoo.tasks.classification import FileClassification
-from zoo.tasks.files import holdout
-from zoo.tasks.files.decode import AUDIO_ENDINGS, decode_audio
-from zoo.tasks.files.items import Item
+from zoo.utils.errors import InputError
 
 RATE = SAMPLES = 16_000
 SC10 = ["yes", "no", "up", "down", "left", "right", "on", "off", "stop", "go"]

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from zoo.errors import InputError, check_positive
-from zoo.seeds import generator_for
+from zoo.data.corpus import read_corpus
+from zoo.data.sources import download
+from zoo.data.tokenizers import Bytes, Subwords
 from zoo.tasks.base import IGNORE_INDEX, Examples, Splits, Task, register_task
-from zoo.tasks.files.corpus import read_corpus
-from zoo.tasks.files.sources import download
-from zoo.tasks.tokenizers import Bytes, Subwords
+from zoo.utils.errors import InputError, check_positive
+from zoo.utils.seeding import generator_for
 
 
 class TextTask(Task):

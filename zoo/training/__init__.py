@@ -1,1 +1,1 @@
-"""From settings to a trained run folder, and back to a model."""
+"""The training loop."""

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.errors import first_line
+from zoo.utils.errors import first_line
 
 WARM_UP_STEPS = 3  # they compile and try the kernels, and make the optimizer's state
 

@@ -5,8 +5,8 @@ import os
 import torch
 from accelerate import Accelerator
 
-from zoo.errors import InputError
 from zoo.tasks.base import Examples
+from zoo.utils.errors import InputError
 
 
 def is_main_process() -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from zoo.training.config import TrainerOptions
+from zoo.settings.schema import TrainerOptions
 
 
 def build_optimizer(model: nn.Module, options: TrainerOptions, lr: Tensor) -> torch.optim.AdamW:

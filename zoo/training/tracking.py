@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import needs_extra
+from zoo.utils.errors import needs_extra
 
 
 def check_tensorboard() -> None:

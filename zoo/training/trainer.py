@@ -12,19 +12,19 @@ from typing import Any
 
 import torch
 
-from zoo.errors import InputError
-from zoo.profiling import hardware
-from zoo.training.config import RunConfig
-from zoo.training.display import Display
+from zoo.runs.folder import Result, RunFolder
+from zoo.runs.memory_use import brief_audit
+from zoo.runs.model import count_parameters
+from zoo.settings.schema import RunConfig
 from zoo.training.distributed import all_reduce_sum
+from zoo.training.evaluate import MetricSums, evaluate
 from zoo.training.interrupts import deferred_interrupts
-from zoo.training.memory_use import brief_audit
-from zoo.training.model import count_parameters
+from zoo.training.logging import Display
 from zoo.training.optimizer import learning_rate, load_optimizer
-from zoo.training.run_folder import Result, RunFolder
-from zoo.training.scoring import MetricSums, evaluate
-from zoo.training.stepping import Stepper
+from zoo.training.step import Stepper
 from zoo.training.tracking import TensorBoard
+from zoo.utils.errors import InputError
+from zoo.utils.profiling import hardware
 
 CHECKPOINT_SECONDS = 10
 CHECKPOINT_SHARE_OF_TIME = 1 / 50

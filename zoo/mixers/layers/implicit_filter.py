@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ess import Convolution
-from zoo.errors import InputError, check_positive
 from zoo.ops.precision import no_autocast, working_dtype
+from zoo.utils.errors import InputError, check_positive
 
 DECAY = (3.07, 15.35)  # the authors' window: down to 1% at 1.5 and at 0.3 of seq_len
 

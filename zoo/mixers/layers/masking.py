@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ess import Realization
-from zoo.errors import InputError
+from zoo.utils.errors import InputError
 
 
 def masked_readout(realization: Realization, mask: Tensor | None) -> Realization:

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from zoo.errors import InputError
 from zoo.ops.short_conv.api import short_conv
+from zoo.utils.errors import InputError
 
 
 class ShortConv(nn.Conv1d):

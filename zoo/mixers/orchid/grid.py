@@ -15,11 +15,11 @@ from torch import Tensor, nn
 
 from ess import Realization
 from ess.operators import GridFilter
-from zoo.errors import InputError, check_positive
 from zoo.mixers.base import Mixer, per_channel, project
 from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, ImplicitFilter
 from zoo.ops.fftconv.api import spectrum
 from zoo.ops.precision import no_autocast, upcast
+from zoo.utils.errors import InputError, check_positive
 
 
 class Orchid2d(Mixer):

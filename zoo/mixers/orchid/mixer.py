@@ -18,7 +18,6 @@ from torch import Tensor, nn
 
 from ess import Realization
 from ess.operators import Operator, RaggedFilter, SpectralFilter
-from zoo.errors import InputError, check_choice, check_positive
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
 from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, ImplicitFilter
 from zoo.mixers.layers.masking import check_mask, masked_readout, zero_padding
@@ -30,6 +29,7 @@ from zoo.ops.dispatch.op import Backend
 from zoo.ops.fftconv.api import Transform, check_backend
 from zoo.ops.precision import to_autocast_dtype
 from zoo.ops.short_conv.api import gated_short_conv
+from zoo.utils.errors import InputError, check_choice, check_positive
 
 
 @register_mixer("orchid")

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import torch
 
-from zoo.errors import InputError, first_line
 from zoo.ops.dispatch import hardware, table
 from zoo.ops.dispatch.op import Call
 from zoo.ops.dispatch.table import Entry
 from zoo.ops.dispatch.trial import trial
+from zoo.utils.errors import InputError, first_line
 
 UNFINISHED = "the process died or hung in its trial"
 

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from zoo.errors import InputError, check_choice
 from zoo.ops.dispatch import auto, hardware, passes
 from zoo.ops.dispatch.op import OPS, Backend, Call, Form, Op, Outputs
+from zoo.utils.errors import InputError, check_choice
 
 
 def run(op: Op, backend: str, *inputs: Tensor | None, **options: Any) -> Outputs:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from zoo.errors import is_out_of_memory
 from zoo.ops.dispatch.hardware import on_device
 from zoo.ops.dispatch.op import Call, Form, Inputs, Outputs, Passes
 from zoo.ops.precision import no_autocast
+from zoo.utils.errors import is_out_of_memory
 
 OnFailure = Callable[[Call, Exception], None]
 

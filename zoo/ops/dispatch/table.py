@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from zoo.errors import InputError
-from zoo.files import read_text, write_atomically
 from zoo.ops.dispatch import hardware
+from zoo.utils.errors import InputError
+from zoo.utils.io import read_text, write_atomically
 
 FORMAT = 1
 BACKENDS = ("torch", "triton")

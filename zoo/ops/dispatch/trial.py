@@ -11,7 +11,7 @@ from zoo.ops.dispatch.hardware import on_device
 from zoo.ops.dispatch.op import Call, Form
 from zoo.ops.dispatch.table import Entry
 from zoo.ops.precision import upcast
-from zoo.profiling import median_ms
+from zoo.utils.profiling import median_ms
 
 MAX_POINTS = 2**24  # in the first input: enough to fill a GPU, and little beside its memory
 SECONDS = 0.2

@@ -5,12 +5,12 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from zoo.errors import InputError, check_choice
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Backend
 from zoo.ops.fftconv import peer
 from zoo.ops.fftconv.forms import FILTER, TRANSFORM
 from zoo.ops.precision import common_dtype, upcast
+from zoo.utils.errors import InputError, check_choice
 
 Mode = Literal["causal", "circular", "bidirectional"]
 Transform = Literal["dct", "dft"]

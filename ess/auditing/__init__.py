@@ -1,0 +1,1 @@
+"""From a model to its operators, and to a plan for measuring each."""

@@ -1,0 +1,185 @@
+"""The audit: every operator of a model, measured as well as a budget allows."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import asdict
+from numbers import Integral
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor, nn
+
+from ess.auditing import capture, huggingface
+from ess.auditing.measure import measure
+from ess.auditing.plan import Method, Request, distinct_samples, make_plan
+from ess.errors import AuditError
+from ess.metrics import as_operator, check_tolerance
+from ess.operators import Dense, Operator
+from ess.operators.base import Direction
+from ess.reporting.measurement import Measurement
+from ess.reporting.report import Picture, Report
+from ess.spectra.cuts import Cuts, limits, real_span
+from ess.spectra.exact import BYTES_PER_NUMBER, MEMORY, checked_finite
+
+SECONDS, MOST_SECONDS = 2.5, 90.0
+PICTURE_SIZE = 160
+
+
+def audit(
+    model: nn.Module | Operator | Tensor,
+    inputs: Any = None,
+    *,
+    mask: Tensor | None = None,
+    cuts: Cuts | Literal["all"] = None,
+    channels: int | Literal["all"] | None = None,
+    tol: float | Iterable[float] = (1e-3, 1e-2, 1e-1),
+    relative: bool = False,
+    method: Method | None = None,
+    seconds: float | None = None,
+    memory: int = MEMORY,
+    saturated: float = 0.7,
+    collapsed: float = 0.1,
+    seed: int = 0,
+) -> Report:
+    """Measure the effective state-size of every layer that has `realize`, or of a `transformers` model.
+
+    `inputs` is what the model takes: a tensor, a tuple of arguments or a mapping of keywords. An operator
+    or a (..., L, L) tensor can stand for the model, and needs none. The model is left as it was found.
+    `mask` is (B, L), True on real tokens. The model gets it as a keyword, and padding counts for nothing.
+
+    By default, `cuts` (positions), `channels` (a count) and `method` are chosen to take a few seconds, or up
+    to a minute and a half for long sequences. `seconds` sets that time, and `memory` the bytes at work.
+    A layer reads as `saturated` or `collapsed` beyond those shares of its ceiling.
+    """
+    tols = torch.as_tensor(list(tol) if isinstance(tol, Iterator) else tol, dtype=torch.float64).flatten().tolist()
+    cuts = list(cuts) if isinstance(cuts, Iterator) else cuts  # every layer reads them
+    request = Request(cuts, channels, method, tols, relative, int(min(memory, sys.maxsize)), int(seed))
+    _check_options(request, seconds, saturated, collapsed)
+    measurements: list[Measurement] = []
+    picture, highest = None, -1.0
+    with capture.left_as_found(model) if isinstance(model, nn.Module) else nullcontext():
+        layers = _layers(model, inputs, mask, request.memory)
+        budget = (seconds or SECONDS) / len(layers), (seconds or MOST_SECONDS) / len(layers)
+        for name, realize in layers:
+            try:
+                branches = {branch: (_masked(op, mask), width) for branch, (op, width) in realize().items()}
+                for op, measurement in _measure_layer(name, branches, request, *budget):
+                    measurements.append(measurement)
+                    can_draw = BYTES_PER_NUMBER * op.block_footprint(PICTURE_SIZE, PICTURE_SIZE) <= request.memory
+                    if can_draw and measurement.average("entropy") > highest:
+                        picture, highest = _picture(op, measurement), measurement.average("entropy")
+            except ValueError as error:  # an operator's own checks of shapes too
+                raise AuditError(f"In {name}: {error}") from error
+    return Report(
+        name=type(model).__name__,
+        measurements=measurements,
+        tols=tols,
+        relative=relative,
+        saturated=saturated,
+        collapsed=collapsed,
+        picture=picture,
+    )
+
+
+def _layers(model: Any, inputs: Any, mask: Tensor | None, memory: int) -> list[capture.Layer]:
+    if not isinstance(model, nn.Module):
+        op = as_operator(model)
+        if inputs is not None:
+            raise AuditError("An operator takes no inputs. Give a mask as mask=.")
+        if mask is not None and isinstance(model, Tensor) and model.ndim == 3:
+            raise AuditError("Three axes read as (G, L, L). With a mask, give (B, G, L, L), such as matrix[:, None].")
+        if mask is not None and (op.mask is not None or not _covers(mask, op)):
+            raise AuditError(f"mask must be bool {op.batch, op.length}, for an operator that has none of its own.")
+        return [("operator", lambda: {"main": (op, 1)})]
+    if inputs is None:
+        raise AuditError("A model's operators depend on its inputs. Give a batch: ess.audit(model, inputs).")
+    if capture.realizing_layers(model):
+        return capture.capture_layers(model, *capture.call_arguments(inputs, mask))
+    if huggingface.is_transformers_model(model):
+        return huggingface.capture_layers(model, *capture.call_arguments(inputs, mask), memory)
+    raise AuditError(f"{type(model).__name__} has no layer to audit: none of its modules has a realize method.")
+
+
+def _covers(mask: Tensor, op: Operator) -> bool:
+    """Not an additive mask, nor one for another length than the layer's, as after pooling."""
+    return not mask.is_floating_point() and mask.shape[1:] == (op.length,) and op.batch in (1, len(mask))
+
+
+def _masked(op: Operator, mask: Tensor | None) -> Operator:
+    """A layer need not hand the mask on to its operator, and a plain tensor cannot carry one."""
+    return op.masked(mask.bool()) if mask is not None and op.mask is None and _covers(mask, op) else op
+
+
+def _measure_layer(
+    layer: str, branches: capture.Branches, request: Request, seconds: float, most_seconds: float
+) -> Iterator[tuple[Operator, Measurement]]:
+    work = [(branch, direction) for branch, (op, _) in branches.items() for direction in _directions(op)]
+    samples = sum(distinct_samples(branches[branch][0]) for branch, _ in work)
+    for branch, direction in work:
+        op, width = branches[branch]
+        _check_operator(op)
+        share = distinct_samples(op) / samples
+        plan = make_plan(op, direction, request, share * seconds, share * most_seconds)
+        if limits(op, plan.cuts, direction)[0].isnan().all():
+            raise AuditError(f"None of the cuts {plan.cuts} lies inside a sample.")
+        measurement = Measurement(
+            layer=layer,
+            branch=branch,
+            is_parallel=branch != work[0][0],
+            direction=direction,
+            length=op.length,
+            groups=op.groups,
+            width=width,
+            **asdict(plan),
+            **measure(op, direction, plan, request),
+        )
+        yield op, measurement
+
+
+def _directions(op: Operator) -> list[Direction]:
+    """A plain matrix does not say whether it is causal, so look."""
+    is_causal = op.causal or (
+        isinstance(op, Dense)
+        and not any(op.block(slice(row, row + 64), slice(row, None)).triu(1).any() for row in range(0, op.length, 64))
+    )
+    return ["forward"] if is_causal else ["forward", "backward"]
+
+
+def _check_operator(op: Operator) -> None:
+    if op.length < 2 or not op.batch or (op.mask is not None and op.mask.sum(1).max() < 2):
+        raise AuditError("A cut needs a sample of at least two tokens.")
+    if op.mask is None:  # this covers the channels that a sample leaves out; masked positions may hold anything
+        for tensor in op.tensors():
+            largest = (tensor.abs() if tensor.is_complex() else tensor).amax()
+            checked_finite(largest[largest != -torch.inf])  # a log-decay may be -inf
+
+
+def _picture(op: Operator, measurement: Measurement) -> Picture:
+    """The channel with the highest ESS, around the middle of the longest sample. The real part, if complex."""
+    sample = int(measurement.ceiling.nansum(1).argmax())
+    channel = measurement.channels[int(measurement.entropy[sample].nanmean(1).argmax())]
+    whole, offset = op.sample(sample)
+    first, end = real_span(whole)
+    start = max((first + end - PICTURE_SIZE) // 2, first)
+    span = slice(start, min(start + PICTURE_SIZE, end))
+    rows = checked_finite(whole.channels([channel]).precise().block(span, span))[0, 0].real.tolist()
+    return Picture(measurement.name, channel, offset + start, [[float(f"{x:.2g}") for x in row] for row in rows])
+
+
+def _check_options(request: Request, seconds: float | None, saturated: float, collapsed: float) -> None:
+    for tol in request.tols:
+        check_tolerance(tol)
+    channels = request.channels
+    problems = {
+        "tol needs at least one value": not request.tols,
+        "cuts must be positions or 'all'": isinstance(request.cuts, str) and request.cuts != "all",
+        "channels must be a positive count or 'all'": channels not in (None, "all")
+        and not (isinstance(channels, Integral) and channels > 0),
+        f"method must be one of {', '.join(get_args(Method))}": request.method not in (None, *get_args(Method)),
+        "seconds and memory must be positive": request.memory <= 0 or not (seconds is None or seconds > 0),
+        "The thresholds must keep 0 ≤ collapsed < saturated ≤ 1": not 0 <= collapsed < saturated <= 1,
+    }
+    for problem, holds in problems.items():
+        if holds:
+            raise AuditError(f"{problem}.")

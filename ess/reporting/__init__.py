@@ -1,0 +1,1 @@
+"""What an audit found, as data, tables, plots and a page."""

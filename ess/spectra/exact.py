@@ -1,0 +1,103 @@
+"""Exact singular values of the blocks that cross cuts, and the two ways to count them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ess.errors import AuditError
+from ess.operators import Dense, Operator, Recurrence
+from ess.operators.base import Direction
+from ess.spectra.cuts import crossing, tokens_around
+from ess.spectra.qr import state_factors
+
+MEMORY = 2**30  # the default budget, in bytes
+BYTES_PER_NUMBER = 32  # a float64, the temporaries that build it, and the SVD's copy
+CUTS_AT_ONCE = 256  # of a recurrence; more would leave the cache
+
+
+class Spectra(NamedTuple):
+    """Singular values, (channels, cuts, ·), for one sample and some of its channels and cuts."""
+
+    sample: int
+    channels: slice  # of those that were asked for
+    cuts: list[int]  # likewise, as indices
+    values: Tensor
+    state_values: Tensor | None  # of the map from the past to the state, for a recurrence
+
+
+def entropy_count(values: Tensor) -> Tensor:
+    """`exp(-Σ p ln p)` with `p = σ / Σσ` along the last axis, and 0 for a zero block."""
+    total = values.sum(-1, keepdim=True)
+    return torch.where(total[..., 0] > 0, torch.special.entr(values / total).sum(-1).exp(), 0)
+
+
+def tolerance_count(values: Tensor, tol: float, relative: bool) -> Tensor:
+    """How many of the values, which come largest first, exceed `tol` (times the largest, if relative)."""
+    return (values > (tol * values[..., :1] if relative else tol)).sum(-1).to(values.dtype)
+
+
+def samples_of(op: Operator, cuts: list[int]) -> Iterator[tuple[int, Operator, list[int], list[int]]]:
+    """Each sample's number and operator, and the cuts inside it: as indices, and in its own positions."""
+    before, after = tokens_around(op, cuts)
+    for sample in range(op.batch):
+        if inside := (before[sample] * after[sample]).nonzero()[:, 0].tolist():
+            part, start = op.sample(sample)
+            yield sample, part, inside, [cuts[n] - start for n in inside]
+
+
+def exact_spectra(
+    op: Operator,
+    cuts: list[int],
+    direction: Direction,
+    *,
+    channels: list[int],
+    memory: int = MEMORY,
+    window: int | None = None,
+    with_state: bool = False,
+) -> Iterator[Spectra]:
+    """A few channels at a time, within `memory`. A `window` keeps only that much on each side of a cut."""
+    for sample, whole, inside, own_cuts in samples_of(op, cuts):
+        size = bytes_per_channel(whole, own_cuts, direction, window)
+        if size > memory:
+            raise AuditError(
+                f"An exact spectrum at length {op.length:,} needs {size / 1e6:,.1f} MB, and the budget is "
+                f"{memory / 1e6:,.1f} MB. Raise memory, choose cuts near the ends, or let ess.audit pick a method."
+            )
+        # `precise` copies all of a channel's tensors, which for a plain matrix is far more than a small block.
+        copied = BYTES_PER_NUMBER * whole.length**2 // 2 if isinstance(whole, Dense) else 0
+        at_once = max(memory // max(size, copied), 1)
+        for first in range(0, len(channels), at_once):
+            some = slice(first, first + at_once)
+            part = whole.channels(channels[some]).precise()
+            if isinstance(part, Recurrence):
+                factors = state_factors(part, own_cuts, direction)
+                for start in range(0, len(inside), CUTS_AT_ONCE):
+                    piece = slice(start, start + CUTS_AT_ONCE)
+                    state, readout = (checked_finite(torch.stack(side[piece], dim=1)) for side in factors)
+                    state_values = torch.linalg.svdvals(state) if with_state else None
+                    yield Spectra(sample, some, inside[piece], torch.linalg.svdvals(readout @ state.mT), state_values)
+                continue
+            reach = part.reach if window is None else window
+            spans_all = reach is None or reach >= part.length - 1
+            if len(inside) > 8 and spans_all and part.groups * part.length**2 * BYTES_PER_NUMBER <= memory:
+                part = Dense(part.dense())  # build it once, and slice it for every cut
+            for index, cut in zip(inside, own_cuts, strict=True):
+                block = checked_finite(part.block(*crossing(part.length, cut, direction, reach))[0])
+                tall = block if block.shape[-2] >= block.shape[-1] else block.mT  # LAPACK's faster way round
+                yield Spectra(sample, some, [index], torch.linalg.svdvals(tall)[:, None], None)
+
+
+def bytes_per_channel(op: Operator, cuts: list[int], direction: Direction, window: int | None = None) -> int:
+    if isinstance(op, Recurrence):
+        return 2 * BYTES_PER_NUMBER * op.state_size * (2 * op.length + len(cuts) * op.state_size)
+    blocks = (crossing(op.length, cut, direction, op.reach if window is None else window) for cut in cuts)
+    footprint = max(op.block_footprint(i.stop - i.start, j.stop - j.start) for i, j in blocks)
+    return BYTES_PER_NUMBER * (footprint + op.length)
+
+
+def checked_finite(tensor: Tensor) -> Tensor:
+    if not tensor.isfinite().all():
+        raise AuditError("The operator is not finite. Look for NaN or overflow in the weights and the inputs.")
+    return tensor

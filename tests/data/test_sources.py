@@ -1,0 +1,174 @@
+import shutil
+
+import huggingface_hub.constants
+import pytest
+import torch
+
+from tests.helpers import write_clips, write_images
+from zoo.tasks.cifar10 import CIFAR10
+from zoo.tasks.speech import SC10, Speech
+from zoo.utils.errors import InputError
+
+
+def sizes(splits):
+    return [len(splits[split][1]) for split in ("train", "validation", "test")]
+
+
+def write_parquet(path, column, files, labels, names):
+    """As the Hub's own library writes it."""
+    import datasets
+
+    media = (
+        datasets.Image() if column == "img" else {"bytes": datasets.Value("binary"), "path": datasets.Value("string")}
+    )
+    features = datasets.Features({column: media, "label": datasets.ClassLabel(names=names)})
+    cells = [{"bytes": file.read_bytes(), "path": file.name} for file in files]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    datasets.Dataset.from_dict({column: cells, "label": labels}, features).to_parquet(path)
+
+
+@pytest.fixture
+def hub_snapshot(tmp_path, monkeypatch):
+    """A stand-in for the Hub: its client's own cache, offline."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    def folder(repository, commit):
+        root = tmp_path / "hub" / f"datasets--{repository.replace('/', '--')}"
+        (root / "refs").mkdir(parents=True)
+        (root / "refs/main").write_text(commit)
+        return root / "snapshots" / commit
+
+    return folder
+
+
+def test_cifar10_from_the_hub(hub_snapshot, tmp_path):
+    files = sorted(write_images(tmp_path / "images", 12).glob("*/*.png"))
+    root = hub_snapshot("uoft-cs/cifar10", "a" * 40) / "plain_text"
+    write_parquet(root / "train-00000-of-00001.parquet", "img", files[2:-2], [1] * 10 + [0] * 10, ["red", "green"])
+    write_parquet(root / "test-00000-of-00001.parquet", "img", files[:2] + files[-2:], [1, 1, 0, 0], ["red", "green"])
+    task = CIFAR10()
+    splits = task.load(0)
+    assert (task.labels, sizes(splits)) == (["red", "green"], [18, 2, 4])
+    assert all(torch.equal(images.float().mean((2, 3)).argmax(1), labels) for images, labels in splits.values())
+
+
+def test_speech_from_the_hub_keeps_the_ten_commands(hub_snapshot, tmp_path):
+    files = sorted(write_clips(tmp_path / "clips", 54).glob("*/*.wav"))
+    names = [*SC10, *(f"word{n}" for n in range(25)), "_silence_"]
+    root = hub_snapshot("google/speech_commands", "a751309c0fd613e8a5d30d77900f30e8b42bc2da") / "v0.02"
+    for n, split in enumerate(("train", "validation", "test")):
+        write_parquet(root / f"{split}-00000.parquet", "audio", files[n::3], list(range(36)), names)
+    task = Speech()
+    assert (sizes(task.load(0)), task.labels) == ([10, 10, 10], SC10)
+    assert sizes(Speech(path=root, classes="all").load(0)) == [35, 35, 35]
+
+
+def test_a_failure_of_the_hub_says_how_to_use_a_local_copy(hub_snapshot):
+    with pytest.raises(InputError, match=r"uoft-cs/cifar10 .* task\.path=DIR"):
+        CIFAR10().load(0)
+
+
+def test_an_untidy_folder_loads_as_a_clean_one(tmp_path):
+    clean, untidy = write_images(tmp_path / "clean"), write_images(tmp_path / "mes données, [1]")
+    for file in untidy.glob("red/*.png"):
+        file.rename(file.with_suffix(".PNG"))
+    for stray in (".DS_Store", "red/.DS_Store", "red/._0.png", "red/Thumbs.db", "__MACOSX/red/0.png", "README.md"):
+        (untidy / stray).parent.mkdir(parents=True, exist_ok=True)
+        (untidy / stray).write_bytes(b"junk")
+    expected = CIFAR10(path=clean).load(0)
+    assert sizes(expected) == [16, 2, 2]
+    torch.testing.assert_close(CIFAR10(path=untidy).load(1), expected)
+
+
+def test_files_of_other_types_are_not_skipped_in_silence(tmp_path):
+    (write_images(tmp_path) / "red/photo.heic").write_bytes(b"")
+    with pytest.warns(UserWarning, match=r"photo\.heic"):
+        CIFAR10(path=tmp_path).load(0)
+
+
+def test_split_folders_and_a_copy_of_a_test_image(tmp_path):
+    write_images(tmp_path / "Train")
+    for colour in ("red", "green"):
+        (tmp_path / "test" / colour).mkdir(parents=True)
+        (tmp_path / "Train" / colour / "0.png").rename(tmp_path / "test" / colour / "0.png")
+    assert sizes(CIFAR10(path=tmp_path).load(0)) == [16, 2, 2]
+    shutil.copy(tmp_path / "test/red/0.png", tmp_path / "Train/red/copy.png")
+    assert sizes(CIFAR10(path=tmp_path).load(0)) == [16, 2, 2]
+
+
+def test_split_folders_are_never_taken_for_classes(tmp_path):
+    write_images(tmp_path / "seg_train")
+    (tmp_path / "test").mkdir()
+    (tmp_path / "seg_train/red/0.png").rename(tmp_path / "test/unlabelled.png")
+    task = CIFAR10(path=tmp_path)
+    with pytest.warns(UserWarning, match=r"in no class folder.*unlabelled\.png"):
+        assert sizes(task.load(0)) == [15, 2, 2]
+    assert task.labels == ["green", "red"]
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    (write_images(tmp_path) / "red").rename(tmp_path / "train")
+    task = CIFAR10(path=tmp_path)
+    assert (sizes(task.load(0)), task.labels) == ([16, 2, 2], ["green", "train"])
+
+
+def test_lines_of_a_split_list_that_name_no_file_are_mentioned(tmp_path):
+    (write_images(tmp_path) / "testing_list.txt").write_text("red/0.png\ndata/red/1.png\n")
+    with pytest.warns(UserWarning, match="name no file: 1, such as data/red/1"):
+        assert sizes(CIFAR10(path=tmp_path).load(0))[2] == 1
+
+
+@pytest.mark.parametrize("speakers", [3, 30])
+def test_no_speaker_is_in_two_splits(tmp_path, speakers):
+    heard = []
+    for clips, labels in Speech(path=write_clips(tmp_path, speakers)).load(0).values():
+        pitches = torch.fft.rfft(clips.float()).abs().argmax(1)
+        heard += set(((pitches - torch.tensor([2000, 300])[labels]) // 7).tolist())
+    assert sorted(heard) == list(range(speakers))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("newline", "slash"), [("\n", "/"), ("\r\n", "\\")])
+def test_split_lists_however_they_were_saved(tmp_path, encoding, newline, slash):
+    write_clips(tmp_path, 6)
+    for name, speakers in (("validation_list.txt", [0]), ("testing_list.txt", [1, 2])):
+        lines = [f"{word}{slash}s{n}_nohash_0.wav{newline}" for word in ("low", "high") for n in speakers]
+        (tmp_path / name).write_bytes("".join([*lines, newline]).encode(encoding))
+    assert sizes(Speech(path=tmp_path).load(0)) == [6, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda root: shutil.rmtree(root), "does not exist"),
+        (lambda root: shutil.rmtree(root / "red"), "two or more class folders"),
+        (lambda root: [file.unlink() for file in root.glob("*/*")], "no Parquet files, and no folder per class"),
+        (lambda root: [file.unlink() for file in root.glob("*/[2-9].png")], "leaves no validation examples"),
+        (lambda root: (root / "red/3.png").write_bytes(b"junk"), r"3\.png is not an image"),
+        (lambda root: (root / "train.parquet").write_bytes(b"junk"), r"train\.parquet is not a readable Parquet"),
+        (lambda root: (root / "testing_list.txt").write_text("blue/1.png"), "names none of the files"),
+    ],
+)
+def test_unusable_data_is_named(tmp_path, damage, message):
+    damage(write_images(tmp_path / "data"))
+    with pytest.raises(InputError, match=message):
+        CIFAR10(path=tmp_path / "data").load(0)
+
+
+def test_augmentation_only_shifts_and_flips():
+    images = torch.randint(256, (1, 3, 32, 32), dtype=torch.uint8).expand(400, -1, -1, -1)
+    seen = CIFAR10(shift=1).augment(images, torch.Generator().manual_seed(0))[..., 1:-1, 1:-1].unique(dim=0)
+    crops = [
+        side[0, :, i : i + 30, j : j + 30] for side in (images, images.flip(-1)) for i in range(3) for j in range(3)
+    ]
+    assert torch.equal(seen, torch.stack(crops).unique(dim=0))
+
+
+@pytest.mark.slow
+def test_the_real_data_sets(real_data):
+    cifar, speech = CIFAR10(path=real_data / "cifar10"), Speech(path=real_data / "speech_commands")
+    assert sizes(cifar.load(0)) == [45_000, 5000, 10_000]
+    assert cifar.labels[:2] == ["airplane", "automobile"]
+    assert sizes(speech.load(0)) == [3520, 440, 440]
+    assert sizes(Speech(path=real_data / "speech_commands_wav").load(0)) == [24, 8, 8]  # the official speaker rule

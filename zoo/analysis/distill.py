@@ -1,0 +1,89 @@
+"""What `zoo distill` does: a run whose recurrences have a smaller state, fitted to a trained one."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import safetensors.torch
+from pydantic import PositiveInt
+
+from zoo.analysis.matching import MatchingStepper
+from zoo.analysis.recurrences import audit_recurrences, peak_ess
+from zoo.runs.data import Data
+from zoo.runs.folder import Result, RunFolder
+from zoo.runs.model import Model
+from zoo.runs.run import RUN_KEYS, open_run
+from zoo.settings.options import complete, convert
+from zoo.settings.plugins import PathLike
+from zoo.settings.schema import RunConfig, TrainerOptions
+from zoo.training.api import fit
+from zoo.training.distributed import refuse_several_processes
+from zoo.utils.errors import InputError
+from zoo.utils.formatting import plain_console
+from zoo.utils.io import user_path
+from zoo.utils.registry import check_options, parameters_of
+
+BUDGET = {"max_steps": 600, "lr": 1e-2, "weight_decay": 0.0, "warmup_steps": 30}
+INHERITED = ("batch_size", "eval_examples", "precision")
+FOR_THE_TASK_LOSS = ("decay_penalty", "compile")
+
+
+def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | None = None, **settings: Any) -> Result:
+    """Fit a student with a smaller state to a finished run, as `zoo distill` does. Its ESS suggests the size.
+
+    The other keys are `plugins`, `task.path` and the trainer's options, which a mapping `trainer` may hold.
+    """
+    refuse_several_processes("Distillation", "runs in one process")
+    given = settings.pop("trainer", {})
+    if not isinstance(given, Mapping):
+        raise InputError("Distillation takes no trainer preset. Give options, as in trainer.max_steps=300.")
+    settings |= {f"trainer.{option}": value for option, value in given.items()}
+    options = {name: p for name, p in parameters_of(TrainerOptions).items() if name not in FOR_THE_TASK_LOSS}
+    check_options("key", settings, ["state_size", "out", *RUN_KEYS, *(f"trainer.{name}" for name in options)])
+    config, teacher = open_run(run, {key: settings[key] for key in RUN_KEYS if key in settings})
+    if not (folder := RunFolder(user_path(run))).is_finished():
+        raise InputError(f"{run} has not finished training. Its zoo train command resumes it.")
+    asked = {key.removeprefix("trainer."): value for key, value in settings.items() if key.startswith("trainer.")}
+    inherited = {name: getattr(config.trainer, name) for name in INHERITED}
+    trainer = TrainerOptions(**complete("trainer", options, inherited | BUDGET | asked))
+
+    say = plain_console(quiet=trainer.quiet).print
+    size, reason = _student_size(config, teacher, convert("state_size", state_size, PositiveInt | None))
+    say(reason)
+    student = replace(
+        config,
+        mixers=[spec | {"state_size": size} if "state_size" in spec else spec for spec in config.mixers],
+        trainer=trainer,
+        data=teacher.task.fingerprint(),
+        teacher=_fingerprint(teacher),
+    )
+    result = fit(student, out, {"plugins": settings.get("plugins")}, partial(MatchingStepper, teacher))
+    before = folder.read_result()
+    metric = "accuracy" if "accuracy" in before.validation else "loss"
+    form = "{:.1%}" if metric == "accuracy" else "{:.3f}"
+    scores = (form.format(one.validation[metric]) for one in (before, result))
+    say("\nValidation {}: the teacher {}, the student {}.".format(metric, *scores))
+    return result
+
+
+def _student_size(config: RunConfig, teacher: Model, asked: int | None) -> tuple[int, str]:
+    inputs = Data(teacher.task, config.seed).examples("validation")[0]
+    layers = audit_recurrences(config, teacher, inputs, "Distillation")
+    if not any("state_size" in spec for spec in config.mixers):
+        raise InputError(f"Distillation lowers a mixer's state_size, and {config.mixer_name} has no such option.")
+    tss = min(round(one.max("tss")) for one in layers)
+    highest = peak_ess(layers)
+    size = asked or max(math.ceil(highest), 1)
+    facts = f"The teacher has a state of {tss}, and an ESS of up to {highest:.1f}"
+    if size >= tss:
+        fix = "The student's state_size must be smaller." if asked else "It has none to spare, but state_size= can try."
+        raise InputError(f"{facts}. {fix}")
+    return size, f"{facts}. The student gets {size}" + ("." if asked else "; state_size= changes that.")
+
+
+def _fingerprint(model: Model) -> str:
+    weights = {name: weight.cpu().contiguous().clone() for name, weight in model.state_dict().items()}
+    return hashlib.sha256(safetensors.torch.save(weights)).hexdigest()[:16]

@@ -1,0 +1,76 @@
+"""What `zoo truncate` does: the smallest rank of state that keeps a run's accuracy."""
+
+import statistics
+import warnings
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt
+
+import ess
+from zoo.analysis.recurrences import audit_recurrences, peak_ess
+from zoo.runs.data import Data
+from zoo.runs.devices import start_accelerator
+from zoo.runs.run import open_with_options
+from zoo.settings.plugins import PathLike
+from zoo.training import evaluate
+from zoo.training.distributed import refuse_several_processes
+from zoo.utils.errors import InputError
+
+MICROBATCH_TOKENS = 2048  # each holds its factors in float64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    keep: Annotated[float, Field(gt=0, le=1)] = 0.99  # of the accuracy with the whole state
+    examples: PositiveInt = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Truncation:
+    """ESS is entropy-ESS per channel, averaged over the recurrent layers."""
+
+    rank: int
+    examples: int
+    ess: float
+    peak_ess: float
+    causal_ess: float
+    tss: int
+
+
+def smallest_rank(
+    run: PathLike, settings: Mapping[str, Any], show: Callable[[int, float], None] = lambda rank, accuracy: None
+) -> Truncation:
+    """By bisection, which takes it that a higher rank is no worse."""
+    refuse_several_processes("Truncation", "runs in one process")
+    options, config, model = open_with_options(run, settings, Options)
+    accelerator, data = start_accelerator(config.trainer), Data(model.task, config.seed)
+    inputs, targets = data.examples("validation", options.examples)
+    if targets.is_floating_point():
+        raise InputError("Truncation compares accuracies, and this run's task has none.")
+    layers = audit_recurrences(config, model.to(accelerator.device), inputs, "Truncation")
+    size = max(round(one.max("tss")) for one in layers)
+    micro_batch_size = max(MICROBATCH_TOKENS // model.task.seq_len, 1)
+
+    def score(rank: int) -> float:
+        found = evaluate.score_examples(model, model.task, (inputs, targets), micro_batch_size, accelerator)
+        show(rank, found["accuracy"])
+        return found["accuracy"]
+
+    def keeps_accuracy(rank: int) -> bool:
+        with ess.truncated(model, rank):
+            return score(rank) >= least
+
+    least = options.keep * score(size)
+    if least <= (guessing := data.about("validation", options.examples).get("guessing", 0)):
+        warnings.warn(f"Guessing scores {guessing:.1%}, so this run has too little accuracy to keep.", stacklevel=1)
+    return Truncation(
+        rank=bisect_left(range(size), True, key=keeps_accuracy),
+        examples=len(inputs),
+        ess=statistics.mean(one.average("entropy") for one in layers),
+        peak_ess=peak_ess(layers),
+        causal_ess=statistics.mean(one.average("causal") for one in layers),
+        tss=size,
+    )

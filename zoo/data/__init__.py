@@ -1,0 +1,1 @@
+"""Users' files: finding, decoding and splitting them."""

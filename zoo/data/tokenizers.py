@@ -1,0 +1,50 @@
+"""Between text and tokens."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.utils.errors import InputError, needs_extra
+from zoo.utils.io import read_text, user_path
+
+
+class Bytes:
+    names = None
+
+    def encode(self, text: str) -> Tensor:
+        return torch.from_numpy(np.frombuffer(text.encode(errors="replace"), np.uint8).astype(np.int64))
+
+    def decode(self, tokens: list[int]) -> str:
+        return bytes(tokens).decode(errors="replace")
+
+
+class Subwords:
+    """A `tokenizer.json`: that file, its folder, or a model on the Hub."""
+
+    def __init__(self, name: str) -> None:
+        if find_spec("tokenizers") is None:
+            raise needs_extra("task.tokenizer", "hf")
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+
+        path = user_path(name)
+        try:
+            if not path.exists():
+                path = user_path(hf_hub_download(name, "tokenizer.json"))
+            self.inner = Tokenizer.from_str(read_text(path / "tokenizer.json" if path.is_dir() else path))
+        except Exception as error:  # both libraries raise plain exceptions
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"task.tokenizer: {name} is not a tokenizer.json, its folder, or a model on the Hub with one. {reason}"
+            ) from error
+        self.inner.no_truncation()
+        self.inner.no_padding()
+        self.names = [self.inner.id_to_token(n) or "" for n in range(max(self.inner.get_vocab().values()) + 1)]
+
+    def encode(self, text: str) -> Tensor:
+        return torch.tensor(self.inner.encode(text, add_special_tokens=False).ids, dtype=torch.int64)
+
+    def decode(self, tokens: list[int]) -> str:
+        return self.inner.decode(tokens, skip_special_tokens=False)

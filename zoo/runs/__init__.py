@@ -1,0 +1,1 @@
+"""A run: its folder, its model, its data and its device."""

@@ -1,0 +1,27 @@
+"""The device and the precision, through accelerate."""
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+
+from zoo.settings.schema import TrainerOptions
+from zoo.utils.errors import InputError
+
+
+def start_accelerator(options: TrainerOptions, *, has_users_code: bool = False) -> Accelerator:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    device = next(name for name in present if present[name]) if options.device == "auto" else options.device
+    if not present[device]:
+        raise InputError(f"trainer.device={device}, but torch finds no such device. Leave it out to use the best one.")
+    precision = options.precision
+    if precision == "auto":
+        precision = "bf16" if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    if precision == "fp16" and device == "cpu":
+        raise InputError("trainer.precision=fp16 needs a GPU. On a CPU, use bf16 or fp32.")
+    # accelerate keeps one state per process, and would refuse a second run with other settings.
+    AcceleratorState._reset_state(reset_partial_state=True)
+    return Accelerator(
+        cpu=device == "cpu",
+        mixed_precision="no" if precision == "fp32" else precision,
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=has_users_code)],
+    )

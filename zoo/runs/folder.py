@@ -1,0 +1,186 @@
+"""The files of a run. `result.json` is written last, and marks the run as finished."""
+
+import io
+import json
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import filelock
+import safetensors
+import safetensors.torch
+import torch
+import yaml
+from torch import Tensor
+
+from zoo.settings.schema import FORMAT, RunConfig, differences, identity
+from zoo.utils.errors import InputError
+from zoo.utils.io import PARTIAL, read_text, write_atomically
+
+CONFIG, METRICS, WEIGHTS = "config.yaml", "metrics.jsonl", "model.safetensors"
+CHECKPOINT, RESULT, LOCK = "checkpoint.pt", "result.json", ".lock"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What `result.json` holds. A split has `loss`, and for classes `accuracy` and `guessing`, 0 to 1."""
+
+    path: Path
+    mixer: str
+    task: str
+    seed: int
+    params: int
+    steps: int
+    seconds: float
+    validation: dict[str, float]
+    test: dict[str, float]
+    reached_target: bool | None  # None without a target
+    device: str
+    hardware: str = ""  # that the run ended on
+    threads: int | None = None  # on a CPU, where they decide the order of sums
+    ess: dict[str, Any] = field(default_factory=dict)  # a brief audit, by direction, with a "note"
+
+
+class LaterFormatError(InputError):
+    pass
+
+
+class BusyError(InputError):
+    pass
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def is_finished(self) -> bool:
+        return (self.path / RESULT).exists()
+
+    def check_holds_no_other(self, config: RunConfig) -> None:
+        if (self.path / CONFIG).exists():
+            if changes := differences(self.read_config(), config):
+                raise InputError(f"{self.path} holds another run: {'; '.join(changes)}. Choose another out=DIR.")
+        elif self.path.exists() and not (self.path.is_dir() and all(map(_is_clutter, self.path.iterdir()))):
+            raise InputError(f"{self.path} exists, and is not a run or an empty folder. Choose another out=DIR.")
+
+    @contextmanager
+    def claim(self, config: RunConfig) -> Iterator[None]:
+        """Be the only writer. The system drops the lock if the process dies."""
+        lock = filelock.FileLock(self.path / LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise BusyError(
+                f"Another process is training in {self.path}. Wait for it, or choose another out=DIR."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another out=DIR.") from error
+        try:
+            self.check_holds_no_other(config)
+            if not self.is_finished():
+                self._write(CONFIG, yaml.safe_dump(config.to_dict(), sort_keys=False, allow_unicode=True))
+            yield
+        finally:
+            lock.release()
+
+    def read_config(self) -> dict[str, Any]:
+        if not (self.path / CONFIG).exists():
+            cause = f"has no {CONFIG}" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path} is not a run folder: it {cause}. Name one that zoo train wrote.")
+        with self._reading(CONFIG) as file:
+            stored = _check_format(file, yaml.safe_load(read_text(file)))
+            identity(stored)  # walks every section, so that damage is met here
+            return stored
+
+    def read_result(self) -> Result:
+        with self._reading(RESULT) as file:
+            stored = _check_format(file, json.loads(read_text(file)))
+            return Result(path=self.path, **{f.name: stored[f.name] for f in fields(Result) if f.name in stored})
+
+    def write_result(self, result: Result) -> None:
+        stored = {"format": FORMAT} | {key: value for key, value in asdict(result).items() if key != "path"}
+        self._write(RESULT, json.dumps(stored, indent=2) + "\n")
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        with self._reading(METRICS) as file:
+            return [_check_format(file, json.loads(line)) for line in read_text(file).splitlines() if line.strip()]
+
+    def write_metrics(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        self._write(METRICS, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in rows))
+
+    def read_checkpoint(self) -> dict[str, Any] | None:
+        if not (self.path / CHECKPOINT).exists():
+            return None
+        with self._reading(CHECKPOINT, "Delete it to train this run from the start.") as file:
+            return _check_format(file, torch.load(file, map_location="cpu", weights_only=True))
+
+    def write_checkpoint(self, state: Mapping[str, Any]) -> None:
+        content = io.BytesIO()
+        torch.save({"format": FORMAT, **state}, content)
+        self._write(CHECKPOINT, content.getvalue())
+
+    def read_weights(self) -> tuple[dict[str, Tensor], list[str] | None]:
+        """The weights and the labels of a finished run."""
+        with self._reading(WEIGHTS) as file, safetensors.safe_open(file, "pt") as stored:
+            about = _check_format(file, json.loads(stored.metadata()["zoo"]))
+            return {name: stored.get_tensor(name) for name in stored.keys()}, about["labels"]  # noqa: SIM118
+
+    def write_weights(self, weights: Mapping[str, Tensor], labels: list[str] | None) -> None:
+        copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}  # unties them
+        metadata = {"zoo": json.dumps({"format": FORMAT, "labels": labels})}
+        self._write(WEIGHTS, safetensors.torch.save(copies, metadata))
+
+    def _write(self, name: str, content: str | bytes) -> None:
+        write_atomically(self.path / name, content)
+
+    @contextmanager
+    def _reading(self, name: str, fix: str = "Restore it, or train into a new folder.") -> Iterator[Path]:
+        file = self.path / name
+        try:
+            yield file
+        except LaterFormatError:
+            raise
+        except _DAMAGE as error:
+            state = f"damaged{_cause(error)}" if file.exists() else "missing"
+            raise InputError(f"{file} is {state}. {fix}") from error
+
+
+class FollowedFolder(RunFolder):
+    """The folder as the other processes of one run see it: only the main one writes."""
+
+    @contextmanager
+    def claim(self, config: RunConfig) -> Iterator[None]:
+        yield
+
+    def _write(self, name: str, content: str | bytes) -> None:
+        pass
+
+
+_DAMAGE = (
+    *(AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError),
+    *(pickle.UnpicklingError, safetensors.SafetensorError, yaml.YAMLError),
+)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f" at line {error.problem_mark.line + 1}"
+    if isinstance(error, json.JSONDecodeError):
+        return f" at line {error.lineno}"
+    return f": it lacks {error}" if isinstance(error, KeyError) else ""
+
+
+def _check_format(file: Path, stored: dict[str, Any]) -> dict[str, Any]:
+    if int(stored["format"]) > FORMAT:
+        raise LaterFormatError(
+            f"{file} has format {stored['format']}, and this release reads up to {FORMAT}. Upgrade mixer-zoo."
+        )
+    return stored
+
+
+def _is_clutter(file: Path) -> bool:
+    return file.name in (LOCK, ".DS_Store", "Thumbs.db", "desktop.ini") or file.name == f".{CONFIG}{PARTIAL}"

@@ -1,0 +1,61 @@
+"""The words of a command line: names, and `key=value` settings in Hydra's grammar."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from zoo.utils.errors import InputError
+
+SETTING = re.compile(r"\+{0,2}([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
+VERBATIM_KEYS = ("note", "out", "prompt", "suite", "text")
+
+
+class Axis(list[Any]):
+    """The values of a sweep, such as `seed=0,1,2` or `seed=range(3)`."""
+
+
+def parse_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    names, settings = [], {}
+    for word in words:
+        match = SETTING.fullmatch(word)
+        if match is None or Path(word).exists():  # a file may have "=" in its name
+            names.append(word)
+        else:
+            settings[match[1]] = _parse_value(*match.groups())
+    return names, settings
+
+
+def _parse_value(key: str, text: str) -> Any:
+    """Paths and prose stay as the shell passed them: Hydra would want spaces, commas and accents quoted."""
+    if not text:
+        raise InputError(f"{key}= needs a value.")
+    if key in VERBATIM_KEYS or key.endswith((".path", ".dataset")):
+        return _unquote(text)
+    if key == "plugins":
+        return _split_list(text)
+    try:
+        override = OverridesParser.create().parse_overrides([f"key={text}"])[0]
+    except HydraException:
+        return _split_list(text) if text.startswith("[") and text.endswith("]") else text
+    if override.is_sweep_override():
+        if not (override.is_choice_sweep() or override.is_range_sweep()) or not (
+            values := Axis(override.sweep_iterator())
+        ):
+            raise InputError(f"{key}={text} lists no values. Name them, as in seed=0,1,2 or seed=range(3).")
+        return values
+    return override.value()
+
+
+def _split_list(text: str) -> list[str]:
+    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    entries = [inner] if Path(inner).is_file() else re.findall(r"""\s*("[^"]*"|'[^']*'|[^,]+)""", inner)
+    return [_unquote(entry.strip()) for entry in entries if entry.strip()]
+
+
+def _unquote(text: str) -> str:
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
+    return text[1:-1] if is_quoted else text

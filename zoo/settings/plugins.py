@@ -1,0 +1,40 @@
+"""Users' own Python files, which register mixers and tasks."""
+
+import hashlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from zoo.utils.errors import InputError
+from zoo.utils.io import read_text, user_path
+
+PathLike = str | os.PathLike[str]
+Plugins = PathLike | Sequence[PathLike]
+
+
+def load_plugins(plugins: Plugins | None) -> list[dict[str, str]]:
+    """Run each file, and return the records that a run keeps of them."""
+    listed = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or []
+    return [_load(path) for path in dict.fromkeys(user_path(file).resolve() for file in listed)]
+
+
+def _load(path: Path) -> dict[str, str]:
+    source = read_text(path)
+    name = f"zoo_plugin_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or path.suffix != ".py":
+        raise InputError(f"The plugin {path} must be a .py file.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:  # a plugin may import its neighbours
+        sys.path.append(str(path.parent))
+    try:
+        # From the source that was hashed, never from cached bytecode.
+        exec(compile(source, str(path), "exec"), vars(module))
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f" at line {lines[-1]}" if lines else ""
+        raise InputError(f"The plugin {path} failed{where}: {type(error).__name__}: {error}") from error
+    return {"path": str(path), "sha256": hashlib.sha256(source.encode()).hexdigest()}

@@ -1,0 +1,121 @@
+"""From what the user asked for to a resolved config.
+
+Later sources win: a constructor's defaults, the presets, then the user's settings.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from zoo.mixers.registry import MIXERS
+from zoo.models.backbone import as_specs
+from zoo.settings import presets
+from zoo.settings.options import mixer_parameters, model_parameters, task_parameters
+from zoo.settings.plugins import load_plugins
+from zoo.settings.schema import RunConfig, TrainerOptions, complete_named, create_task
+from zoo.tasks import TASKS, Task
+from zoo.utils.errors import InputError, unknown
+from zoo.utils.registry import parameters_of
+
+DEFAULTS = {"mixer": "orchid", "task": "recall", "model": None, "trainer": None}
+
+
+def resolve(settings: Mapping[str, Any]) -> RunConfig:
+    """`settings` has the command line's keys, except `out`. A mapping stands for dotted keys."""
+    plugins = load_plugins(settings.get("plugins", ()))
+    choices, options, strays = _sort_settings(settings)
+    specs = as_specs(choices["mixer"])
+    names = [str(spec["name"]) for spec in specs]
+    for group in ("task", "model", "trainer"):
+        if not isinstance(choices[group], str | None):
+            raise InputError(f"{group} takes one name, not {choices[group]!r}.")
+    if strays:  # first, since a name is unknown if `plugins` was mistyped
+        task_name = choices["task"] if choices["task"] in TASKS else "recall"
+        raise _unknown_key(strays[0], _known_keys([name for name in names if name in MIXERS], task_name))
+    keys = _known_keys(names, choices["task"])
+    if "dim" in options["mixer"]:
+        dim = options["mixer"].pop("dim")
+        if options["model"].setdefault("dim", dim) != dim:
+            raise InputError("mixer.dim and model.dim differ, but one width serves the whole model. Give only one.")
+    for section, given in options.items():
+        for option in given:
+            if f"{section}.{option}" not in keys:
+                raise _unknown_key(f"{section}.{option}", keys)
+
+    composed = [presets.compose(**(choices | {"mixer": name})) for name in names]
+    task_spec = complete_named("task", {"name": choices["task"], **composed[0]["task"], **options["task"]})
+    task = create_task(task_spec)
+    return RunConfig.from_dict(
+        {
+            "seed": settings.get("seed", 0),
+            "mixer": [
+                _mixer_spec(spec, preset["mixer"], options["mixer"], task)
+                for spec, preset in zip(specs, composed, strict=True)
+            ],
+            "task": task_spec,
+            "model": composed[0]["model"] | options["model"],
+            "trainer": composed[0]["trainer"] | options["trainer"],
+            "plugins": plugins,
+            "data": task.fingerprint(),
+        }
+    )
+
+
+def _sort_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, dict[str, Any]], list[str]]:
+    """Each section's chosen name, each section's options, and the keys that belong to no section."""
+    choices: dict[str, Any] = dict(DEFAULTS)
+    options: dict[str, dict[str, Any]] = {section: {} for section in DEFAULTS}
+    strays = []
+    for key, value in settings.items():
+        section, _, option = key.partition(".")
+        if section not in DEFAULTS:
+            strays += [] if key in ("seed", "plugins") else [key]
+        elif option:
+            options[section][option] = value
+        elif isinstance(value, Mapping):
+            options[section] |= value
+        elif value is not None:
+            choices[section] = value
+    for section, given in options.items():
+        choices[section] = given.pop("name", choices[section])
+    return choices, options, strays
+
+
+def _known_keys(mixers: list[str], task: str) -> list[str]:
+    keys = ["seed", "out", "plugins", *DEFAULTS]
+    for name in mixers:
+        prefixes = ["mixer"] if len(mixers) == 1 else ["mixer", f"mixer.{name}"]
+        keys += [f"{prefix}.{option}" for prefix in prefixes for option in mixer_parameters(name)]
+    sections = {"task": task_parameters(task), "model": model_parameters(), "trainer": parameters_of(TrainerOptions)}
+    return keys + [f"{section}.{option}" for section, parameters in sections.items() for option in parameters]
+
+
+def _unknown_key(key: str, keys: list[str]) -> InputError:
+    section, _, option = key.rpartition(".")
+    if misplaced := [known for known in keys if known.rpartition(".")[2] == option]:
+        return InputError(f"Unknown key {key!r}. Did you mean {misplaced[0]!r}?")
+    if key == "task.path":
+        return InputError("This task reads no files. For task.path, add task=cifar10 (images), speech (audio) or lm.")
+    siblings = {known for known in keys if known.rpartition(".")[0] == section}
+    return unknown("key", key, siblings or {known for known in keys if "." not in known})
+
+
+def _mixer_spec(
+    spec: Mapping[str, Any], preset: Mapping[str, Any], options: Mapping[str, Any], task: Task
+) -> dict[str, Any]:
+    """In a hybrid, `mixer.option` reaches each mixer that takes it, and `mixer.NAME.option` only one."""
+    name = str(spec["name"])
+    parameters = mixer_parameters(name)
+    if "dim" not in parameters_of(MIXERS[name]) or "seq_len" not in parameters:
+        raise InputError(f"The constructor of the mixer {name} must take dim and seq_len.")
+    from_task = {"seq_len": task.seq_len} | ({} if task.causal is None else {"causal": task.causal})
+    if "causal" in from_task and "causal" not in parameters:
+        raise InputError(f"This task sets the direction, so the constructor of the mixer {name} must take causal.")
+    if "causal" in parameters and parameters["causal"].default is parameters["causal"].empty:
+        from_task.setdefault("causal", True)
+    shared = {option: value for option, value in options.items() if option in parameters}
+    own = {key.partition(".")[2]: value for key, value in options.items() if key.startswith(f"{name}.")}
+    preset = {option: value for option, value in preset.items() if option in parameters}
+    merged = {**preset, **from_task, **shared, **spec, **own}
+    if task.causal and not merged["causal"]:
+        raise InputError("This task needs a causal mixer: any other would read its targets.")
+    return merged

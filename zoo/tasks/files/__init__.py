@@ -1,1 +1,0 @@
-"""Labelled files: finding them, decoding them and splitting them."""

@@ -1,0 +1,41 @@
+"""Compression (MAD; Poli et al., arXiv 2403.17844).
+
+    inputs    c a b a |
+    targets   c a b a ·
+
+The head sees only the last position, so all the tokens must pass through that one vector.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from zoo.models.heads import RebuildingHead
+from zoo.tasks.base import IGNORE_INDEX, Examples, register_task
+from zoo.tasks.synthetic.base import SyntheticTask, most_frequent_share
+from zoo.utils.errors import InputError
+
+
+@register_task("compression")
+class Compression(SyntheticTask):
+    """Rebuild every token from the output at the last position. Needs no download."""
+
+    def __init__(self, *, vocab: int = 16, length: int = 32, **sizes: Any) -> None:
+        if vocab < 3:
+            raise InputError(f"vocab must be at least 3 (two tokens and a marker), not {vocab}.")
+        if length < 2:
+            raise InputError(f"length must be at least 2 (a token and the marker), not {length}.")
+        super().__init__(vocab=vocab, seq_len=length, **sizes)
+
+    def sample(self, count: int, generator: torch.Generator) -> Examples:
+        marker = self.vocab - 1
+        content = torch.randint(marker, (count, self.seq_len - 1), generator=generator)
+        return F.pad(content, (0, 1), value=marker), F.pad(content, (0, 1), value=IGNORE_INDEX)
+
+    def head(self, dim: int) -> nn.Module:
+        return RebuildingHead(dim, self.vocab)
+
+    def guessing(self, inputs: Tensor, targets: Tensor) -> float:
+        return most_frequent_share(targets[:, :-1])

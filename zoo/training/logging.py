@@ -1,0 +1,135 @@
+"""What a run shows while it trains and when it ends."""
+
+import shlex
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from zoo.runs.folder import Result
+from zoo.settings.schema import RunConfig
+from zoo.tasks import Task
+from zoo.tasks.text import LanguageModel
+from zoo.training.distributed import is_main_process
+from zoo.utils.formatting import as_words, duration, plain_console
+
+SECONDS_BETWEEN_LINES = 30  # where there is no bar, and validations are far apart
+
+
+class Display:
+    """A progress bar on a terminal or in a notebook, and plain lines elsewhere."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self.config = config
+        self.console = plain_console(quiet=config.trainer.quiet or not is_main_process())
+        columns = (BarColumn(bar_width=20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
+        is_live = self.console.is_terminal or self.console.is_jupyter
+        self.bar = Progress(*columns, console=self.console, transient=True) if is_live else None
+
+    def say(self, text: str) -> None:
+        self.console.print(text)
+
+    def start(self, step: int) -> None:
+        self.first_step = step
+        self.started = self.last_line = time.monotonic()
+        if target := self.config.trainer.target_accuracy:
+            self.say(f"Training stops as soon as validation accuracy reaches {target:.1%}.")
+        if self.bar is not None:
+            self.bar_task = self.bar.add_task("", total=self.config.trainer.max_steps, completed=step)
+            self.bar.start()
+
+    def stop(self) -> None:
+        if self.bar is not None:
+            self.bar.stop()
+
+    def stepped(self, step: int, train: Mapping[str, float]) -> None:
+        if self.bar is not None:
+            self.bar.update(self.bar_task, completed=step, description=f"{scores(train)}  {self._time_left(step)}")
+        elif time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
+            self._line(step, f"train {scores(train)}")
+
+    def logged(self, row: Mapping[str, Any]) -> None:
+        if "ess" in row:
+            self._line(row["step"], f"ESS {memory_use(row['ess']) or 'not available'}")
+        else:
+            self._line(row["step"], f"train {scores(row['train'])}  validation {scores(row['validation'])}")
+
+    def summarise(self, result: Result, settings: Mapping[str, Any]) -> None:
+        target = self.config.trainer.target_accuracy
+        ending = {
+            None: "Finished",
+            True: f"Reached the target of {target or 0:.1%} validation accuracy after",
+            False: f"Did not reach the target of {target or 0:.1%} validation accuracy in",
+        }[result.reached_target]
+        self.say(f"\n{ending} {result.steps:,} steps ({duration(result.seconds)}).")
+        self.say(split_lines({"validation": result.validation, "test": result.test}))
+        used, note = memory_use(result.ess), result.ess.get("note", "")
+        self.say(f"  {'ESS':10}  {used}  ({note.rstrip('.')})" if used else f"  {note}")
+        self.say(f"The run is in {result.path}\n\nNext:")
+        for command, purpose in self._suggestions(result, settings):
+            self.say(f"  {command}    # {purpose}")
+
+    def _suggestions(self, result: Result, settings: Mapping[str, Any]) -> list[tuple[str, str]]:
+        paths = [plugin["path"] for plugin in self.config.plugins]
+        plugins = as_words({"plugins": paths} if paths else {})
+        commands = [(["eval", str(result.path), *plugins], "score it again")]
+        if "forward" in result.ess:
+            commands.insert(0, (["audit", str(result.path), *plugins], "see how much memory each layer uses"))
+        task = self.config.create_task()
+        if type(task).read is not Task.read:
+            commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
+        if isinstance(task, LanguageModel):
+            commands.append((["generate", str(result.path), "prompt=The", *plugins], "continue a text"))
+        if self.config.teacher:
+            return _as_commands(commands)
+        rivals = ("gla" if task.causal else "orchid", "attention")
+        rival = {"mixer": rivals[result.mixer == rivals[0]]}
+        own = ("mixer", "plugins", "trainer.decay_penalty")
+        shared = {key: value for key, value in settings.items() if not key.startswith(own)}
+        if "mixer.dim" in settings:
+            shared["model.dim"] = settings["mixer.dim"]
+        commands.append((["train", *as_words(rival | shared), *plugins], "compare another mixer"))
+        return _as_commands(commands)
+
+    def _line(self, step: int, text: str) -> None:
+        total = str(self.config.trainer.max_steps)
+        self.say(f"step {step:>{len(total)}}/{total}  {text}" + ("" if self.bar else f"  {self._time_left(step)}"))
+        self.last_line = time.monotonic()
+
+    def _time_left(self, step: int) -> str:
+        options = self.config.trainer
+        per_step = (time.monotonic() - self.started) / max(step - self.first_step, 1)
+        if step == self.first_step:
+            return ""
+        left = f"{duration(per_step * (options.max_steps - step))} left"
+        return f"at most {left}" if options.target_accuracy else left
+
+
+def _as_commands(commands: list[tuple[list[str], str]]) -> list[tuple[str, str]]:
+    return [(shlex.join(["zoo", *words]), purpose) for words, purpose in commands]
+
+
+def scores(metrics: Mapping[str, float]) -> str:
+    accuracy = f" accuracy {metrics['accuracy']:6.1%}" if "accuracy" in metrics else ""
+    return f"loss {metrics['loss']:.3f}{accuracy}"
+
+
+def memory_use(audit: Mapping[str, Any]) -> str:
+    """Entropy-ESS per channel, out of its ceiling."""
+    found = ((direction, audit[direction]) for direction in ("forward", "backward") if direction in audit)
+    return ", ".join(f"{ess['entropy']:.1f} of {ess['ceiling']:.1f} {direction}" for direction, ess in found)
+
+
+def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
+    lines = []
+    for split, metrics in splits.items():
+        guessing = f"; guessing scores {metrics['guessing']:.1%}" if "guessing" in metrics else ""
+        lines.append(f"  {split:10}  {scores(metrics)}  ({metrics['examples']:,} examples{guessing})")
+        if "perplexity" in metrics:
+            lines.append(f"{'':14}perplexity {metrics['perplexity']:.2f}")
+        if "recall_perplexity" in metrics:
+            count = metrics["recall_tokens"]
+            recalled = "token that repeats" if count == 1 else f"{count:,} tokens that repeat"
+            lines[-1] += f", and {metrics['recall_perplexity']:.2f} on the {recalled} a rare bigram"
+    return "\n".join(lines)
