@@ -37,6 +37,9 @@ def main() -> int:
     out, is_dry = arguments.out.resolve(), arguments.dry_run
     out.parent.mkdir(parents=True, exist_ok=True)
     out.unlink(missing_ok=True)
+    os.environ["XDG_CACHE_HOME"] = str(
+        out.with_suffix(".cache")
+    )  # a stage that is cut off must not mark the user's table
     if is_dry:
         os.environ["TRITON_INTERPRET"] = "1"
 
@@ -44,11 +47,18 @@ def main() -> int:
     for stage, seconds in SECONDS.items():
         began, allowed = time.monotonic(), allowed + seconds  # a stage also gets what the earlier ones left over
         status = _run(_command(stage, out, is_dry), out.with_suffix(f".{stage}.log"), started + allowed - began)
+        if status == "passed" and not is_dry and _lacks_a_figure(stage, speed.read(out)):
+            status = "incomplete"
         stages.append({"stage": stage, "status": status, "seconds": round(time.monotonic() - began)})
         print(f"{stage}: {status}, after {stages[-1]['seconds']} s", flush=True)
         speed.write(out, speed.read(out) | {"stages": stages})
     print(*goals(speed.read(out)), f"The data is in {out}, with a log for each stage beside it.", sep="\n")
     return any(stage["status"] != "passed" for stage in stages)
+
+
+def _lacks_a_figure(stage: str, report: dict[str, Any]) -> bool:
+    """A contender that raises is only left out, and the log says why."""
+    return any(name in row["left_out"] for row in report.get(stage, []) for name in ("triton", "orchid", "graph"))
 
 
 def goals(report: dict[str, Any]) -> list[str]:

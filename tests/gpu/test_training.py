@@ -30,3 +30,17 @@ def test_a_captured_step_trains_as_an_eager_one(name, gpu, in_tmp, capsys, monke
     runs = [zoo.train(mixer=name, out=str(on), **settings, **{"trainer.cuda_graph": on}) for on in (True, False)]
     assert len(replays) == 9, capsys.readouterr().out
     assert_near(*map(weights, runs), 1e-2)
+
+
+def test_a_step_whose_capture_fails_goes_on_eagerly(gpu, in_tmp, capsys, own_registries):
+    @zoo.register_mixer("waits")
+    class Waits(zoo.Mixer):
+        def forward(self, x):
+            if torch.cuda.is_current_stream_capturing():
+                torch.cuda.synchronize()
+            return x.cumsum(1)
+
+    settings = TINY | {"trainer.max_steps": 8, "trainer.precision": "fp32", "model.dropout": 0.1}
+    runs = [zoo.train(mixer="waits", out=str(on), **settings, **{"trainer.cuda_graph": on}) for on in (True, False)]
+    assert "its capture failed" in capsys.readouterr().out
+    assert_near(*map(weights, runs), 1e-2)

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import ess
 import zoo
@@ -195,3 +196,31 @@ def test_compile_with_a_changing_length(name):
     for length in (12, 45, 71):
         x = torch.randn(2, length, 8, requires_grad=True)
         assert_near_with_grads(compiled(x), mixer(x), [x, *mixer.parameters()], tolerance=1e-3)
+
+
+@pytest.mark.parametrize("name", SIX)
+def test_second_derivatives_are_those_of_the_reference(name):
+    mixer, x = zoo.create_mixer(name, dim=8, seq_len=16).double(), randn(2, 9, 8, requires_grad=True)
+    reference = zoo.create_mixer(name, dim=8, seq_len=16, backend="reference").double()
+    reference.load_state_dict(mixer.state_dict())
+
+    def penalty_gradient(layer):
+        (dx,) = torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(dx.square().sum(), x)[0]
+
+    with sdpa_kernel(SDPBackend.MATH):  # torch's fused attention has no second derivatives
+        assert_near(penalty_gradient(mixer), penalty_gradient(reference), 1e-8)
+
+
+@pytest.mark.parametrize("name", SIX)
+def test_forward_follows_a_subclasss_own_featurizer(name):
+    parent = type(zoo.create_mixer(name, dim=8))
+
+    class Doubled(parent):
+        def _featurize(self, x, *others):
+            return super()._featurize(2 * x, *others)
+
+    mixer, x = Doubled(8, 16).double(), randn(2, 9, 8)
+    plain = parent(8, 16).double()
+    plain.load_state_dict(mixer.state_dict())
+    assert_near(mixer(x), plain(2 * x))

@@ -1,5 +1,6 @@
 """`backend="auto"`, with the CPU standing in for a GPU, and an op whose kernel does as it is told."""
 
+import dataclasses
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -104,7 +105,24 @@ def test_a_kernel_that_raises_after_its_trial_gives_way(kernel, which):
         run(kernel.op, "triton", torch.ones(1, 1, requires_grad=True))[0].backward()
 
 
-def test_a_trial_that_kills_its_process_is_not_repeated_but_an_interrupted_one_is(kernel, monkeypatch):
+@pytest.mark.parametrize("load", [lambda x: __import__("no_such_library"), lambda x: lambda x: x.view(-2)])
+def test_another_librarys_kernel_that_breaks_after_its_trial_gives_way(kernel, load):
+    assert uses_kernel(kernel)
+    new_process()
+    kernel.op = dataclasses.replace(kernel.op, load_kernel=load)
+    with pytest.warns(UserWarning, match="failed, so torch runs instead"):
+        assert not uses_kernel(kernel)
+
+
+def test_a_graph_takes_the_form_that_is_faster_on_the_device(kernel, monkeypatch):
+    entry = {"backend": "torch", "device_ms": {"torch": 2, "triton": 1}}
+    monkeypatch.setattr(auto, "trial", lambda call: entry)
+    assert not uses_kernel(kernel)
+    auto.DECISIONS.is_for_graph = True
+    assert uses_kernel(kernel)
+
+
+def test_a_trial_that_kills_its_process_twice_is_not_repeated_but_an_interrupted_one_is(kernel, monkeypatch):
     left = []
 
     def stopped(call):
@@ -112,10 +130,11 @@ def test_a_trial_that_kills_its_process_is_not_repeated_but_an_interrupted_one_i
         raise KeyboardInterrupt
 
     monkeypatch.setattr(auto, "trial", stopped)
-    with pytest.raises(KeyboardInterrupt):
-        uses_kernel(kernel)
-    assert table.read(CPU) == {}
-    table.path_for(CPU).write_text(left[0])
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            uses_kernel(kernel)
+        assert table.read(CPU) == {}
+        table.path_for(CPU).write_text(left[-1])
     with pytest.warns(UserWarning, match="died or hung"):
         assert not uses_kernel(kernel)
 

@@ -2,7 +2,9 @@
 
 import random
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -133,6 +135,11 @@ def counted(mixer, x):
     return x / (1 + mixer.calls)
 
 
+def next_count(state):
+    state.calls += 1
+    return 1 / state.calls
+
+
 def rebound(mixer, x):
     mixer.scale = mixer.scale * 0.9 if mixer.training else mixer.scale
     return x * mixer.scale
@@ -144,6 +151,8 @@ def rebound(mixer, x):
         (lambda mixer, x: x / x.abs().max().item(), "it waits for the GPU"),
         (lambda mixer, x: x * x[x > 0].mean(), "it waits for the GPU"),
         (lambda mixer, x: x * random.random(), "it draws random numbers on the host"),
+        (lambda mixer, x: x * mixer.rng.random(), "it changes Own.rng in Python"),
+        (lambda mixer, x: x * next_count(mixer.state), "it changes Own.state in Python"),
         (counted, "it changes Own.calls in Python"),
         (rebound, "it changes Own._buffers in Python"),
     ],
@@ -154,6 +163,7 @@ def test_a_mixer_that_cannot_be_captured_runs_eagerly(change, obstacle, train, c
         def __init__(self, dim: int, seq_len: int, causal: bool = False):
             super().__init__(dim, seq_len, causal)
             self.calls, self.proj = 0, torch.nn.Linear(dim, dim)
+            self.rng, self.state = np.random.default_rng(0), SimpleNamespace(calls=0)
             self.register_buffer("scale", torch.ones(()))
 
         def forward(self, x):

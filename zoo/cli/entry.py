@@ -112,7 +112,7 @@ options:
     "tune": (
         "check and time the GPU kernels ahead of their first use",
         "[mixers=[NAME,...]] [lengths=[L,...]] [dtypes=[bfloat16,float16,float32]] [dim=D] [batch_size=B] [again=true]",
-        """  zoo tune    six mixers at powers of two from 128 to 131072, in bfloat16, at dim=64 and batch_size=32
+        """  zoo tune    six mixers at 17 lengths from 128 to 131074, in bfloat16, at dim=64 and batch_size=32
   zoo tune mixers=[orchid] lengths=[16000] dtypes=[float32] dim=128 batch_size=32""",
     ),
 }

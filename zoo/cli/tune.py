@@ -15,7 +15,9 @@ from zoo.utils.registry import check_options
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 DEFAULTS: dict[str, Any] = {
     "mixers": ["orchid", "hyena", "m2", "gla", "mamba", "attention"],
-    "lengths": [2**power for power in range(7, 18)],
+    "lengths": sorted(
+        [*(2**power for power in range(7, 18)), *(2**power + 2 for power in range(7, 18, 2))]
+    ),  # + 2: recall
     "dtypes": ["bfloat16"],
     "dim": 64,
     "batch_size": 32,

@@ -65,6 +65,14 @@ class Mixer(nn.Module):
 class StructuredMixer(Mixer, ABC):
     """A mixer that describes its operators, which gives it `forward`, masks, `step` and an audit."""
 
+    _is_redescribed = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A parent's fused `_forward` would ignore a subclass's own operators, so `forward` then applies those."""
+        super().__init_subclass__(**options)
+        if {"_forward", "_featurize", "realize"} & set(vars(cls)):
+            cls._is_redescribed = "_forward" not in vars(cls)
+
     def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True, backend: Backend = "auto") -> None:
         super().__init__(dim, seq_len, causal)
         check_choice("backend", backend, Backend)
@@ -95,7 +103,7 @@ class StructuredMixer(Mixer, ABC):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(B, L, D) -> (B, L, D), zero where `mask` is False."""
-        if type(self).realize is not StructuredMixer.realize:
+        if self._is_redescribed:
             return self._mix(self.realize(x, mask))
         self._check_input(x, mask)
         return zero_padding(self._forward(zero_padding(x, mask), mask), mask)

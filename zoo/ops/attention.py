@@ -11,13 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.ops.dispatch.choice import run
-from zoo.ops.dispatch.op import Case, Op, flags
+from zoo.ops.dispatch.op import Case, Inputs, Op, flags
 from zoo.ops.launching import next_power_of_2
 
 HIDING = 2.0**14  # fits float16. Its square is taken from the score of a masked key
 ALIGNMENT = 8  # of a head's channels, for flash kernels
 MAX_FLASH_CHANNELS = 256
 MIN_BLOCK, MAX_BLOCK = 32, 512  # queries
+MAX_TRIAL_SCORES = 2**26
 
 
 def attend(
@@ -82,14 +83,14 @@ def _by_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: 
     padding = (before, span - block - before + rest)
 
     # Queries, keys and mask are all padded to the keys' extent, where the mask hides what lies beyond the ends.
-    mask = F.pad(q.new_ones(1, length, dtype=torch.bool).expand(batch, -1) if mask is None else mask, padding)
+    real = F.pad(q.new_ones(1, length, dtype=torch.bool).expand(batch, -1) if mask is None else mask, padding)
     q, k, v = (F.pad(tensor, (0, 0, *padding)) for tensor in (q, k, v))
-    q, k, v = _with_mask_channel(q, k, v, mask)
+    q, k, v = _with_mask_channel(q, k, v, real)
     q = q.flatten(0, 1)[:, before : before + length + rest].unflatten(1, (-1, block))  # (B · H, blocks, block, P)
     k, v = (tensor.flatten(0, 1).unfold(1, span, block).mT for tensor in (k, v))  # (B · H, blocks, span, P)
     attn_mask = _band(block, span, before, causal, window, q.device)
     y = F.scaled_dot_product_attention(q, k, v, attn_mask=attn_mask, scale=width**-0.5)
-    return y.reshape(batch, heads, length + rest, -1)[:, :, :length, :width]
+    return _zero_masked(y.reshape(batch, heads, length + rest, -1)[:, :, :length, :width], mask)
 
 
 def _by_flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int) -> Tensor:
@@ -103,7 +104,20 @@ def _by_flash(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: b
     reach = (window - 1, 0 if causal else window - 1)
     y = varlen_attn(q, k, v, starts, starts, length, length, scale=width**-0.5, window_size=reach)
     assert isinstance(y, Tensor)
-    return y.unflatten(0, (batch, length)).transpose(1, 2)[..., :width]
+    return _zero_masked(y.unflatten(0, (batch, length)).transpose(1, 2)[..., :width], mask)
+
+
+def _zero_masked(y: Tensor, mask: Tensor | None) -> Tensor:
+    """The forms differ in what a masked query sees, and a trial compares every row."""
+    return y if mask is None else y * mask[:, None, :, None]
+
+
+def _shortened(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int) -> Inputs:
+    """In float64, SDPA builds the scores of every block, so a trial takes only as many positions as that allows."""
+    positions = max(MAX_TRIAL_SCORES // (3 * window * q.shape[1]), 2 * window)
+    samples = max(positions // q.shape[2], 1)
+    q, k, v = (tensor[:samples, :, :positions] for tensor in (q, k, v))
+    return q, k, v, None if mask is None else mask[:samples, :positions]
 
 
 def _obstacle(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: int) -> str | None:
@@ -127,5 +141,6 @@ WINDOW = Op(
     case=_case,
     obstacle=_obstacle,
     per_sample=(0, 1, 2, 3),
+    make_valid=_shortened,
     is_traceable=True,
 )

@@ -4,20 +4,25 @@ A replay runs no Python. So a step that waits for the GPU, draws random numbers 
 module is never captured, and runs eagerly. The last warm-up step looks for all three.
 """
 
+import inspect
 import pickle
 import random
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from zoo.ops.dispatch import auto
 from zoo.utils.errors import first_line
 
 WARM_UP_STEPS = 3  # they compile and try the kernels, and make the optimizer's state
+MAX_DEPTH, MAX_ITEMS = 3, 1024  # of the containers in an attribute that are watched
 
 Step = Callable[[Sequence[Tensor]], Tensor]
 
@@ -48,7 +53,11 @@ class Recorder:
                 yield syncs
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
-        syncs += [warning for warning in caught if "called a synchronizing" in str(warning.message)]
+        for warning in caught:
+            if "called a synchronizing" in str(warning.message):
+                syncs.append(warning)
+            else:
+                warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
     def capture(self, work: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
         """Record `work` without running it. Returns what replays it, and the tensor that a replay fills."""
@@ -90,49 +99,74 @@ class GraphedStep:
 
     def _warm_up(self, tensors: Sequence[Tensor]) -> Tensor:
         self._warm_steps += 1
-        with self.recorder.warming_up():
+        with self.recorder.warming_up(), _choosing_for_a_graph():
             if self._warm_steps < WARM_UP_STEPS:
-                return self.step(tensors)
-            generators, attributes = _host_generators(), self._attributes()
+                result = self.step(tensors)
+                self._before = self._attributes(result.device)  # so that the next batch's preparation is watched too
+                return result
+            generators = _host_generators()
             with self.recorder.counting_syncs() as syncs:
                 result = self.step(tensors)
-        changed = [name for name, value in self._attributes().items() if not _is_same(value, attributes.get(name))]
+        after = self._attributes(result.device)
+        changed = [name for (n, name), leaves in after.items() if not _is_same(leaves, self._before.get((n, name)))]
         if syncs:
             self.obstacle = "it waits for the GPU, as .item() and boolean indexing do"
         elif generators != _host_generators():
             self.obstacle = "it draws random numbers on the host"
         elif changed:
-            self.obstacle = f"it changes {changed[0][1]} in Python"
+            self.obstacle = f"it changes {changed[0]} in Python"
         return result
 
     def _capture(self, tensors: Sequence[Tensor]) -> None:
         self._inputs = [tensor.clone() for tensor in tensors]
         try:
-            self.replay, self._result = self.recorder.capture(lambda: self.step(self._inputs))
-        except RuntimeError as error:
+            with _choosing_for_a_graph():
+                self.replay, self._result = self.recorder.capture(lambda: self.step(self._inputs))
+        except Exception as error:  # a real fault is raised again by the eager step
             self.obstacle = f"its capture failed ({first_line(error)})"
             self.model.zero_grad()  # what the capture left there was never computed
 
-    def _attributes(self) -> dict[tuple[int, str], Any]:
+    def _attributes(self, device: torch.device) -> dict[tuple[int, str], list[Any]]:
         return {
-            (number, f"{type(owner).__name__}.{name}"): _contents(value)
+            (number, f"{type(owner).__name__}.{name}"): _leaves(value, device, MAX_DEPTH)
             for number, owner in enumerate(self.owners)
             for name, value in vars(owner).items()
         }
+
+
+@contextmanager
+def _choosing_for_a_graph() -> Iterator[None]:
+    auto.DECISIONS.is_for_graph = True
+    try:
+        yield
+    finally:
+        auto.DECISIONS.is_for_graph = False
 
 
 def _host_generators() -> bytes:
     return pickle.dumps((torch.get_rng_state().numpy(), random.getstate(), np.random.get_state()))
 
 
-def _contents(value: Any) -> list[Any]:
-    """A container's items, which may change while the container stays."""
+def _leaves(value: Any, device: torch.device, depth: int) -> list[Any]:
+    """What changes if the host changes `value`, which may stay the same object meanwhile."""
+    if isinstance(value, Tensor):
+        return [value] if value.device == device else [value, value._version]
+    if isinstance(value, torch.Generator):
+        return [value.get_state().numpy().tobytes()]
+    if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+        return [pickle.dumps(value)]
+    if isinstance(value, np.ndarray):
+        return [value.flat[:MAX_ITEMS].tobytes()]
+    if not depth or callable(value) or inspect.ismodule(value):
+        return [value]
     if isinstance(value, dict):
-        return list(value.values())
-    return list(value) if isinstance(value, list | tuple | set) else [value]
+        value = list(value.values())
+    if isinstance(value, list | tuple | set | deque):
+        return [len(value), *(leaf for item in islice(value, MAX_ITEMS) for leaf in _leaves(item, device, depth - 1))]
+    return [value, *_leaves(getattr(value, "__dict__", {}), device, depth)]
 
 
 def _is_same(now: list[Any], before: list[Any] | None) -> bool:
     if before is None or len(now) != len(before):
         return False
-    return all(a is b or (type(a) in (int, float, str) and a == b) for a, b in zip(now, before, strict=True))
+    return all(a is b or (type(a) in (int, float, str, bytes) and a == b) for a, b in zip(now, before, strict=True))

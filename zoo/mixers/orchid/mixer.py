@@ -93,7 +93,7 @@ class Orchid(StructuredMixer):
         context_mask: Tensor | None = None,
     ) -> Tensor:
         """`context` is (B, any length, D), with its own mask. It takes the place of `x` in deciding the kernel."""
-        if type(self).realize is not Orchid.realize:
+        if self._is_redescribed:
             return self._mix(self.realize(x, mask, context=context, context_mask=context_mask))
         self._check_inputs(x, mask, context, context_mask)
         return zero_padding(self._forward(zero_padding(x, mask), mask, context, context_mask), mask)

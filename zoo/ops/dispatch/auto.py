@@ -15,11 +15,17 @@ from zoo.utils.errors import InputError, first_line
 UNFINISHED = "the process died or hung in its trial"
 
 
+def died_once(entry: Entry) -> bool:
+    """A scheduler or the user may have killed that process, so its trial gets a second chance."""
+    return entry.get("deaths") == 1
+
+
 class Decisions:
     """One process's choices. Each is made once, so that a recomputed forward pass goes the same way."""
 
-    def __init__(self, is_stale: Callable[[Entry], bool] = lambda entry: False) -> None:
+    def __init__(self, is_stale: Callable[[Entry], bool] = died_once) -> None:
         self.is_stale = is_stale
+        self.is_for_graph = False  # a replayed step pays for no launches, so only the GPU's own time counts
         self.entries: dict[tuple[torch.device, str], Entry] = {}
         self._warned: set[str] = set()
 
@@ -32,6 +38,8 @@ class Decisions:
             if hardware.is_capturing(device) or hardware.why_unavailable(device):
                 return False
             entry = self._remember(call, self._look_up_or_try(call))
+        if self.is_for_graph and "device_ms" in entry:
+            return entry["device_ms"]["triton"] < entry["device_ms"]["torch"]
         return entry["backend"] == "triton"
 
     def give_way(self, call: Call, error: Exception) -> None:
@@ -61,7 +69,8 @@ class Decisions:
                 if is_writable:
                     table.record(device, key, entry)
 
-            record(_failed(UNFINISHED))  # it stays only if the kernel takes the process down
+            deaths = 1 + (entry or {}).get("deaths", 0)
+            record(_failed(UNFINISHED) | {"deaths": deaths})  # it stays only if the kernel takes the process down
             try:
                 entry = trial(call) | {"tried": time.time()}
             except BaseException as error:

@@ -48,7 +48,10 @@ def _choose(call: Call, backend: str) -> tuple[Form, passes.OnFailure | None]:
             raise InputError(f"The triton backend cannot run {call.op.name}: {obstacle}. Use the backend 'auto'.")
         return call.kernel(), None
     if backend == "auto" and auto.DECISIONS.prefers_kernel(call):
-        return call.kernel(), auto.DECISIONS.give_way
+        try:
+            return call.kernel(), auto.DECISIONS.give_way
+        except Exception as error:  # the table may come from a machine on which its library loads
+            auto.DECISIONS.give_way(call, error)
     return call.op.torch, None
 
 

@@ -16,11 +16,15 @@ OnFailure = Callable[[Call, Exception], None]
 
 
 def apply(form: Form, call: Call, on_failure: OnFailure | None = None) -> Outputs:
-    """The outputs of `form`. With `on_failure`, passes that raise are reported to it and give way to the torch form."""
+    """The outputs of `form`. With `on_failure`, an error is reported to it, and the torch form runs instead."""
     with no_autocast(call.first.device):
         if not isinstance(form, Passes):
-            outputs = form(*call.inputs, **call.options)
-            return (outputs,) if isinstance(outputs, Tensor) else outputs
+            if on_failure is None:
+                outputs = form(*call.inputs, **call.options)
+                return (outputs,) if isinstance(outputs, Tensor) else outputs
+            with _reporting(call, on_failure):
+                return apply(form, call)
+            return apply(call.op.torch, call)
         if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in call.inputs):
             return _OwnBackward.apply(form, call._replace(inputs=()), on_failure, *call.inputs)
         return _forward(form, call, on_failure, save=False)[0]
@@ -32,7 +36,7 @@ def gradients(form: Form, call: Call, grads: Sequence[Tensor], on_failure: OnFai
         return _backward(form, call, grads, (), on_failure)
     with torch.inference_mode(False):  # it also turns autograd back on inside a custom op
         call = with_leaves(call)
-        return by_autograd(apply(form, call, on_failure), call, grads)
+        return by_autograd(apply(form, call, on_failure), call.inputs, grads)
 
 
 def with_leaves(call: Call) -> Call:
@@ -44,8 +48,8 @@ def with_leaves(call: Call) -> Call:
     return call._replace(inputs=inputs)
 
 
-def by_autograd(outputs: Outputs, call: Call, grads: Sequence[Tensor], *, create_graph: bool = False) -> Inputs:
-    leaves = {place: tensor for place, tensor in enumerate(call.inputs) if tensor is not None and tensor.requires_grad}
+def by_autograd(outputs: Outputs, inputs: Inputs, grads: Sequence[Tensor], *, create_graph: bool = False) -> Inputs:
+    leaves = {place: tensor for place, tensor in enumerate(inputs) if tensor is not None and tensor.requires_grad}
     used = [(y, dy) for y, dy in zip(outputs, grads, strict=True) if y.requires_grad]
     results = torch.autograd.grad(
         [y for y, _ in used],
@@ -55,7 +59,7 @@ def by_autograd(outputs: Outputs, call: Call, grads: Sequence[Tensor], *, create
         materialize_grads=True,
     )
     by_place = dict(zip(leaves, results, strict=True))
-    return [by_place.get(place) for place in range(len(call.inputs))]
+    return [by_place.get(place) for place in range(len(inputs))]
 
 
 class _OwnBackward(torch.autograd.Function):
@@ -73,7 +77,7 @@ class _OwnBackward(torch.autograd.Function):
         if torch.is_grad_enabled():  # second derivatives
             # A view for each place, or a tensor that is passed twice would get its whole gradient in both.
             call = call._replace(inputs=[None if tensor is None else tensor.view_as(tensor) for tensor in call.inputs])
-            results = by_autograd(apply(call.op.reference, call), call, grads, create_graph=True)
+            results = by_autograd(apply(call.op.reference, call), call.inputs, grads, create_graph=True)
         elif ctx.failed:
             results = gradients(call.op.torch, call, grads)
         else:

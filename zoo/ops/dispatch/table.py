@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ FORMAT = 1
 BACKENDS = ("torch", "triton")
 LOCK_SECONDS = 300
 
-Entry = dict[str, Any]  # "backend", and then "failure", or "error", "ms" and "shape"
+Entry = dict[str, Any]  # "backend", and then "failure", or "error", "shape", "ms" and on a GPU "device_ms"
 
 
 def path_for(device: torch.device) -> Path:
@@ -32,8 +33,10 @@ def path_for(device: torch.device) -> Path:
 
 @cache
 def _revision() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()[:8]
+    """Of our ops, and of the libraries that bring the other kernels."""
+    sources = [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    versions = [torch.__version__, *(package.version for package in metadata.distributions(name="fla-core"))]
+    return hashlib.sha256(repr((sources, versions)).encode()).hexdigest()[:8]
 
 
 def read(device: torch.device) -> dict[str, Entry]:
@@ -49,7 +52,7 @@ def read(device: torch.device) -> dict[str, Entry]:
 
 
 def _is_entry(entry: Entry) -> bool:
-    has_times = "ms" not in entry or all(entry["ms"][name] > 0 for name in BACKENDS)
+    has_times = all(entry[key][name] > 0 for key in ("ms", "device_ms") if key in entry for name in BACKENDS)
     has_types = isinstance(entry.get("failure", ""), str) and entry.get("tried", 0) >= 0
     return entry["backend"] in BACKENDS and has_times and has_types
 

@@ -1,5 +1,6 @@
 """Check a kernel against the torch form, and time both, on noise that is shaped like a real call."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,6 +16,7 @@ from zoo.utils.profiling import median_ms
 
 MAX_POINTS = 2**24  # in the first input: enough to fill a GPU, and little beside its memory
 SECONDS = 0.2
+DEVICE_ROUNDS, CYCLES_PER_MS = 3, 2e6
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}  # relative, beside float64
 
 
@@ -35,10 +37,26 @@ def _trial(real: Call) -> Entry:
         error = _error(forms["triton"], call, grads)
         if not error < max(TOLERANCES.get(tensor.dtype, 0) for tensor in call.inputs if tensor is not None):
             return {"backend": "torch", "failure": f"off by {error:.1e}"}
-        ms = median_ms(
-            {name: partial(_both_passes, form, call, grads) for name, form in forms.items()}, seconds=SECONDS
-        )
-    return {"backend": min(ms, key=ms.__getitem__), "error": error, "ms": ms, "shape": list(call.first.shape)}
+        works = {name: partial(_both_passes, form, call, grads) for name, form in forms.items()}
+        ms = median_ms(works, seconds=SECONDS)
+        entry = {"backend": min(ms, key=ms.__getitem__), "error": error, "ms": ms, "shape": list(call.first.shape)}
+        if device.type == "cuda":
+            entry["device_ms"] = {name: _device_ms(work, ms[name]) for name, work in works.items()}
+    return entry
+
+
+def _device_ms(work: Callable[[], object], eager_ms: float) -> float:
+    """Without the host's time: the GPU spins until all of the work is queued."""
+    times = []
+    for _ in range(DEVICE_ROUNDS):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(int(2 * eager_ms * CYCLES_PER_MS))
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return round(min(times), 4)
 
 
 def _on_noise(call: Call, generator: torch.Generator) -> Call:
@@ -59,7 +77,7 @@ def _on_noise(call: Call, generator: torch.Generator) -> Call:
 def _both_passes(form: Form, call: Call, grads: list[Tensor]) -> list[Tensor]:
     call = passes.with_leaves(call)
     outputs = passes.apply(form, call)
-    results = [*outputs, *passes.by_autograd(outputs, call, grads)]
+    results = [*outputs, *passes.by_autograd(outputs, call.inputs, grads)]
     return [result.detach() for result in results if result is not None]
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from zoo.ops.launching import Rows
 
 LOG2_E = tl.constexpr(1.4426950408889634)
+MAX_STATES_IN_PARTS = tl.constexpr(32)
 
 
 class Scan(NamedTuple):
@@ -108,7 +109,7 @@ def backward(
 ) -> None:
     """Walk each segment backwards, from the gradient of its final state to that of its initial one.
 
-    `dA` and `dD` have a part for each segment and sample, and `dB` and `dC` for each block of channels.
+    `dA` and `dD` have a part for each segment and sample, and `dB` and `dC` as `_store_part` says.
     Without `du` it gives only `dinitial`, and the compiler drops the rest.
     """
     place = _place(scan, CHANNELS, STATES)
@@ -138,10 +139,9 @@ def backward(
             reads += (tl.sum(seen * queries[t], 1),)
             dqueries += (tl.sum(seen * dreads[t], 0),)
         at = row * scan.width + place.e
-        part = (place.block.to(tl.int64) * scan.batch * scan.length + row) * scan.state_size + place.n
         if du is not None:
             dD_sum += dread * u
-            tl.store(dC + part, _join(dqueries), has_state)
+            _store_part(dC, _join(dqueries), row, has_state, scan, place, STATES)
             if dz is not None:
                 tl.store(dz + at, dgate * _with_skip(_join(reads), u, scan, place), has_channel)
 
@@ -164,7 +164,7 @@ def backward(
             delta, slope = _delta(scan, row, place, has_channel, SOFTPLUS)
             tl.store(du + at, _with_skip(dwrite * delta, dread, scan, place), has_channel)
             tl.store(ddelta + at, (dwrite * u + _join(ddeltas)) * slope, has_channel)
-            tl.store(dB + part, _join(dkeys), has_state)
+            _store_part(dB, _join(dkeys), row, has_state, scan, place, STATES)
 
     _store_state(dinitial, dstate, place.segment, scan, place)
     _store_state(dA, dA_sum, place.segment, scan, place)
@@ -235,6 +235,18 @@ def _load_state(states: tl.tensor | None, number: tl.tensor, scan: Scan, place: 
 def _store_state(states: tl.tensor | None, state: tl.tensor, number: tl.tensor, scan: Scan, place: Place) -> None:
     if states is not None:
         tl.store(states + _state_start(number, scan, place) + place.entry, state, place.has_entry)
+
+
+@triton.jit
+def _store_part(
+    parts: tl.tensor, tile: tl.tensor, row: tl.tensor, inside: tl.tensor, scan: Scan, place: Place, STATES: tl.constexpr
+) -> None:
+    """Each block of channels has its own part. Their memory grows as the state's square, so large states share one."""
+    if STATES <= MAX_STATES_IN_PARTS:
+        row += place.block.to(tl.int64) * scan.batch * scan.length
+        tl.store(parts + row * scan.state_size + place.n, tile, inside)
+    else:
+        tl.atomic_add(parts + row * scan.state_size + place.n, tile, inside, sem="relaxed")
 
 
 @triton.jit

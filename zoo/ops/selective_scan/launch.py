@@ -46,7 +46,8 @@ def backward(grads: Outputs, saved: Any, u: Tensor, *inputs: Any, **options: boo
 
     du, ddelta, dz = (None if tensor is None else tensor.new_empty(u.shape) for tensor in (u, delta, z))
     dinitial, dA = run.empty_states(run.segments), run.empty_states(run.segments)
-    dB, dC = (dA.new_empty(run.blocks, *B.shape) for _ in range(2))
+    in_parts = A.shape[1] <= kernels.MAX_STATES_IN_PARTS.value
+    dB, dC = (dA.new_empty(run.blocks, *B.shape) if in_parts else dA.new_zeros(1, *B.shape) for _ in range(2))
     dD = None if D is None else dA.new_empty(dA.shape[:-1])
     run.launch(kernels.backward, checkpoints, dy, dfinal, dinitial, du, ddelta, dz, dA, dB, dC, dD)
     return (

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from zoo.ops.carry import WIDE_STEP
+from zoo.ops.dispatch.passes import by_autograd
 from zoo.ops.precision import no_autocast
-from zoo.ops.selective_scan import spans, steps
+from zoo.ops.selective_scan import reference, spans, steps
 
 
 def scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -21,13 +22,15 @@ class _Scan(torch.autograd.Function):
     def forward(ctx: Any, form: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
         y, checkpoints = form.forward(*inputs)
         ctx.form = form
-        ctx.save_for_backward(checkpoints, *inputs[:-1])
+        ctx.save_for_backward(checkpoints, *inputs)
         return y, checkpoints[-1].mT.clone(memory_format=torch.contiguous_format)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, dfinal: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError("The selective scan has second derivatives only in the backend 'reference'.")
+        checkpoints, *inputs = ctx.saved_tensors
+        if torch.is_grad_enabled():  # second derivatives
+            inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+            return None, *by_autograd(reference.by_steps(*inputs), inputs, (dy, dfinal), create_graph=True)
         with no_autocast(dy.device):
-            *grads, dinitial = ctx.form.backward(dy.contiguous(), dfinal, *ctx.saved_tensors)
+            *grads, dinitial = ctx.form.backward(dy.contiguous(), dfinal, checkpoints, *inputs[:-1])
         return None, *grads, dinitial if ctx.needs_input_grad[-1] else None
