@@ -26,18 +26,15 @@ def rows(setup: Setup) -> Iterator[dict[str, Any]]:
 
 
 def _steps(mixer: str, as_graph: bool, count: int, setup: Setup) -> Callable[[], object]:
-    from zoo.runs.data import Data
-    from zoo.runs.devices import start_accelerator
-    from zoo.settings.resolve import resolve
+    from zoo.runs.run import Run
     from zoo.training.step import Stepper
 
-    config = resolve({"mixer": mixer, "trainer.cuda_graph": as_graph, "trainer.device": setup.device.type})
-    data = Data(config.create_task(), config.seed)
-    stepper = Stepper(config, data, start_accelerator(config.trainer), config.trainer.batch_size)
+    run = Run.create({"mixer": mixer, "trainer.cuda_graph": as_graph, "trainer.device": setup.device.type})
+    stepper = Stepper(run, run.config.trainer.batch_size)
 
     def take(count: int) -> None:
         for step in range(count):
-            stepper.advance(step)
+            stepper.advance(step, stepper.batches[step])
         stepper.read_metrics()
 
     take(count)

@@ -9,7 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import zoo
+from zoo.data.loader import TrainingBatches
 from zoo.ops.precision import upcast
+from zoo.tasks.base import load_splits
 
 ROOT = Path(__file__).parent.parent
 SIX = ["orchid", "hyena", "m2", "gla", "mamba", "attention"]
@@ -163,3 +165,12 @@ def write_tokenizer(file):
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(file))
     return file
+
+
+def held_out(task, name, seed=0):
+    """The inputs and the targets of a whole split."""
+    return load_splits(task, seed)[name].whole()[:2]
+
+
+def training_batches(task, size, seed=0):
+    return TrainingBatches(load_splits(task, seed)["train"], task.augment, seed, size)

@@ -14,13 +14,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import zoo
-from zoo.leaderboard.board import a_line_per_entry
+from zoo.leaderboard.board import a_line_per_entry, rounded
 from zoo.leaderboard.cells import Job, cells_of
-from zoo.leaderboard.jobs import rounded
 from zoo.leaderboard.suite import Suite
-from zoo.runs.data import Data
 from zoo.runs.folder import Result, RunFolder
 from zoo.runs.model import Model
+from zoo.runs.run import Run
 from zoo.settings.overrides import parse_words
 from zoo.sweeps.launcher import Launcher
 from zoo.training.trainer import DivergenceError
@@ -106,8 +105,8 @@ def has_converged(row: Row) -> bool:
 
 
 def model_and_inputs(result: Result) -> tuple[Model, Tensor]:
-    model = zoo.load(result.path).to(result.device)
-    return model, Data(model.task, result.seed).examples("validation", AUDIT_INPUTS)[0].to(result.device)
+    run = Run.open(result.path)
+    return run.model.to(result.device), run.examples(AUDIT_INPUTS).inputs.to(result.device)
 
 
 def panels(count: int, rows: int = 1) -> tuple[Figure, list[Any]]:

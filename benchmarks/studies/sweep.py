@@ -10,10 +10,9 @@ from torch import Tensor
 import ess
 from benchmarks.studies.harness import SOLVED, STUCK_BELOW, Row, Study, grid, model_and_inputs, skill
 from zoo.leaderboard.cells import Job
-from zoo.runs.data import Data
 from zoo.runs.folder import Result, RunFolder
-from zoo.runs.model import Model, build_model
-from zoo.runs.run import open_run
+from zoo.runs.model import Model
+from zoo.runs.run import Run
 
 RECURRENT, OTHERS = ("la", "wla", "gla", "mamba"), ("attention", "orchid", "hyena", "m2")
 SLOW_DECAY = 0.95
@@ -95,9 +94,9 @@ def measure(result: Result) -> Row:
 
 @torch.no_grad()
 def _untrained_accuracy(result: Result) -> float:
-    config, trained = open_run(result.path, {})
-    inputs, targets = Data(trained.task, result.seed).examples("validation", 64)
-    correct = build_model(config, trained.task).eval()(inputs).argmax(-1) == targets
+    run = Run.open(result.path)
+    inputs, targets, _ = run.examples(64)
+    correct = run.untrained_model().eval()(inputs).argmax(-1) == targets
     return float(correct.sum() / (targets >= 0).sum())
 
 

@@ -9,6 +9,7 @@ import transformers
 import ess
 import zoo
 from tests.helpers import TINY, write_clips, write_images
+from zoo.runs.run import Run
 
 
 def test_several_runs_side_by_side_on_the_same_inputs(zoo_command, in_tmp):
@@ -21,7 +22,7 @@ def test_several_runs_side_by_side_on_the_same_inputs(zoo_command, in_tmp):
     with pytest.raises(ValueError, match="Pick one"):
         ess.Report.load("mon audit/ess.json")
     stored = ess.Report.load("mon audit/ess.json", name="<orchid>")
-    inputs = zoo.runs.data.Data(zoo.load("<gla>").task, 0).examples("validation", 3)[0]
+    inputs = Run.open("<gla>").examples(3).inputs
     assert stored.average() == pytest.approx(ess.audit(zoo.load("<orchid>"), inputs).average())
     assert stored.untrained.average() != pytest.approx(stored.average())
 

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from zoo.leaderboard import tables
 from zoo.leaderboard.cells import cells_of
 from zoo.leaderboard.ranking import clearly_beats, summarise
+from zoo.leaderboard.records import Board, Summary
 from zoo.leaderboard.suite import Suite
 
 
 def summary(scores, metric="loss", examples=2000):
     mean, spread = statistics.mean(scores), statistics.stdev(scores)
-    return {"scores": scores, "mean": mean, "spread": spread, "metric": metric, "examples": examples}
+    return Summary.model_construct(scores=scores, mean=mean, spread=spread, metric=metric, examples=examples)
 
 
 @given(*[st.lists(st.integers(0, 50), min_size=2, max_size=6, unique=True)] * 2, st.integers(0, 100))
@@ -41,17 +42,20 @@ def board_of(accuracies, late_gain=0.0):
             record = {"status": "diverged", "message": "Training diverged"}
             if accuracy is not None:
                 record = {"status": "finished", "test": {"accuracy": accuracy, "examples": 2000}, "ess": {}}
+                record |= {"validation": {"accuracy": accuracy, "loss": 1.0}, "seconds": 1}
                 record |= {"params": 200 if cell.mixer == "m2" else 100, "hardware": "a CPU", "threads": 2}
                 record["curve"] = [[80, accuracy - late_gain], [100, accuracy]]
-            board["runs"][job.name] = record
-    return board | {"cells": summarise(cells, board)}
+            board["runs"][job.name] = record | {"job": job.title}
+    board = Board(format=1, cells=[], **board)
+    board.cells = summarise(cells, board)
+    return board
 
 
 def test_ties_are_not_wins_and_a_lucky_survivor_is_not_ranked():
     close = {"orchid": [0.92, 0.95, 0.98], "hyena": [0.90, 0.94, 0.96], "m2": [0.5, 0.51, 0.52], "gla": [1, 1, None]}
     board = board_of(close)
-    assert [cell["ranks"] for cell in board["cells"]] == [[1, 2], [1, 2], [3, 3], None]
-    assert [cell["params_matched"] for cell in board["cells"]] == [True, True, False, True]
+    assert [cell.ranks for cell in board.cells] == [(1, 2), (1, 2), (3, 3), None]
+    assert [cell.params_matched for cell in board.cells] == [True, True, False, True]
     assert "**" not in tables.markdown_overview(board)
     assert "| gla | 100.0 ± 0.0 (2 seeds; diverged) |" in tables.markdown_overview(board)
     del close["hyena"]
@@ -60,7 +64,7 @@ def test_ties_are_not_wins_and_a_lucky_survivor_is_not_ranked():
 
 def test_a_noisy_mixer_does_not_outrank_a_steady_one():
     board = board_of({"orchid": [0.99, 0.99, 0.995], "hyena": [0.95, 0.96, 0.955], "gla": [0.2, 0.25, 0.99]})
-    assert [tables.rank(cell).text for cell in board["cells"]] == ["1–2", "2–3", "1–3"]
+    assert [tables.rank(cell).text for cell in board.cells] == ["1–2", "2–3", "1–3"]
     assert "**" not in tables.markdown_overview(board)
 
 

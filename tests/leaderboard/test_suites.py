@@ -4,10 +4,9 @@ import pytest
 import torch
 
 import zoo
-from tests.helpers import write_clips, write_images
+from tests.helpers import held_out, training_batches, write_clips, write_images
 from zoo.leaderboard.cells import cells_of
 from zoo.leaderboard.suite import load_suite
-from zoo.runs.data import Data
 from zoo.runs.model import build_model, count_parameters
 from zoo.utils.errors import InputError
 
@@ -31,7 +30,7 @@ def test_every_cell_of_the_paper_suite_takes_a_step(task, local_data):
             small = {"trainer.max_steps": 1, "trainer.batch_size": 2, "trainer.eval_examples": 2}
             assert 0 < zoo.train(**cell.settings | small).test["loss"] < 10
             continue
-        batch = made.sample(1, torch.Generator()) if hasattr(made, "sample") else Data(made, 0).batch(0, 1)
+        batch = made.sample(1, torch.Generator()) if hasattr(made, "sample") else training_batches(made, 1)[0][:2]
         inputs, targets = (t.to("meta").expand(cell.config.trainer.batch_size, *t.shape[1:]) for t in batch)
         model = build_model(cell.config, made).to("meta")
         optimizer = torch.optim.AdamW(model.parameters())
@@ -53,7 +52,8 @@ def test_the_baselines_suite_repeats_runs_of_the_cpu_suite(local_data):
 )
 def test_parameter_counts_are_matched_where_a_mixer_has_the_option(name, task, local_data):
     cells = cells_of(load_suite(name, {"tasks": [task]} | (local_data if task == "cifar10" else {})), [])
-    made = Data(cells[0].config.create_task(), 0).task
+    made = cells[0].config.create_task()
+    held_out(made, "test")  # it finds the classes
     counts = {cell.mixer: count_parameters(build_model(cell.config, made)) for cell in cells}
     matched = [count for mixer, count in counts.items() if mixer not in ("attention", "identity")]
     assert all(abs(count / statistics.median(matched) - 1) < 0.15 for count in matched)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import zoo
-from zoo.runs.data import Data
+from tests.helpers import held_out, training_batches
 from zoo.tasks.synthetic.compression import Compression
 from zoo.tasks.synthetic.mqar import MQAR
 from zoo.tasks.synthetic.recall import Recall
@@ -61,26 +61,26 @@ def test_compression_rebuilds_every_token_from_the_last_position_alone():
 
 @pytest.mark.parametrize("task", [Recall(), MQAR(), Recall(train_examples=50), SelectiveCopy(), Compression()])
 def test_data_depends_on_the_seed_and_the_step_alone(task):
-    first = Data(task, 1).batch(3, 8)[0]
+    first = training_batches(task, 8, 1)[3][0]
     torch.manual_seed(123)
-    data = Data(task, 1)
-    assert not torch.equal(data.batch(2, 8)[0], first)
-    assert torch.equal(data.batch(3, 8)[0], first)
-    assert not torch.equal(Data(task, 2).batch(3, 8)[0], first)
+    data = training_batches(task, 8, 1)
+    assert not torch.equal(data[2][0], first)
+    assert torch.equal(data[3][0], first)
+    assert not torch.equal(training_batches(task, 8, 2)[3][0], first)
 
 
 def test_a_fixed_set_is_seen_once_per_epoch():
-    data = Data(Recall(train_examples=10), 0)
+    task = Recall(train_examples=10)
     for size in (4, 25):
-        stream = torch.cat([data.batch(step, size)[0] for step in range(100 // size)])
+        stream = torch.cat([training_batches(task, size)[step][0] for step in range(100 // size)])
         assert all(
-            torch.equal(epoch.unique(dim=0), data.examples("train")[0].unique(dim=0)) for epoch in stream.split(10)
+            torch.equal(epoch.unique(dim=0), held_out(task, "train")[0].unique(dim=0)) for epoch in stream.split(10)
         )
 
 
 def test_the_splits_share_no_example_even_where_chance_would_repeat_them():
-    data = Data(Recall(vocab=8, length=6, validation_examples=100, test_examples=100), 0)
-    inputs = data.batch(0, 2000)[0], data.examples("validation")[0], data.examples("test")[0]
+    task = Recall(vocab=8, length=6, validation_examples=100, test_examples=100)
+    inputs = training_batches(task, 2000)[0][0], held_out(task, "validation")[0], held_out(task, "test")[0]
     train, validation, test = ({tuple(row) for row in rows.tolist()} for rows in inputs)
     assert min(map(len, (train, validation, test))) > 50
     assert len(train | validation | test) == len(train) + len(validation) + len(test)

@@ -9,9 +9,8 @@ import torch
 import torch.nn.functional as F
 
 import zoo
-from tests.helpers import TINY, write_text, write_tokenizer
+from tests.helpers import TINY, held_out, training_batches, write_text, write_tokenizer
 from zoo.data.corpus import read_corpus
-from zoo.runs.data import Data
 from zoo.tasks.text import LanguageModel, MaskedLanguageModel
 
 SMALL = {"task.length": 24, "model.dim": 16, "trainer.max_steps": 60, "trainer.batch_size": 8, "trainer.lr": 2e-2}
@@ -26,10 +25,10 @@ def test_the_splits_are_separate_stretches_of_the_text(text):
     whole, parts = text.read_text(encoding="utf-8"), read_corpus(text)
     assert parts["train"] + parts["validation"] + parts["test"] == whole
     assert len(parts["validation"]) == len(parts["test"]) == len(whole) // 20
-    data = Data(LanguageModel(path=text, length=24), 0)
-    inputs, targets = data.examples("test")
+    task = LanguageModel(path=text, length=24)
+    inputs, targets = held_out(task, "test")
     assert parts["test"].encode().startswith(bytes([*inputs.flatten(), targets[-1, -1]]))
-    for row, following in zip(*data.batch(0, 20), strict=True):
+    for row, following in zip(*training_batches(task, 20)[0][:2], strict=True):
         assert torch.equal(row[1:], following[:-1])
         assert bytes([*row, following[-1]]) in parts["train"].encode()
 
@@ -71,14 +70,14 @@ def test_a_hub_data_set_keeps_its_own_splits(tmp_path, monkeypatch):
         pyarrow.parquet.write_table(rows, tmp_path / "raw" / f"{split}-00000-of-00001.parquet")
     asked = []
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *a, **k: asked.append((a, k)) or str(tmp_path))
-    data = Data(LanguageModel(dataset="owner/name/raw", length=9), 0)
+    inputs, _ = held_out(LanguageModel(dataset="owner/name/raw", length=9), "test")
     assert (asked[0][0], asked[0][1]["allow_patterns"]) == (("owner/name",), "raw/*.parquet")
-    assert bytes(data.examples("test")[0].flatten().tolist()) == b" = test = \nand mor"
+    assert bytes(inputs.flatten().tolist()) == b" = test = \nand mor"
 
 
 def test_bigram_recall_takes_rare_bigrams_that_came_earlier(text):
     task = LanguageModel(path=text, length=40, rare=20)
-    inputs, targets = Data(task, 0).examples("validation")
+    inputs, targets = held_out(task, "validation")
     training, rng = bytes(task.training_tokens.tolist()), random.Random(0)
     inputs[0], targets[0] = torch.tensor(rng.choices(b"XY", k=41)).unfold(0, 40, 1)
     expected = []
@@ -95,7 +94,7 @@ def test_a_language_model_reports_its_perplexities_and_opens_without_its_tokeniz
     settings = {"task.path": text, "task.tokenizer": str(tokenizer), "task.rare": 1000}
     result = zoo.train(mixer="gla", task="lm", **SMALL | settings)
     model = zoo.load(result.path)
-    inputs, targets = Data(model.task, 0).examples("test")
+    inputs, targets = held_out(model.task, "test")
     losses = F.cross_entropy(model(inputs).mT, targets, reduction="none").detach()
     recalled = model.task.completes_rare_bigram(inputs, targets)
     assert result.test["perplexity"] == pytest.approx(math.exp(losses.mean()), rel=1e-4)
@@ -109,7 +108,7 @@ def test_a_language_model_reports_its_perplexities_and_opens_without_its_tokeniz
 
 def test_mlm_hides_exactly_the_tokens_that_it_scores(text):
     task = MaskedLanguageModel(path=text, length=20)
-    inputs, targets = Data(task, 0).examples("test")
+    inputs, targets = held_out(task, "test")
     assert torch.equal(inputs == 256, targets != -100)
     assert (inputs == 256).sum(1).unique().item() == 6
     restored = inputs.where(targets == -100, targets)

@@ -12,9 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import zoo
 from tests.helpers import SIX, TINY, Watch, assert_near
-from zoo.runs.data import Data
-from zoo.runs.devices import start_accelerator
-from zoo.settings.resolve import resolve
+from zoo.runs.run import Run
 from zoo.training import step, trainer
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu captures real graphs")
@@ -30,22 +28,20 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu cap
     ids=str,
 )
 def test_a_step_has_no_host_sync(settings):
-    config = resolve(TINY | settings)
-    data = Data(config.create_task(), 0)
-    stepper, watch = step.Stepper(config, data, start_accelerator(config.trainer), 4), Watch()
-    stepper.advance(0)
+    stepper, watch = step.Stepper(Run.create(TINY | settings), 4), Watch()
+    stepper.advance(0, stepper.batches[0])
     train_step = stepper.train_step
 
-    def watched(tensors):
+    def watched(*tensors):
         with watch:
-            return train_step(tensors)
+            return train_step(*tensors)
 
     stepper.train_step = watched
-    stepper.advance(1)
+    stepper.advance(1, stepper.batches[1])
     assert "_fused_adamw_" in watch.names
     assert watch.syncs == []
     sums, norm = stepper.read_metrics()
-    assert (sums.scored, sums.loss > 16, norm > 0) == (16, True, True)
+    assert (sums["scored"], sums["loss"] > 16, norm > 0) == (16, True, True)
 
 
 class Tape(TorchDispatchMode):

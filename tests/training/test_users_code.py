@@ -7,12 +7,11 @@ from torch import nn
 
 import ess
 import zoo
-from tests.helpers import TINY, write_text
+from tests.helpers import TINY, assert_near, write_text
 from zoo.mixers import Orchid
-from zoo.models.heads import MeanHead
-from zoo.settings.resolve import resolve
-from zoo.training import api, microbatch
-from zoo.training.preflight import check_users_mixers
+from zoo.models.heads import LastHead, MeanHead
+from zoo.runs.run import Run
+from zoo.training import api, microbatch, preflight
 from zoo.utils.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("own_registries", "in_tmp")
@@ -90,19 +89,67 @@ def test_a_mixer_that_breaks_its_word_is_warned_of(options, complaints, recwarn)
     assert all(complaint in message for complaint, message in zip(complaints, said, strict=True))
 
 
-def test_a_mixer_that_needs_a_gpu_is_not_stopped_by_the_trials_on_the_cpu(monkeypatch):
+def test_a_users_mixer_is_tried_on_the_runs_device_at_the_tasks_length(monkeypatch):
+    seen = set()
+
     @zoo.register_mixer("kernel")
     class Kernel(zoo.Mixer):
         def forward(self, x):
-            raise RuntimeError("Expected x.is_cuda")
+            seen.add((x.device.type, x.shape[1]))
+            return 2 * x
 
-    config = resolve({"mixer": "kernel", **TINY})
-    task = config.create_task()
-    check_users_mixers(config, task)
-    with pytest.raises(RuntimeError, match="is_cuda"):
-        microbatch.choose_micro_batch_size(config, task, torch.device("cpu"))
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**34, 2**34))
-    assert microbatch.choose_micro_batch_size(config, task, torch.device("cuda")) == config.trainer.batch_size
+    monkeypatch.setattr(Run, "device", torch.device("meta"))
+    monkeypatch.setattr(preflight, "_differs", lambda *outputs: False)
+    run = Run.create({"mixer": "kernel", **TINY, "task.length": 298})
+    preflight.check_users_mixers(run)
+    assert microbatch.choose_micro_batch_size(run) == run.config.trainer.batch_size
+    assert seen == {("meta", 300)}
+
+
+def test_a_check_that_cannot_run_says_so():
+    zoo.register_mixer("mean")(type("Broken", (Mean,), {"realize": lambda self, x: x.nothing}))
+    with pytest.warns(UserWarning, match="Could not check the realize of mean: AttributeError"):
+        assert zoo.train(mixer="mean", **TINY).steps == 4
+
+
+class Padded(zoo.Task):
+    """The sign of the sum over real positions. The padding holds values that would decide it."""
+
+    seq_len, causal = 12, False
+
+    def load(self, seed):
+        x, mask = torch.randn(600, 12, 1), torch.arange(12) < torch.randint(1, 13, (600, 1))
+        signs = ((x[..., 0] * mask).sum(1) > 0).long()
+        parts = zip(*(t.chunk(3) for t in (x.where(mask[..., None], 100 * x), signs, mask)), strict=True)
+        return dict(zip(("train", "validation", "test"), parts, strict=True))
+
+    def encoder(self, dim):
+        return nn.Linear(1, dim)
+
+    def head(self, dim):
+        return MeanHead(dim, 2)
+
+
+def test_a_mask_reaches_the_backbone_the_head_and_the_audit():
+    zoo.register_task("padded")(Padded)
+    result = zoo.train(mixer="orchid", task="padded", model={"dim": 8}, trainer={"max_steps": 60})
+    assert result.test["accuracy"] > 0.85
+    assert result.ess["forward"]["entropy"] > 0
+    model, x = zoo.load(result.path), torch.randn(1, 12, 1)
+    assert_near(model(x, torch.arange(12)[None] < 5), model(x[:, :5]), 1e-4)
+
+
+def test_a_head_that_would_pool_the_padding_is_refused():
+    pooling = {"head": lambda self, dim: nn.Sequential(nn.Flatten(), nn.Linear(12 * dim, 2))}
+    zoo.register_task("padded")(type("Pooling", (Padded,), pooling))
+    with pytest.raises(InputError, match="would pool the padding"):
+        zoo.train(mixer="orchid", task="padded", model={"dim": 8})
+
+
+def test_the_last_head_reads_the_last_real_position():
+    head, x = LastHead(3, 2), torch.randn(2, 4, 3)
+    mask = torch.tensor([[False, True, True, False], [True, True, True, True]])
+    assert_near(head(x, mask), torch.cat([head(x[:1, :3]), head(x[1:])]), 1e-6)
 
 
 class Sign(zoo.Task):

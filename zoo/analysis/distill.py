@@ -12,18 +12,17 @@ from pydantic import PositiveInt
 
 from zoo.analysis.matching import MatchingStepper
 from zoo.analysis.recurrences import audit_recurrences, peak_ess
-from zoo.runs.data import Data
-from zoo.runs.folder import Result, RunFolder
+from zoo.runs.folder import Result
 from zoo.runs.model import Model
-from zoo.runs.run import RUN_KEYS, open_run
+from zoo.runs.run import RUN_KEYS, Run
 from zoo.settings.options import complete, convert
 from zoo.settings.plugins import PathLike
-from zoo.settings.schema import RunConfig, TrainerOptions
+from zoo.settings.schema import TrainerOptions
+from zoo.tasks.metrics import primary_metric
 from zoo.training.api import fit
 from zoo.training.distributed import refuse_several_processes
 from zoo.utils.errors import InputError
 from zoo.utils.formatting import plain_console
-from zoo.utils.io import user_path
 from zoo.utils.registry import check_options, parameters_of
 
 BUDGET = {"max_steps": 600, "lr": 1e-2, "weight_decay": 0.0, "warmup_steps": 30}
@@ -43,35 +42,35 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
     settings |= {f"trainer.{option}": value for option, value in given.items()}
     options = {name: p for name, p in parameters_of(TrainerOptions).items() if name not in FOR_THE_TASK_LOSS}
     check_options("key", settings, ["state_size", "out", *RUN_KEYS, *(f"trainer.{name}" for name in options)])
-    config, teacher = open_run(run, {key: settings[key] for key in RUN_KEYS if key in settings})
-    if not (folder := RunFolder(user_path(run))).is_finished():
+    teacher = Run.open(run, {key: settings[key] for key in RUN_KEYS if key in settings})
+    config = teacher.config
+    if not teacher.folder.is_finished():
         raise InputError(f"{run} has not finished training. Its zoo train command resumes it.")
     asked = {key.removeprefix("trainer."): value for key, value in settings.items() if key.startswith("trainer.")}
     inherited = {name: getattr(config.trainer, name) for name in INHERITED}
     trainer = TrainerOptions(**complete("trainer", options, inherited | BUDGET | asked))
 
     say = plain_console(quiet=trainer.quiet).print
-    size, reason = _student_size(config, teacher, convert("state_size", state_size, PositiveInt | None))
+    size, reason = _student_size(teacher, convert("state_size", state_size, PositiveInt | None))
     say(reason)
     student = replace(
         config,
         mixers=[spec | {"state_size": size} if "state_size" in spec else spec for spec in config.mixers],
         trainer=trainer,
         data=teacher.task.fingerprint(),
-        teacher=_fingerprint(teacher),
+        teacher=_fingerprint(teacher.model),
     )
-    result = fit(student, out, {"plugins": settings.get("plugins")}, partial(MatchingStepper, teacher))
-    before = folder.read_result()
-    metric = "accuracy" if "accuracy" in before.validation else "loss"
-    form = "{:.1%}" if metric == "accuracy" else "{:.3f}"
-    scores = (form.format(one.validation[metric]) for one in (before, result))
-    say("\nValidation {}: the teacher {}, the student {}.".format(metric, *scores))
+    stepper = partial(MatchingStepper, teacher.model)
+    result = fit(teacher.with_config(student, out), {"plugins": settings.get("plugins")}, stepper)
+    metric = primary_metric(result.validation)
+    before, after = (metric.show(one.validation[metric.name]) for one in (teacher.folder.read_result(), result))
+    say(f"\nValidation {metric.name}: the teacher {before}, the student {after}.")
     return result
 
 
-def _student_size(config: RunConfig, teacher: Model, asked: int | None) -> tuple[int, str]:
-    inputs = Data(teacher.task, config.seed).examples("validation")[0]
-    layers = audit_recurrences(config, teacher, inputs, "Distillation")
+def _student_size(teacher: Run, asked: int | None) -> tuple[int, str]:
+    """The student's state size, and the reason for it."""
+    config, layers = teacher.config, audit_recurrences(teacher, "Distillation")
     if not any("state_size" in spec for spec in config.mixers):
         raise InputError(f"Distillation lowers a mixer's state_size, and {config.mixer_name} has no such option.")
     tss = min(round(one.max("tss")) for one in layers)

@@ -9,7 +9,6 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from zoo.data.corpus import clean
-from zoo.runs.devices import start_accelerator
 from zoo.runs.run import open_with_options
 from zoo.settings.plugins import PathLike
 from zoo.tasks.text import LanguageModel
@@ -27,12 +26,12 @@ class Options:
 
 
 @torch.no_grad()
-def continue_prompt(run: PathLike, settings: Mapping[str, Any]) -> str:
+def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> str:
     """The prompt and its continuation."""
-    options, config, model = open_with_options(run, settings, Options)
-    if not isinstance(model.task, LanguageModel):
-        raise InputError(f"{run} was trained on {config.task['name']}. Text comes from a run with task=lm.")
-    tokenizer, device = model.task.tokenizer, start_accelerator(config.trainer).device
+    options, run = open_with_options(path, settings, Options)
+    if not isinstance(run.task, LanguageModel):
+        raise InputError(f"{path} was trained on {run.config.task['name']}. Text comes from a run with task=lm.")
+    model, tokenizer, device = run.model, run.task.tokenizer, run.device
     tokens = chunk = tokenizer.encode(clean(options.prompt)).tolist()
     if not tokens:
         raise InputError("The prompt has no tokens. Give a word or two.")
@@ -45,11 +44,11 @@ def continue_prompt(run: PathLike, settings: Mapping[str, Any]) -> str:
     return tokenizer.decode(tokens)
 
 
-def _choose(scores: Tensor, options: Options, generator: torch.Generator) -> int:
-    if not scores.isfinite().all():
-        raise InputError("The model's scores are not finite this far past its training length. Lower tokens=.")
-    scores, tokens = scores.topk(min(options.top_k or len(scores), len(scores)))
+def _choose(logits: Tensor, options: Options, generator: torch.Generator) -> int:
+    if not logits.isfinite().all():
+        raise InputError("The model's logits are not finite this far past its training length. Lower tokens=.")
+    logits, tokens = logits.topk(min(options.top_k or len(logits), len(logits)))
     if not options.temperature:
         return int(tokens[0])
-    chances = ((scores - scores[0]) / options.temperature).softmax(-1)
-    return int(tokens[torch.multinomial(chances, 1, generator=generator)])
+    probs = ((logits - logits[0]) / options.temperature).softmax(-1)
+    return int(tokens[torch.multinomial(probs, 1, generator=generator)])

@@ -9,16 +9,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor
 
 from ess.metrics import as_operator
+from zoo.data.batch import Batch
 from zoo.mixers.base import StructuredMixer
 from zoo.mixers.execute import apply_operator
-from zoo.runs.data import Data
 from zoo.runs.model import Model
-from zoo.settings.schema import RunConfig
-from zoo.tasks.base import Examples
+from zoo.runs.run import Run
+from zoo.tasks.objectives import Regression
 from zoo.training.step import Stepper
 from zoo.utils.errors import InputError
 
@@ -30,11 +29,9 @@ class MatchingStepper(Stepper):
 
     can_be_captured = False  # its loss changes on the way
 
-    def __init__(
-        self, teacher: Model, config: RunConfig, data: Data, accelerator: Accelerator, micro_batch_size: int
-    ) -> None:
-        super().__init__(config, data, accelerator, micro_batch_size)
-        self.teacher = teacher.to(accelerator.device).eval()
+    def __init__(self, teacher: Model, run: Run, micro_batch_size: int) -> None:
+        super().__init__(run, micro_batch_size, Regression())
+        self.teacher, config = teacher.to(run.device).eval(), run.config
         own, theirs = self.model.state_dict(), teacher.state_dict()
         self.layers = []
         for n, block in enumerate(teacher.backbone.blocks):
@@ -51,40 +48,41 @@ class MatchingStepper(Stepper):
         for model in (self.model, self.ema_model):
             model.load_state_dict(theirs)
 
-    def _prepare(self, batch: Examples, step: int) -> tuple[list[Examples], int]:
+    def advance(self, step: int, batch: Batch) -> None:
         self.distance = _between_operators if step < OPERATOR_SHARE * self.options.max_steps else _between_activations
-        return list(zip(*(tensor.split(self.micro_batch_size) for tensor in batch), strict=True)), len(batch[0])
+        super().advance(step, batch)
 
-    def _loss(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        with self.accelerator.autocast():
-            loss = torch.stack([self.distance(*layer) for layer in self._paired(inputs)]).mean()
-        return loss, len(inputs) * torch.stack([torch.ones_like(loss), loss.detach(), *loss.new_zeros(2)])
+    def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        mask = {} if batch.mask is None else {"mask": batch.mask}
+        with self.run.accelerator.autocast():
+            loss = torch.stack([self.distance(*layer, **mask) for layer in self._paired(batch)]).mean()
+        return loss, batch.size * torch.stack([torch.ones_like(loss), loss.detach()])
 
-    def _paired(self, inputs: Tensor) -> Iterator[tuple[Any, Any, Tensor]]:
+    def _paired(self, batch: Batch) -> Iterator[tuple[Any, Any, Tensor]]:
         """The student's mixer, the teacher's and their input, for each layer that shrinks."""
         students: Any = self.model.backbone.blocks
         teachers: Any = self.teacher.backbone.blocks
         with torch.no_grad():
-            streams = [self.teacher.encoder(inputs)]
+            streams = [self.teacher.encoder(batch.inputs)]
             for block in teachers[: self.layers[-1]]:
-                streams.append(block(streams[-1]))
+                streams.append(block(streams[-1], batch.mask))
         for n in self.layers:
             yield students[n].mixer, teachers[n].mixer, teachers[n].mixer_norm(streams[n]).detach()
 
 
-def _between_operators(student: Any, teacher: Any, x: Tensor) -> Tensor:
+def _between_operators(student: Any, teacher: Any, x: Tensor, **mask: Tensor) -> Tensor:
     with torch.no_grad():
-        op, values = next(iter(teacher.realize(x).branches.values()))
+        op, values = next(iter(teacher.realize(x, **mask).branches.values()))
         probe = torch.randn_like(values)
         wanted = apply_operator(as_operator(op), probe)
-    op, _ = next(iter(student.realize(x).branches.values()))
+    op, _ = next(iter(student.realize(x, **mask).branches.values()))
     return _relative_error(apply_operator(as_operator(op), probe), wanted)
 
 
-def _between_activations(student: Any, teacher: Any, x: Tensor) -> Tensor:
+def _between_activations(student: Any, teacher: Any, x: Tensor, **mask: Tensor) -> Tensor:
     with torch.no_grad():
-        wanted = teacher(x)
-    return _relative_error(student(x), wanted)
+        wanted = teacher(x, **mask)
+    return _relative_error(student(x, **mask), wanted)
 
 
 def _relative_error(got: Tensor, wanted: Tensor) -> Tensor:

@@ -11,12 +11,11 @@ from pydantic import Field, PositiveInt
 
 import ess
 from zoo.analysis.recurrences import audit_recurrences, peak_ess
-from zoo.runs.data import Data
-from zoo.runs.devices import start_accelerator
 from zoo.runs.run import open_with_options
 from zoo.settings.plugins import PathLike
-from zoo.training import evaluate
+from zoo.tasks.metrics import ACCURACY
 from zoo.training.distributed import refuse_several_processes
+from zoo.training.evaluate import score_split
 from zoo.utils.errors import InputError
 
 MICROBATCH_TOKENS = 2048  # each holds its factors in float64
@@ -41,34 +40,33 @@ class Truncation:
 
 
 def smallest_rank(
-    run: PathLike, settings: Mapping[str, Any], show: Callable[[int, float], None] = lambda rank, accuracy: None
+    path: PathLike, settings: Mapping[str, Any], show: Callable[[int, float], None] = lambda rank, accuracy: None
 ) -> Truncation:
-    """By bisection, which takes it that a higher rank is no worse."""
+    """Find the rank by bisection, which takes it that a higher rank is no worse."""
     refuse_several_processes("Truncation", "runs in one process")
-    options, config, model = open_with_options(run, settings, Options)
-    accelerator, data = start_accelerator(config.trainer), Data(model.task, config.seed)
-    inputs, targets = data.examples("validation", options.examples)
-    if targets.is_floating_point():
+    options, run = open_with_options(path, settings, Options)
+    if run.objective.primary != ACCURACY:
         raise InputError("Truncation compares accuracies, and this run's task has none.")
-    layers = audit_recurrences(config, model.to(accelerator.device), inputs, "Truncation")
+    model, split = run.model.to(run.device), run.held_out("validation", options.examples)
+    layers = audit_recurrences(run, "Truncation", options.examples)
     size = max(round(one.max("tss")) for one in layers)
-    micro_batch_size = max(MICROBATCH_TOKENS // model.task.seq_len, 1)
+    micro_batch_size = max(MICROBATCH_TOKENS // run.task.seq_len, 1)
 
     def score(rank: int) -> float:
-        found = evaluate.score_examples(model, model.task, (inputs, targets), micro_batch_size, accelerator)
-        show(rank, found["accuracy"])
-        return found["accuracy"]
+        accuracy = score_split(model, run, split, micro_batch_size)["accuracy"]
+        show(rank, accuracy)
+        return accuracy
 
     def keeps_accuracy(rank: int) -> bool:
         with ess.truncated(model, rank):
             return score(rank) >= least
 
     least = options.keep * score(size)
-    if least <= (guessing := data.about("validation", options.examples).get("guessing", 0)):
+    if least <= (guessing := run.baseline(split).get("guessing", 0)):
         warnings.warn(f"Guessing scores {guessing:.1%}, so this run has too little accuracy to keep.", stacklevel=1)
     return Truncation(
         rank=bisect_left(range(size), True, key=keeps_accuracy),
-        examples=len(inputs),
+        examples=len(split),
         ess=statistics.mean(one.average("entropy") for one in layers),
         peak_ess=peak_ess(layers),
         causal_ess=statistics.mean(one.average("causal") for one in layers),

@@ -13,7 +13,7 @@ from zoo.analysis.generate import continue_prompt
 from zoo.analysis.truncate import smallest_rank
 from zoo.cli.listing import show_catalogue, show_options
 from zoo.cli.tune import tune
-from zoo.runs.run import load
+from zoo.runs.run import Run
 from zoo.settings.overrides import Axis, parse_words
 from zoo.settings.plugins import load_plugins
 from zoo.sweeps.launcher import is_launcher_key
@@ -26,7 +26,6 @@ from zoo.utils.registry import check_options
 from zoo.utils.system import keep_freed_memory
 
 Settings = dict[str, Any]
-LABELS_SHOWN = 3
 
 
 def run(command: str, words: Sequence[str], multirun: bool) -> None:
@@ -127,13 +126,11 @@ def predict(names: list[str], settings: Settings) -> None:
     if len(names) < 2:
         raise InputError("Name a run folder and some files, as in: zoo predict runs/my-run cat.png")
     check_options("key", settings, ["plugins"])
-    model, files = load(names[0], **settings), names[1:]
-    for file, inputs in zip(files, model.preprocess(*files), strict=True):
+    run, files = Run.open(names[0], settings), names[1:]
+    for file, inputs in zip(files, run.model.preprocess(*files), strict=True):
         with torch.no_grad():
-            chances = model(inputs[None])[0].softmax(-1)
-        labels = model.labels or range(len(chances))
-        likeliest = chances.argsort(descending=True)[:LABELS_SHOWN].tolist()
-        print(f"{file}\t" + "\t".join(f"{labels[n]} {chances[n]:.1%}" for n in likeliest))
+            output = run.model(inputs[None])[0]
+        print(file, *run.objective.describe(output, run.model.labels), sep="\t")
 
 
 def audit(names: list[str], settings: Settings) -> None:

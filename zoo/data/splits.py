@@ -1,3 +1,42 @@
-"""The splits of a data set."""
+"""A split of a data set: a number of examples, any of which can be fetched."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from zoo.data.batch import Batch
+from zoo.utils.seeding import generator_for
 
 SPLITS = ("train", "validation", "test")
+
+Sampler = Callable[[int, torch.Generator], tuple[Tensor, Tensor] | Batch]  # draws that many fresh examples
+
+
+@dataclass(frozen=True)
+class Split:
+    length: int
+    get: Callable[[Tensor], Batch]  # the examples at these indices
+
+    @classmethod
+    def in_memory(cls, examples: Batch) -> "Split":
+        return cls(examples.size, examples.select)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def whole(self) -> Batch:
+        return self.get(torch.arange(self.length))
+
+    def batches(self, size: int = 256) -> Iterator[Batch]:
+        return (self.get(indices) for indices in torch.arange(self.length).split(size) if len(indices))
+
+    def select(self, rows: Tensor) -> "Split":
+        return Split(len(rows), lambda indices: self.get(rows[indices]))
+
+    def sample(self, most: int | None) -> "Split":
+        """At most that many examples, the same every time. Not the first ones: files may be sorted by class."""
+        if most is None or most >= self.length:
+            return self
+        return self.select(torch.randperm(self.length, generator=generator_for(0, "order", -1))[:most])

@@ -1,4 +1,4 @@
-"""`leaderboard.json`: every run's record, which is all that a suite needs to continue, and the cells made of them."""
+"""Reading and changing `leaderboard.json`."""
 
 import json
 from collections.abc import Iterator
@@ -7,47 +7,50 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+from pydantic import BaseModel, ValidationError
 
+from zoo.leaderboard.records import FORMAT, About, Board
 from zoo.utils.errors import InputError
 from zoo.utils.io import read_text, write_atomically
 
-FORMAT = 1
 DATA = "leaderboard.json"
-SECTIONS = {"suite": dict, "cells": list, "speeds": dict, "runs": dict}
 
-Board = dict[str, Any]
+
+class _Header(BaseModel):
+    format: int
 
 
 def read_board(folder: Path) -> Board:
     path = folder / DATA
     if not path.exists():
-        return {"format": FORMAT} | {section: kind() for section, kind in SECTIONS.items()}
+        return Board(format=FORMAT, suite=About(), cells=[], speeds={}, runs={})
     text = read_text(path)
     try:
-        board = json.loads(text)
-        is_later = board["format"] > FORMAT
-        if not is_later and all(isinstance(board[section], kind) for section, kind in SECTIONS.items()):
-            all(record["status"] for record in board["runs"].values())
-            return board
-    except (ValueError, LookupError, TypeError):
-        is_later = False
-    if is_later:
-        raise InputError(
-            f"{path} has format {board['format']}, and this release reads up to {FORMAT}. Upgrade mixer-zoo."
-        )
-    raise InputError(f"{path} is damaged. Restore it, or move it away: finished runs are then read from their folders.")
+        if (stored := _Header.model_validate_json(text).format) > FORMAT:
+            raise InputError(f"{path} has format {stored}, and this release reads up to {FORMAT}. Upgrade mixer-zoo.")
+        return Board.model_validate_json(text)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = " ".join([".".join(map(str, problem["loc"])), problem["msg"]]).strip()
+        fix = "Restore it, or move it away: finished runs are then read from their folders."
+        raise InputError(f"{path} is damaged ({cause}). {fix}") from None
 
 
 @contextmanager
 def editing(folder: Path) -> Iterator[Board]:
-    """Workers and other suites' processes take turns, and none loses another's records."""
+    """Change the board under a lock, so that no worker or other process loses another's records."""
     with filelock.FileLock(folder / ".lock"):
         board = read_board(folder)
         yield board
-        write_atomically(folder / DATA, a_line_per_entry(board))
+        write_atomically(folder / DATA, a_line_per_entry(board.dump()))
 
 
-def a_line_per_entry(board: Board) -> str:
+def rounded(value: Any) -> Any:
+    """Plain values with six figures, which keep a file small. What is not a number becomes None."""
+    return json.loads(json.dumps(value), parse_float=lambda x: float(f"{float(x):.6g}"), parse_constant=lambda _: None)
+
+
+def a_line_per_entry(sections: dict[str, Any]) -> str:
     def section(value: Any) -> str:
         if isinstance(value, dict):
             return "{" + ",".join(f"\n  {json.dumps(key)}: {json.dumps(item)}" for key, item in value.items()) + "\n }"
@@ -55,4 +58,4 @@ def a_line_per_entry(board: Board) -> str:
             return "[" + ",".join(f"\n  {json.dumps(item)}" for item in value) + "\n ]"
         return json.dumps(value)
 
-    return "{" + ",".join(f"\n {json.dumps(key)}: {section(value)}" for key, value in board.items()) + "\n}\n"
+    return "{" + ",".join(f"\n {json.dumps(key)}: {section(value)}" for key, value in sections.items()) + "\n}\n"

@@ -4,17 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from zoo.leaderboard.records import Finished, Record, is_final
 from zoo.leaderboard.suite import TUNING_SEED, Settings, Suite
 from zoo.mixers.registry import MIXERS
 from zoo.settings.plugins import load_plugins
 from zoo.settings.resolve import resolve
 from zoo.settings.schema import RunConfig
-from zoo.sweeps.failures import DIVERGED
 from zoo.tasks import TASKS
 from zoo.utils.errors import InputError
-
-Record = dict[str, Any]
-FINISHED = "finished"
 
 
 @dataclass(frozen=True)
@@ -35,18 +32,18 @@ class Cell:
     seeds: Sequence[int]
 
     def trials(self) -> list[Job]:
-        """On a seed of their own: the luck that picks a rate must not also be scored."""
+        """A job for each rate, on a seed of their own: the luck that picks a rate must not also be scored."""
         return [self._job(lr, TUNING_SEED) for lr in self.lrs if len(self.lrs) > 1]
 
     def chosen_lr(self, records: Mapping[str, Record]) -> float | None:
-        """The best on validation. None until every trial has ended, or if none finished."""
+        """The rate that was best on validation. None until every trial has ended, or if none finished."""
         if len(self.lrs) == 1:
             return self.lrs[0]
         trials = dict(zip(self.lrs, (records.get(job.name) for job in self.trials()), strict=True))
         if not all(map(is_final, trials.values())):
             return None
-        scores = {lr: trial["validation"] for lr, trial in trials.items() if trial and trial["status"] == FINISHED}
-        return max(scores, key=lambda lr: (scores[lr].get("accuracy", 0), -scores[lr]["loss"]), default=None)
+        merits = {lr: _merit(trial) for lr, trial in trials.items() if isinstance(trial, Finished)}
+        return max(merits, key=merits.__getitem__, default=None)
 
     def scored(self, records: Mapping[str, Record]) -> list[Job]:
         lr = self.chosen_lr(records)
@@ -58,9 +55,9 @@ class Cell:
         return Job(name, title, self.settings | {"trainer.lr": lr, "seed": seed}, seed == TUNING_SEED)
 
 
-def is_final(record: Record | None) -> bool:
-    """Any other end may be the machine's fault, and is tried again next time."""
-    return record is not None and record["status"] in (FINISHED, DIVERGED)
+def _merit(trial: Finished) -> tuple[float, float]:
+    """The primary metric, with the loss to break ties."""
+    return trial.metric.merit(trial.validation[trial.metric.name]), -trial.validation["loss"]
 
 
 def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
@@ -71,11 +68,11 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
         for mixer in suite.mixers:
             settings = suite.settings_for(mixer, task)
             mixers = settings["mixer"] if isinstance(settings["mixer"], list) else [settings["mixer"]]
-            needed = [owners.get(("mixer", str(name))) for name in mixers] + [
-                owners.get(("task", str(settings["task"])))
-            ]
+            needed = [owners.get(("mixer", str(name))) for name in mixers]
+            needed.append(owners.get(("task", str(settings["task"]))))
             # A plugin is part of a run's identity, so a run names only those that it uses.
-            settings |= {"plugins": own} if (own := [path for path in plugins if path in needed]) else {}
+            if own := [path for path in plugins if path in needed]:
+                settings["plugins"] = own
             try:
                 cells.append(Cell(mixer, task, settings, resolve(settings), suite.lrs, suite.seeds))
             except InputError as error:

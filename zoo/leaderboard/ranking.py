@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ess.reporting.measurement import t_point
-from zoo.leaderboard.board import Board
-from zoo.leaderboard.cells import FINISHED, Cell, Record, is_final
+from zoo.leaderboard.cells import Cell
+from zoo.leaderboard.records import Audit, Averages, Board, Curve, Failed, Finished, Speed, Summary, is_final
+from zoo.tasks.metrics import Metric
 from zoo.utils.formatting import as_typed, as_words
 
-Summary = dict[str, Any]
 PARAMETER_MATCH = 0.15
 LATE_SHARE = 0.8  # "still improving" compares the end with this much of the run
 LATE_ACCURACY_GAIN, LATE_LOSS_FALL = 0.01, 0.02
@@ -20,108 +20,110 @@ LATE_ACCURACY_GAIN, LATE_LOSS_FALL = 0.01, 0.02
 def summarise(cells: Sequence[Cell], board: Board) -> list[Summary]:
     summaries = [_summary(cell, board) for cell in cells]
     for task in dict.fromkeys(cell.task for cell in cells):
-        scored = [summary for summary in summaries if summary["task"] == task and summary["scores"]]
-        _rank([summary for summary in scored if summary["status"] == FINISHED and len(summary["scores"]) > 1])
+        scored = [summary for summary in summaries if summary.task == task and summary.scores]
+        _rank([summary for summary in scored if summary.status == "finished" and len(summary.scores) > 1])
         for summary in scored:
-            median = statistics.median(
-                other["params"] for other in scored if other["mixer"] != "identity" or other is summary
-            )
-            summary["params_matched"] = abs(summary["params"] / median - 1) <= PARAMETER_MATCH
+            sizes = [other.params or 0 for other in scored if other.mixer != "identity" or other is summary]
+            summary.params_matched = abs((summary.params or 0) / statistics.median(sizes) - 1) <= PARAMETER_MATCH
     return summaries
 
 
 def _summary(cell: Cell, board: Board) -> Summary:
-    records, lr = board["runs"], cell.chosen_lr(board["runs"])
+    records, lr = board.runs, cell.chosen_lr(board.runs)
     runs = [records.get(job.name) for job in (cell.trials() if lr is None else cell.scored(records))]
-    failures = [run for run in runs if run and run["status"] != FINISHED]
+    failures = [run for run in runs if isinstance(run, Failed)]
     if lr is None and not all(map(is_final, runs)):  # a trial may diverge, as long as another rate finishes
         failures = [run for run in failures if not is_final(run)]
-    finished = [run for run in runs if run and "test" in run]
-    directions = {"causal" if mixer.get("causal", True) else "both ways" for mixer in cell.config.mixers}
-    summary = {
-        "task": cell.task,
-        "mixer": cell.mixer,
-        "status": failures[0]["status"] if failures else FINISHED if len(finished) == len(cell.seeds) else "pending",
-        "message": failures[0]["message"] if failures else None,
-        "ranks": None,
-        "scores": [],
-        "direction": "both ways" if "both ways" in directions else "causal",
-        "steps": cell.config.trainer.max_steps,
-        "batch_size": cell.config.trainer.batch_size,
-        "lr": lr,
-        "lr_at_edge": len(cell.lrs) > 2 and lr in (min(cell.lrs), max(cell.lrs)),
-        "command": _command(cell, lr, finished),
-        "seconds": round(sum(records.get(j.name, {}).get("seconds", 0) for j in cell.trials() + cell.scored(records))),
-        "speed": board["speeds"].get(cell.task, {}).get(cell.config.name, {}),
-    }
-    return summary | (_over_seeds(finished) if finished else {})
+    tested = [run for run in runs if isinstance(run, Finished) and run.test]
+    status = "finished" if len(tested) == len(cell.seeds) else "pending"
+    every_run = [records.get(job.name) for job in cell.trials() + cell.scored(records)]
+    return Summary(
+        task=cell.task,
+        mixer=cell.mixer,
+        status=failures[0].status if failures else status,
+        message=failures[0].message if failures else None,
+        ranks=None,
+        direction="causal" if all(mixer.get("causal", True) for mixer in cell.config.mixers) else "both ways",
+        steps=cell.config.trainer.max_steps,
+        batch_size=cell.config.trainer.batch_size,
+        lr=lr,
+        lr_at_edge=len(cell.lrs) > 2 and lr in (min(cell.lrs), max(cell.lrs)),
+        command=_command(cell, lr, tested),
+        seconds=round(sum(run.seconds for run in every_run if isinstance(run, Finished))),
+        speed=board.speeds.get(cell.task, {}).get(cell.config.name, Speed()),
+        **_over_seeds(tested),
+    )
 
 
-def _over_seeds(runs: list[Record]) -> Summary:
-    metric = "accuracy" if "accuracy" in runs[0]["test"] else "loss"
-    scores = [run["test"][metric] for run in runs]
-    curve = [
-        [points[0][0], _mean(value for _, value in points)]
-        for points in zip(*(run["curve"] for run in runs), strict=False)
-    ]
-    ess = {
-        direction: {name: _mean(run["ess"][direction][name] for run in runs) for name in runs[0]["ess"][direction]}
-        for direction in ("forward", "backward")
-        if all(direction in run["ess"] for run in runs)
-    }
-    if "forward" in ess:
-        ess["forward"]["spread"] = _spread([run["ess"]["forward"]["entropy"] for run in runs])
+def _over_seeds(runs: list[Finished]) -> dict[str, Any]:
+    """The fields of a `Summary` that come from its scored runs."""
+    if not runs:
+        return {"scores": []}
+    metric, tests = runs[0].metric, [run.test for run in runs if run.test]
+    scores = [test[metric.name] for test in tests]
+    by_step = zip(*(run.curve for run in runs), strict=False)
+    curve: Any = [(points[0][0], _mean(value for _, value in points)) for points in by_step]
     return {
-        "metric": metric,
+        "metric": metric.name,
         "scores": scores,
         "mean": _mean(scores),
         "spread": _spread(scores),
-        "examples": runs[0]["test"]["examples"],
-        "guessing": _mean(run["test"].get("guessing") for run in runs),
-        "params": runs[0]["params"],
+        "examples": tests[0]["examples"],
+        "guessing": _mean(test.get(metric.baseline) for test in tests),
+        "params": runs[0].params,
         "improving": is_improving(curve, metric),
-        "ess": ess | {"windowed": any("windowed" in run["ess"].get("methods", ()) for run in runs)},
-        "audit_note": next((run["ess"]["note"] for run in runs if "note" in run["ess"]), None),
-        "hardware": sorted({run["hardware"] for run in runs}),
+        "ess": _mean_audit([run.ess for run in runs]),
+        "audit_note": next((run.ess.note for run in runs if run.ess.note), None),
+        "hardware": sorted({run.hardware for run in runs}),
         "curve": curve,
     }
 
 
-def is_improving(curve: list[list[Any]], metric: str) -> bool | None:
-    """None where the run was validated too seldom to tell."""
+def _mean_audit(audits: list[Audit]) -> Audit:
+    mean = Audit(windowed=any("windowed" in audit.methods for audit in audits))
+    for direction in ("forward", "backward"):
+        averages = [getattr(audit, direction) for audit in audits]
+        if all(averages):
+            means = {name: _mean(getattr(one, name) for one in averages) for name in Averages.model_fields}
+            setattr(mean, direction, Averages(**means | {"spread": _spread([one.entropy for one in averages])}))
+    return mean
+
+
+def is_improving(curve: Curve, metric: Metric) -> bool | None:
+    """Whether validation still gained late in the run. None where it was validated too seldom to tell."""
     earlier = [value for step, value in curve if step <= LATE_SHARE * curve[-1][0]]
     if not earlier:
         return None
     before, last = earlier[-1], curve[-1][1]
-    return last - before > LATE_ACCURACY_GAIN if metric == "accuracy" else before - last > LATE_LOSS_FALL * abs(before)
+    return last - before > LATE_ACCURACY_GAIN if metric.is_share else before - last > LATE_LOSS_FALL * abs(before)
 
 
 def _rank(summaries: list[Summary]) -> None:
-    """The best and the worst rank that the noise allows. The best alone would reward a mixer for being noisy."""
+    """Set the best and the worst rank that the noise allows. The best alone would reward a mixer for being noisy."""
     for summary in summaries:
         better = sum(clearly_beats(other, summary) for other in summaries)
         worse = sum(clearly_beats(summary, other) for other in summaries)
-        summary["ranks"] = [1 + better, len(summaries) - worse]
+        summary.ranks = 1 + better, len(summaries) - worse
 
 
 def clearly_beats(one: Summary, other: Summary) -> bool:
     """Welch's test at 95%. Seeds that share a test set agree on its luck, so its binomial noise is added."""
-    lead = (one["mean"] - other["mean"]) * (1 if one["metric"] == "accuracy" else -1)
-    by_seeds = [(cell["spread"] ** 2 / len(cell["scores"]), len(cell["scores"]) - 1) for cell in (one, other)]
+    lead = one.primary.merit(one.mean - other.mean)
+    by_seeds = [((cell.spread or 0) ** 2 / len(cell.scores), len(cell.scores) - 1) for cell in (one, other)]
     variance = sum(part for part, _ in by_seeds)
-    if one["metric"] == "accuracy":
-        variance += sum(cell["mean"] * (1 - cell["mean"]) / cell["examples"] for cell in (one, other))
+    if one.primary.is_share:
+        variance += sum(cell.mean * (1 - cell.mean) / cell.examples for cell in (one, other))
     uncertain = sum(part**2 / freedom for part, freedom in by_seeds)
     freedom = min(variance**2 / uncertain, 1000) if uncertain else 1000
     return bool(lead > t_point(max(math.floor(freedom + 1e-9), 1)) * math.sqrt(variance))
 
 
-def _command(cell: Cell, lr: float | None, runs: list[Record]) -> str | None:
-    """On a CPU, the number of threads decides the order of sums, and so the last digits."""
+def _command(cell: Cell, lr: float | None, runs: list[Finished]) -> str | None:
+    """The command that gives the cell's scores. On a CPU, the number of threads decides the order of sums."""
     if lr is None:
         return None
-    threads = {run["threads"] for run in runs}
-    prefix = f"OMP_NUM_THREADS={min(threads)} " if len(threads) == 1 and None not in threads else ""
+    threads = {run.threads for run in runs}
+    prefix = f"OMP_NUM_THREADS={threads.pop()} " if len(threads) == 1 and None not in threads else ""
     words = as_words(cell.settings | {"trainer.lr": lr})
     return prefix + shlex.join(["zoo", "train", "-m", *words, f"seed={as_typed(cell.seeds)[1:-1]}"])
 

@@ -10,10 +10,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from zoo.leaderboard.board import Board
-from zoo.leaderboard.cells import FINISHED
-from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH, Summary
-from zoo.utils.formatting import duration, plain_console
+from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH
+from zoo.leaderboard.records import Averages, Board, Summary
+from zoo.utils.formatting import counted, duration, plain_console
 
 MARKS = {
     "↗": f"still improving: validation gained over a point (or 2% of the loss) after {LATE_SHARE:.0%} of the steps",
@@ -21,6 +20,7 @@ MARKS = {
     "‡": f"more than {PARAMETER_MATCH:.0%} from the median parameter count",
     "*": "ESS was measured within windows",
 }
+NO_ESS = Averages(entropy=None, ceiling=None, tss=None, utilisation=None)
 TERMINAL_COLUMNS = ("rank", "mixer", "test", "lr", "parameters", "tokens/s", "ESS", "used")
 
 
@@ -30,57 +30,62 @@ class Entry(NamedTuple):
 
 
 def by_task(board: Board) -> dict[str, list[Summary]]:
-    """Best first."""
+    """The cells of each task, best first."""
 
     def order(cell: Summary) -> tuple[bool, float]:
-        return cell["status"] != FINISHED, cell.get("mean", 0) * (1 if cell.get("metric") == "loss" else -1)
+        return cell.status != "finished", -cell.primary.merit(cell.mean)
 
-    tasks = dict.fromkeys(cell["task"] for cell in board["cells"])
-    return {task: sorted((cell for cell in board["cells"] if cell["task"] == task), key=order) for task in tasks}
+    tasks = dict.fromkeys(cell.task for cell in board.cells)
+    return {task: sorted((cell for cell in board.cells if cell.task == task), key=order) for task in tasks}
 
 
 def score(cell: Summary) -> Entry:
-    if not cell["scores"]:
-        return Entry(cell["status"])
-    scale, digits = (100, 1) if cell["metric"] == "accuracy" else (1, 3)
-    text = f"{scale * cell['mean']:.{digits}f}"
-    text += "" if cell["spread"] is None else f" ± {scale * cell['spread']:.{digits}f}"
-    text += " ↗" * bool(cell["improving"])
-    count = len(cell["scores"])
-    unfinished = f" ({count} seed{'s' * (count > 1)}; {cell['status']})"
-    return Entry(text + unfinished * (cell["status"] != FINISHED), cell["mean"])
+    if not cell.scores:
+        return Entry(cell.status)
+    scale, digits = _scale(cell), 1 if cell.primary.is_share else 3
+    text = f"{scale * cell.mean:.{digits}f}"
+    if cell.spread is not None:
+        text += f" ± {scale * cell.spread:.{digits}f}"
+    if cell.improving:
+        text += " ↗"
+    if cell.status != "finished":
+        text += f" ({counted(len(cell.scores), 'seed')}; {cell.status})"
+    return Entry(text, cell.mean)
+
+
+def _scale(cell: Summary) -> int:
+    return 100 if cell.primary.is_share else 1
 
 
 def rank(cell: Summary) -> Entry:
-    if cell["ranks"] is None:
+    if cell.ranks is None:
         return Entry("–")
-    best, worst = cell["ranks"]
+    best, worst = cell.ranks
     return Entry(f"{best}" if best == worst else f"{best}–{worst}", (best + worst) / 2)
 
 
 def is_win(cell: Summary, rivals: list[Summary]) -> bool:
     """Clearly better than every other mixer, all of which have finished or failed."""
-    is_open = any(rival["status"] == "pending" for rival in rivals)
-    return cell["ranks"] == [1, 1] and not is_open and any(rival["ranks"] for rival in rivals if rival is not cell)
+    is_open = any(rival.status == "pending" for rival in rivals)
+    return cell.ranks == (1, 1) and not is_open and any(rival.ranks for rival in rivals if rival is not cell)
 
 
 def row(cell: Summary) -> dict[str, Entry]:
-    ess, speed = cell.get("ess", {}), cell["speed"]
-    forward, backward = ess.get("forward", {}), ess.get("backward", {})
-    spread = f" ± {forward['spread']:.1f}" if forward.get("spread") is not None else ""
+    forward, backward = cell.ess.forward or NO_ESS, cell.ess.backward or NO_ESS
+    spread = "" if forward.spread is None else f" ± {forward.spread:.1f}"
     return {
         "rank": rank(cell),
-        "mixer": Entry(cell["mixer"], cell["mixer"].casefold()),
+        "mixer": Entry(cell.mixer, cell.mixer.casefold()),
         "test": score(cell),
-        "direction": Entry(cell["direction"], cell["direction"]),
-        "lr": _entry(cell["lr"], "{:g}" + " †" * cell["lr_at_edge"]),
-        "parameters": _entry(cell.get("params"), "{:,}" + " ‡" * (not cell.get("params_matched"))),
-        "tokens/s": _entry(speed.get("tokens_per_second"), "{:,}"),
-        "peak MiB": _entry(speed.get("peak_mib"), "{:,.0f}"),
-        "ESS": _entry(forward.get("entropy"), "{:.1f}" + spread + " *" * bool(ess.get("windowed"))),
-        "ESS back": _entry(backward.get("entropy"), "{:.1f}"),
-        "TSS": _entry(forward.get("tss"), "{:.1f}"),
-        "used": _entry(forward.get("utilisation"), "{:.0%}"),
+        "direction": Entry(cell.direction, cell.direction),
+        "lr": _entry(cell.lr, "{:g} †" if cell.lr_at_edge else "{:g}"),
+        "parameters": _entry(cell.params, "{:,}" if cell.params_matched else "{:,} ‡"),
+        "tokens/s": _entry(cell.speed.tokens_per_second, "{:,}"),
+        "peak MiB": _entry(cell.speed.peak_mib, "{:,.0f}"),
+        "ESS": _entry(forward.entropy, "{:.1f}" + spread + (" *" if cell.ess.windowed else "")),
+        "ESS back": _entry(backward.entropy, "{:.1f}"),
+        "TSS": _entry(forward.tss, "{:.1f}"),
+        "used": _entry(forward.utilisation, "{:.0%}"),
     }
 
 
@@ -92,29 +97,30 @@ def overview(board: Board) -> dict[str, dict[str, tuple[Entry, bool]]]:
     """For each mixer and task, the score and whether it is a win."""
     tasks = by_task(board)
     found: dict[str, dict[str, tuple[Entry, bool]]] = {}
-    for cell in board["cells"]:
-        found.setdefault(cell["mixer"], {})[cell["task"]] = score(cell), is_win(cell, tasks[cell["task"]])
+    for cell in board.cells:
+        found.setdefault(cell.mixer, {})[cell.task] = score(cell), is_win(cell, tasks[cell.task])
     return found
 
 
 def caption(cells: list[Summary]) -> str:
     first = cells[0]
-    text = f"{first['steps']:,} steps of {first['batch_size']:,} examples."
-    if first["scores"]:
-        text += (
-            f" Test {'accuracy in %' if first['metric'] == 'accuracy' else 'loss'}, on {first['examples']:,} examples."
-        )
-    return text + (f" Guessing scores {first['guessing']:.1%}." if first.get("guessing") is not None else "")
+    text = f"{first.steps:,} steps of {first.batch_size:,} examples."
+    if first.scores:
+        unit = " in %" if first.primary.is_share else ""
+        text += f" Test {first.metric}{unit}, on {first.examples:,} examples."
+    if first.guessing is not None:
+        text += f" Guessing scores {first.primary.show(first.guessing)}."
+    return text
 
 
 def problems(cells: list[Summary]) -> list[str]:
     return [
-        f"{cell['mixer']}, {problem}: {message}"
+        f"{cell.mixer}, {problem}: {message}"
         for cell in cells
         for problem, message in (
-            (cell["status"], cell["message"]),
-            ("no ESS", cell.get("audit_note")),
-            ("no speed", cell["speed"].get("message")),
+            (cell.status, cell.message),
+            ("no ESS", cell.audit_note),
+            ("no speed", cell.speed.message),
         )
         if message
     ]
@@ -122,27 +128,27 @@ def problems(cells: list[Summary]) -> list[str]:
 
 def own_notes(board: Board) -> list[str]:
     """The suite's, and that of `note=`."""
-    return [note for note in (*board["suite"]["notes"], board["suite"].get("note")) if note]
+    return [note for note in (*board.suite.notes, board.suite.note) if note]
 
 
 def notes(board: Board) -> list[str]:
     """How to read the tables."""
-    suite, cells = board["suite"], board["cells"]
-    lrs, seeds = (", ".join(f"{n:g}" for n in suite[key]) for key in ("lrs", "seeds"))
+    suite, cells = board.suite, board.cells
+    lrs, seeds = (", ".join(f"{n:g}" for n in numbers) for numbers in (suite.lrs, suite.seeds))
     tuning = f"Its learning rate is the best on validation of {lrs}, tried on a separate seed."
     shown = " ".join(entry.text for cell in cells for name, entry in row(cell).items() if name != "mixer")
-    trained = "; ".join(sorted({name for cell in cells for name in cell.get("hardware", ())}))
-    timed = "; ".join(sorted({cell["speed"]["hardware"] for cell in cells if "hardware" in cell["speed"]}))
+    trained = "; ".join(sorted({name for cell in cells for name in cell.hardware}))
+    timed = "; ".join(sorted({cell.speed.hardware for cell in cells if cell.speed.hardware}))
     lines = [
-        f"A cell is the mean ± standard deviation over seeds {seeds}. " + tuning * (len(suite["lrs"]) > 1),
+        f"A cell is the mean ± standard deviation over seeds {seeds}. " + (tuning if len(suite.lrs) > 1 else ""),
         "A rank is the range that the noise allows, by Welch's test at 95% with the test set's own noise. "
         "Bold is clearly better than all others."
-        if len(suite["seeds"]) > 1
+        if len(suite.seeds) > 1
         else "One seed shows no noise, so nothing is ranked.",
         "ESS is the effective state-size per channel, from past to future; back is the other way. "
         "TSS is what the layer could hold, and used is their ratio, averaged over positions.",
         *(f"{mark} {meaning}." for mark, meaning in MARKS.items() if mark in shown),
-        trained and f"Trained on {trained}, for {duration(sum(cell['seconds'] for cell in cells))} in all.",
+        trained and f"Trained on {trained}, for {duration(sum(cell.seconds for cell in cells))} in all.",
         timed and f"Speed and peak memory are of a training step, with the mixers taking turns on {timed}.",
         *own_notes(board),
     ]
@@ -171,20 +177,17 @@ def markdown_overview(board: Board) -> str:
         [_escaped(mixer), *(f"**{entry.text}**" if wins else entry.text for entry, wins in scores.values())]
         for mixer, scores in overview(board).items()
     ]
-    guesses = [
-        _entry(cells[0].get("guessing") and 100 * cells[0]["guessing"], "{:.1f}") for cells in by_task(board).values()
-    ]
-    return _markdown_table(
-        ["mixer", *map(_escaped, by_task(board))], [*rows, ["*guessing*", *(g.text for g in guesses)]]
-    )
+    firsts = [cells[0] for cells in by_task(board).values()]
+    guesses = [_entry(cell.guessing and cell.guessing * _scale(cell), "{:.1f}").text for cell in firsts]
+    return _markdown_table(["mixer", *map(_escaped, by_task(board))], [*rows, ["*guessing*", *guesses]])
 
 
 def markdown_headline(board: Board) -> str:
     """The overview, with what a reader needs who sees nothing else."""
-    steps = ", ".join(f"{task} {cells[0]['steps']:,}" for task, cells in by_task(board).items())
-    hardware = "; ".join(sorted({name for cell in board["cells"] for name in cell.get("hardware", ())}))
+    steps = ", ".join(f"{task} {cells[0].steps:,}" for task, cells in by_task(board).items())
+    hardware = "; ".join(sorted({name for cell in board.cells for name in cell.hardware}))
     about = (
-        f"Test accuracy in %, over {len(board['suite']['seeds'])} seeds. Bold is clearly the best, and ↗ was still "
+        f"Test accuracy in %, over {len(board.suite.seeds)} seeds. Bold is clearly the best, and ↗ was still "
         f"improving. Steps: {steps}. Trained on {hardware}."
     )
     return f"{markdown_overview(board)}\n\n{_escaped(' '.join([about, *own_notes(board)]))}"
@@ -197,13 +200,13 @@ def markdown_body(board: Board, heading: str, *, with_commands: bool = False) ->
         table = _markdown_table(rows[0], [[_escaped(entry.text) for entry in entries.values()] for entries in rows])
         parts += [f"{heading} {_escaped(task)}", caption(cells), table, *map(_escaped, problems(cells))]
         if with_commands:
-            commands = (f"# {' '.join(cell['mixer'].split())}\n{cell['command']}" for cell in cells if cell["command"])
+            commands = (f"# {' '.join(cell.mixer.split())}\n{cell.command}" for cell in cells if cell.command)
             parts.append("\n".join(f"    {line}" for command in commands for line in command.splitlines()))
     return "\n\n".join(filter(None, parts))
 
 
 def as_markdown(board: Board) -> str:
-    title = f"# Leaderboard: {_escaped(board['suite']['name'])}"
+    title = f"# Leaderboard: {_escaped(board.suite.name or '')}"
     return f"{title}\n\n{markdown_overview(board)}\n\n{markdown_body(board, '##', with_commands=True)}\n"
 
 
@@ -220,17 +223,18 @@ def as_csv(board: Board) -> str:
     """With a byte-order mark, by which spreadsheets know UTF-8."""
     plain = ("task", "mixer", "status", "metric", "mean", "spread", "guessing", "improving", "direction")
     rows = []
-    for cell in board["cells"]:
-        forward, backward = (cell.get("ess", {}).get(direction, {}) for direction in ("forward", "backward"))
+    for cell in board.cells:
+        forward, backward = cell.ess.forward or NO_ESS, cell.ess.backward or NO_ESS
+        stored = cell.model_dump(exclude_unset=True)
         rows.append(
-            {key: cell.get(key) for key in (*plain, "lr", "lr_at_edge", "steps", "params", "params_matched")}
-            | {"seeds": len(cell["scores"])}
-            | dict(zip(("best_rank", "worst_rank"), cell["ranks"] or (None, None), strict=True))
-            | {key: cell["speed"].get(key) for key in ("tokens_per_second", "peak_mib")}
-            | {"ess": forward.get("entropy"), "ess_spread": forward.get("spread")}
-            | {"ess_backward": backward.get("entropy"), "tss": forward.get("tss")}
-            | {"utilisation": forward.get("utilisation"), "message": cell["message"], "command": cell["command"]}
-            | {"hardware": "; ".join(cell.get("hardware", ())), "notes": " ".join(own_notes(board))}
+            {key: stored.get(key) for key in (*plain, "lr", "lr_at_edge", "steps", "params", "params_matched")}
+            | {"seeds": len(cell.scores)}
+            | dict(zip(("best_rank", "worst_rank"), cell.ranks or (None, None), strict=True))
+            | {"tokens_per_second": cell.speed.tokens_per_second, "peak_mib": cell.speed.peak_mib}
+            | {"ess": forward.entropy, "ess_spread": forward.spread, "ess_backward": backward.entropy}
+            | {"tss": forward.tss, "utilisation": forward.utilisation}
+            | {"message": cell.message, "command": cell.command}
+            | {"hardware": "; ".join(cell.hardware), "notes": " ".join(own_notes(board))}
         )
     stream = io.StringIO()
     csv.writer(stream).writerows([rows[0], *(map(_not_a_formula, values.values()) for values in rows)])

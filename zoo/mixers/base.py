@@ -128,8 +128,8 @@ class StructuredMixer(Mixer, ABC):
         return realization.readout({name: apply_operator(*branch, self.backend) for name, branch in branches})
 
 
-def takes_mask(mixer: Mixer) -> bool:
-    parameters = inspect.signature(mixer.forward).parameters
+def takes_mask(module: nn.Module) -> bool:
+    parameters = inspect.signature(module.forward).parameters
     return "mask" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 

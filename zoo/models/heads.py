@@ -1,21 +1,29 @@
-"""From sequences, (B, L, D), to scores."""
+"""From sequences, (B, L, D), to outputs. A mask is (B, L), and True on real tokens."""
 
 import torch
 from torch import Tensor, nn
 
 
 class MeanHead(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.mean(1))
+    """A linear layer on the mean over real positions."""
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        if mask is None:
+            return super().forward(x.mean(1))
+        return super().forward(x.where(mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True).clamp(min=1))
 
 
 class LastHead(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x[:, -1])
+    """A linear layer on the last real position."""
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        if mask is None:
+            return super().forward(x[:, -1])
+        return super().forward(x[torch.arange(len(x), device=x.device), mask.cumsum(1).argmax(1)])
 
 
 class RebuildingHead(nn.Module):
-    """Scores for every position, from the last position's output and a fixed code of the position."""
+    """Logits for every position, from the last position's output and a fixed code of the position."""
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__()

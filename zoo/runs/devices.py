@@ -1,4 +1,6 @@
-"""The device and the precision, through accelerate."""
+"""The device, the precision and the processes, through accelerate."""
+
+import os
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
@@ -6,6 +8,15 @@ from accelerate.state import AcceleratorState
 
 from zoo.settings.schema import TrainerOptions
 from zoo.utils.errors import InputError
+
+
+def world_size() -> int:
+    """The number of processes that `torchrun` or `accelerate launch` started."""
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def is_main_process() -> bool:
+    return world_size() == 1 or os.environ.get("RANK", "0") == "0"
 
 
 def start_accelerator(options: TrainerOptions, *, has_users_code: bool = False) -> Accelerator:

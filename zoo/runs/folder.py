@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
@@ -123,16 +124,22 @@ class RunFolder:
         torch.save({"format": FORMAT, **state}, content)
         self._write(CHECKPOINT, content.getvalue())
 
-    def read_weights(self) -> tuple[dict[str, Tensor], list[str] | None]:
-        """The weights and the labels of a finished run."""
+    def read_weights(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The final weights, or else the checkpoint's, and the "labels" and the "objective" that go with them."""
+        if not (self.path / WEIGHTS).exists() and (checkpoint := self.read_checkpoint()):
+            step = checkpoint["progress"]["step"]
+            warnings.warn(f"{self.path} has no final weights. Using its checkpoint of step {step}.", stacklevel=1)
+            return checkpoint["average"], {"labels": checkpoint["labels"], "objective": checkpoint.get("objective")}
         with self._reading(WEIGHTS) as file, safetensors.safe_open(file, "pt") as stored:
             about = _check_format(file, json.loads(stored.metadata()["zoo"]))
-            return {name: stored.get_tensor(name) for name in stored.keys()}, about["labels"]  # noqa: SIM118
+            weights = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+        if "objective" not in about and self.is_finished():  # release 0.1 left it to the scores
+            about["objective"] = "classification" if "accuracy" in self.read_result().test else "regression"
+        return weights, {"objective": None} | about
 
-    def write_weights(self, weights: Mapping[str, Tensor], labels: list[str] | None) -> None:
+    def write_weights(self, weights: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
         copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}  # unties them
-        metadata = {"zoo": json.dumps({"format": FORMAT, "labels": labels})}
-        self._write(WEIGHTS, safetensors.torch.save(copies, metadata))
+        self._write(WEIGHTS, safetensors.torch.save(copies, {"zoo": json.dumps({"format": FORMAT, **about})}))
 
     def _write(self, name: str, content: str | bytes) -> None:
         write_atomically(self.path / name, content)

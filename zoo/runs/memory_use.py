@@ -7,8 +7,9 @@ from torch import Tensor, nn
 import ess
 from ess.errors import AuditError
 from ess.reporting.measurement import Metric
-from zoo.runs.data import Data
+from zoo.data.batch import Batch
 from zoo.runs.model import Model
+from zoo.runs.run import Run
 
 AUDIT_INPUTS, AUDIT_TOKENS = 8, 8192
 BRIEF_METRICS: tuple[Metric, ...] = ("entropy", "tolerance", "ceiling", "tss")
@@ -25,15 +26,15 @@ class _ByLayer(nn.Module):
             self.add_module(f"layer {n}", block.get_submodule("mixer"))
         self.model = model
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.model.backbone(self.model.encoder(inputs))
+    def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.model.backbone(self.model.encoder(inputs), mask)
 
 
 def inputs_to_audit(model: Model, *, least: int) -> int:
     return max(min(AUDIT_INPUTS, AUDIT_TOKENS // model.task.seq_len), least)
 
 
-def audit_model(model: Model, inputs: Tensor, **options: Any) -> ess.Report:
+def audit_model(model: Model, batch: Batch, **options: Any) -> ess.Report:
     """`ess.audit`, with the layers named by their place, and a note for each mixer that cannot be audited."""
     mixers = [block.get_submodule("mixer") for block in model.backbone.blocks]
     missing = [
@@ -44,17 +45,18 @@ def audit_model(model: Model, inputs: Tensor, **options: Any) -> ess.Report:
     note = f"ESS is not available for {', '.join(missing)}: a mixer needs a realize method."
     if len(missing) == len(mixers):
         raise AuditError(note)
-    report = ess.audit(_ByLayer(model), inputs, **options)
-    report.notes += [note] * bool(missing)
+    inputs, _, mask = batch.to(next(model.parameters()).device)
+    report = ess.audit(_ByLayer(model), inputs, mask=mask, **options)
+    if missing:
+        report.notes.append(note)
     return report
 
 
-def brief_audit(model: Model, data: Data) -> dict[str, Any]:
+def brief_audit(model: Model, run: Run) -> dict[str, Any]:
     """A small sample, in plain values. It never fails: no run is lost over its audit."""
-    count = max(1, min(BRIEF_INPUTS, BRIEF_TOKENS // data.task.seq_len))
-    inputs = data.examples("validation", count)[0].to(next(model.parameters()).device)
+    count = max(1, min(BRIEF_INPUTS, BRIEF_TOKENS // run.task.seq_len))
     try:
-        report = audit_model(model, inputs, seconds=BRIEF_SECONDS)
+        report = audit_model(model, run.examples(count), seconds=BRIEF_SECONDS)
     except AuditError as error:
         return {"note": str(error)}
     except Exception as error:  # a fault in a user's `realize`, which training never calls

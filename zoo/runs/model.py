@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from zoo.mixers.base import takes_mask
 from zoo.models import Backbone
 from zoo.settings.plugins import PathLike
 from zoo.settings.schema import RunConfig
@@ -16,17 +17,27 @@ from zoo.utils.seeding import global_seed
 
 
 class Model(nn.Module):
-    """From a batch of the task's inputs to its scores. `labels` names the classes, where they have names."""
+    """From a batch of the task's inputs to its outputs. `labels` names the classes, where they have names."""
 
     def __init__(self, config: RunConfig, task: Task) -> None:
         super().__init__()
-        self.task, self.labels = task, task.labels
+        self.task = task
+        self.labels = None if task.labels is None else [str(label) for label in task.labels]
         self.encoder = task.encoder(config.model["dim"])
         self.backbone = build_backbone(config.mixers, config.model)
         self.head = task.head(config.model["dim"])
+        self.head_takes_mask = takes_mask(self.head)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self.backbone(self.encoder(inputs)))
+    def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        x = self.backbone(self.encoder(inputs), mask)
+        if mask is None:
+            return self.head(x)
+        if self.head_takes_mask:
+            return self.head(x, mask=mask)
+        outputs = self.head(x)
+        if outputs.ndim < 3:
+            raise InputError("This head would pool the padding. Give its forward a mask argument, (B, L) bool.")
+        return outputs
 
     def preprocess(self, *files: PathLike) -> Tensor:
         """Image or audio files as a batch of inputs, read as in training."""

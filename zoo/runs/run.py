@@ -1,28 +1,136 @@
-"""Opening a trained run."""
+"""A run: its config, task, data, model and device, each made once."""
 
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from accelerate import Accelerator
+from torch import Tensor
 
+from zoo.data.batch import Batch
+from zoo.data.splits import Sampler, Split
+from zoo.mixers.base import takes_mask
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
-from zoo.runs.data import Data
-from zoo.runs.folder import WEIGHTS, RunFolder
+from zoo.runs.devices import is_main_process, start_accelerator
+from zoo.runs.folder import FollowedFolder, RunFolder
 from zoo.runs.model import Model, build_model
 from zoo.settings.options import complete
 from zoo.settings.plugins import PathLike, Plugins, load_plugins
+from zoo.settings.resolve import resolve_with_task
 from zoo.settings.schema import RunConfig
-from zoo.tasks import TASKS
-from zoo.utils.errors import InputError, unknown
+from zoo.tasks.base import TASKS, Task, load_splits
+from zoo.tasks.objectives import OBJECTIVES, Objective
+from zoo.utils.errors import InputError
 from zoo.utils.io import user_path
 from zoo.utils.registry import check_options, parameters_of
+from zoo.utils.seeding import global_seed
 
 Options = TypeVar("Options")
 
 RUN_KEYS = ("plugins", "task.path", "task.tokenizer", "trainer.device")  # for any command that opens a run
-EVAL_KEYS = (*RUN_KEYS[1:], "trainer.precision", "trainer.eval_examples", "trainer.accumulate")
+EVAL_KEYS = (*RUN_KEYS, "trainer.precision", "trainer.eval_examples", "trainer.accumulate")
+
+
+class Run:
+    """Everything but the config and the task is made at its first use, so a model opens without its data."""
+
+    model: Model  # the trained one, once `open` or `load_model` has read it
+
+    def __init__(self, config: RunConfig, task: Task, out: PathLike | None) -> None:
+        self.config, self.task = config, task
+        path = Path("runs", config.name) if out is None else user_path(out)
+        self.folder = RunFolder(path) if is_main_process() else FollowedFolder(path)
+
+    @classmethod
+    def create(cls, settings: Mapping[str, Any], out: PathLike | None = None) -> "Run":
+        """The run that the settings of `zoo train` describe. Nothing is written yet."""
+        return cls(*resolve_with_task(settings), out)
+
+    @classmethod
+    def open(cls, path: PathLike, settings: Mapping[str, Any] | None = None) -> "Run":
+        """A trained run. `settings` may have the `EVAL_KEYS`."""
+        config = _stored_config(RunFolder(user_path(path)), settings or {})
+        run = cls(config, config.create_task(), path)
+        run.load_model()
+        return run
+
+    def load_model(self) -> None:
+        """Set `model` from the folder's weights. Its labels also number the classes of any data that loads later."""
+        weights, about = self.folder.read_weights()
+        self.task.labels = about["labels"]
+        if about["objective"] in OBJECTIVES:
+            self.objective = self.task.objective or OBJECTIVES[about["objective"]]
+        try:
+            self.model = build_model(self.config, self.task).eval()
+        except AttributeError:  # a user's encoder or head may need what `load` finds in the data
+            self.model = self.untrained_model().eval()
+        try:
+            self.model.load_state_dict(weights)
+        except RuntimeError as error:
+            path = self.folder.path
+            raise InputError(f"The weights in {path} do not fit its config or its plugins. {error}") from error
+
+    def with_config(self, config: RunConfig, out: PathLike | None = None) -> "Run":
+        """Another run on the same task and data."""
+        other = Run(config, self.task, out)
+        other.splits = self.splits
+        return other
+
+    @cached_property
+    def splits(self) -> dict[str, Split | Sampler]:
+        return load_splits(self.task, self.config.seed)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.task.objective or self.task.objective_for(self.examples(1).targets)
+
+    @cached_property
+    def accelerator(self) -> Accelerator:
+        return start_accelerator(self.config.trainer, has_users_code=bool(self.config.plugins))
+
+    @property
+    def device(self) -> torch.device:
+        return self.accelerator.device
+
+    @cached_property
+    def output(self) -> Tensor:
+        """Shaped like the outputs for one example. Only a user's head, which may read values, really runs."""
+        self.splits  # noqa: B018 (the head's size may come from the data)
+        dim, is_built_in = self.config.model["dim"], TASKS.is_built_in(self.config.task["name"])
+        device = torch.device("meta") if is_built_in else self.device
+        with global_seed(self.config.seed, "probe"), torch.no_grad():
+            with device if is_built_in else nullcontext():
+                head = self.task.head(dim).to(device).eval()
+            x = torch.zeros(1, self.task.seq_len, dim, device=device)
+            has_mask = takes_mask(head) and self.examples(1).mask is not None
+            return head(x, mask=torch.ones_like(x[..., 0], dtype=torch.bool)) if has_mask else head(x)
+
+    def untrained_model(self) -> Model:
+        self.splits  # noqa: B018 (the head's size may come from the data)
+        return build_model(self.config, self.task)
+
+    def held_out(self, name: str, most: int | None) -> Split:
+        split = self.splits[name]
+        assert isinstance(split, Split)
+        return split.sample(most)
+
+    def examples(self, most: int) -> Batch:
+        """A fixed sample of the validation split."""
+        return self.held_out("validation", most).whole()
+
+    def baseline(self, split: Split) -> dict[str, float]:
+        """The number of examples, and what guessing scores on them."""
+        if type(self.task).guessing is Task.guessing:
+            score = self.objective.baseline(batch.targets for batch in split.batches())
+        else:
+            score = self.task.guessing(*split.whole()[:2])
+        name = self.objective.primary.baseline
+        return {"examples": len(split)} | ({} if score is None else {name: float(score)})
 
 
 def load(run: PathLike, *, plugins: Plugins | None = None) -> Model:
@@ -30,42 +138,26 @@ def load(run: PathLike, *, plugins: Plugins | None = None) -> Model:
 
     A run that used plugins needs them named again: opening a run never imports code by itself.
     """
-    return open_run(run, {"plugins": plugins})[1]
+    return Run.open(run, {"plugins": plugins}).model
 
 
-def open_run(run: PathLike, settings: Mapping[str, Any]) -> tuple[RunConfig, Model]:
-    folder = RunFolder(user_path(run))
-    stored = folder.read_config()
-    stored["trainer"]["device"] = "auto"  # it may have been trained on another machine
-    for key, value in settings.items():
-        if key in EVAL_KEYS:
-            section, option = key.split(".")
-            stored[section][option] = value
-        elif key != "plugins":
-            raise unknown("key", key, ("plugins", *EVAL_KEYS))
-    _load_named_plugins(stored, settings.get("plugins"))
-    config = RunConfig.from_dict(stored)
-    task = config.create_task()
-    weights, task.labels = _stored_weights(folder)
-    try:
-        model = build_model(config, task)
-    except AttributeError:  # a user's encoder or head that needs what `load` finds in the data
-        model = build_model(config, Data(task, config.seed).task)
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"The weights in {folder.path} do not fit its config or its plugins. {error}") from error
-    return config, model.eval()
-
-
-def open_with_options(
-    run: PathLike, settings: Mapping[str, Any], kind: type[Options]
-) -> tuple[Options, RunConfig, Model]:
-    """For a command whose own settings are the fields of `kind`."""
+def open_with_options(path: PathLike, settings: Mapping[str, Any], kind: type[Options]) -> tuple[Options, Run]:
+    """Open a run for a command whose own settings are the fields of `kind`."""
     own = parameters_of(kind)
     check_options("key", settings, [*own, *RUN_KEYS])
     options = kind(**complete("", own, {key: value for key, value in settings.items() if key in own}))
-    return options, *open_run(run, {key: value for key, value in settings.items() if key not in own})
+    return options, Run.open(path, {key: value for key, value in settings.items() if key not in own})
+
+
+def _stored_config(folder: RunFolder, settings: Mapping[str, Any]) -> RunConfig:
+    check_options("key", settings, EVAL_KEYS)
+    stored = folder.read_config()
+    stored["trainer"]["device"] = "auto"  # it may have been trained on another machine
+    for key in settings.keys() - {"plugins"}:
+        section, option = key.split(".")
+        stored[section][option] = settings[key]
+    _load_named_plugins(stored, settings.get("plugins"))
+    return RunConfig.from_dict(stored)
 
 
 def _load_named_plugins(stored: Mapping[str, Any], plugins: Plugins | None) -> None:
@@ -80,12 +172,3 @@ def _load_named_plugins(stored: Mapping[str, Any], plugins: Plugins | None) -> N
             )
     if loaded and not loaded & {plugin["sha256"] for plugin in stored["plugins"]} and stored["plugins"]:
         warnings.warn("The plugins have changed since this run was trained.", stacklevel=1)
-
-
-def _stored_weights(folder: RunFolder) -> tuple[dict[str, torch.Tensor], list[str] | None]:
-    checkpoint = None if (folder.path / WEIGHTS).exists() else folder.read_checkpoint()
-    if checkpoint is None:
-        return folder.read_weights()
-    step = checkpoint["progress"]["step"]
-    warnings.warn(f"{folder.path} has no final weights. Using its checkpoint of step {step}.", stacklevel=1)
-    return checkpoint["average"], checkpoint["labels"]

@@ -9,7 +9,7 @@ from typing import Any
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
 from zoo.settings import presets
-from zoo.settings.options import mixer_parameters, model_parameters, task_parameters
+from zoo.settings.options import convert, mixer_parameters, model_parameters, task_parameters
 from zoo.settings.plugins import load_plugins
 from zoo.settings.schema import RunConfig, TrainerOptions, complete_named, create_task
 from zoo.tasks import TASKS, Task
@@ -20,7 +20,11 @@ DEFAULTS = {"mixer": "orchid", "task": "recall", "model": None, "trainer": None}
 
 
 def resolve(settings: Mapping[str, Any]) -> RunConfig:
-    """`settings` has the command line's keys, except `out`. A mapping stands for dotted keys."""
+    """The config of `settings`, which has the command line's keys except `out`. A mapping stands for dotted keys."""
+    return resolve_with_task(settings)[0]
+
+
+def resolve_with_task(settings: Mapping[str, Any]) -> tuple[RunConfig, Task]:
     plugins = load_plugins(settings.get("plugins", ()))
     choices, options, strays = _sort_settings(settings)
     specs = as_specs(choices["mixer"])
@@ -43,10 +47,11 @@ def resolve(settings: Mapping[str, Any]) -> RunConfig:
 
     composed = [presets.compose(**(choices | {"mixer": name})) for name in names]
     task_spec = complete_named("task", {"name": choices["task"], **composed[0]["task"], **options["task"]})
-    task = create_task(task_spec)
-    return RunConfig.from_dict(
+    seed = convert("seed", settings.get("seed", 0), int)
+    task = create_task(task_spec, seed)
+    config = RunConfig.from_dict(
         {
-            "seed": settings.get("seed", 0),
+            "seed": seed,
             "mixer": [
                 _mixer_spec(spec, preset["mixer"], options["mixer"], task)
                 for spec, preset in zip(specs, composed, strict=True)
@@ -58,6 +63,7 @@ def resolve(settings: Mapping[str, Any]) -> RunConfig:
             "data": task.fingerprint(),
         }
     )
+    return config, task
 
 
 def _sort_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, dict[str, Any]], list[str]]:

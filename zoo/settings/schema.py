@@ -83,6 +83,10 @@ class RunConfig:
         return "+".join(spec["name"] for spec in self.mixers)
 
     @property
+    def users_mixers(self) -> list[dict[str, Any]]:
+        return [spec for spec in self.mixers if not MIXERS.is_built_in(spec["name"])]
+
+    @property
     def name(self) -> str:
         """Options at their defaults do not count, so the name survives a release that adds options."""
         stored = self.to_dict()
@@ -94,8 +98,7 @@ class RunConfig:
         return f"{self.task['name']}-{self.mixer_name[:60]}-{digest[:8]}"
 
     def create_task(self) -> Task:
-        with global_seed(self.seed, "task"):
-            return create_task(self.task)
+        return create_task(self.task, self.seed)
 
 
 def _changed(options: Mapping[str, Any], parameters: Parameters) -> dict[str, Any]:
@@ -114,12 +117,13 @@ def complete_named(section: str, spec: Mapping[str, Any]) -> dict[str, Any]:
     return {"name": name, **options}
 
 
-def create_task(spec: Mapping[str, Any]) -> Task:
+def create_task(spec: Mapping[str, Any], seed: int) -> Task:
     name, options = spec["name"], {key: value for key, value in spec.items() if key != "name"}
     if abstract := sorted(getattr(TASKS[name], "__abstractmethods__", ())):
         raise InputError(f"The task {name} must define {', '.join(abstract)}.")
     try:
-        task = TASKS[name](**options)
+        with global_seed(seed, "task"):
+            task = TASKS[name](**options)
     except ValueError as error:
         raise InputError(f"Task {name}: {error}") from error
     if not isinstance(task, Task) or not hasattr(task, "seq_len"):

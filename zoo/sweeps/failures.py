@@ -1,22 +1,29 @@
 """Why one run of many ended early."""
 
+from typing import Literal
+
+from pydantic import BaseModel
+
 from zoo.runs.folder import BusyError
 from zoo.sweeps.launcher import KilledError
 from zoo.training.trainer import DivergenceError
-from zoo.utils.errors import InputError, is_out_of_memory
-
-DIVERGED, OUT_OF_MEMORY, BUSY, KILLED, FAILED = "diverged", "out of memory", "busy", "killed", "failed"
+from zoo.utils.errors import InputError, first_line, is_out_of_memory
 
 
-def classify(error: Exception) -> dict[str, str]:
-    """A `status` and a one-line `message`."""
-    message = str(error).strip().partition("\n")[0]
+class Failure(BaseModel):
+    status: Literal["diverged", "out of memory", "busy", "killed", "failed"]
+    message: str  # one line
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.message}"
+
+
+def classify(error: Exception) -> Failure:
+    message = str(error).strip().partition("\n")[0] if isinstance(error, InputError) else first_line(error)
     if isinstance(error, DivergenceError):
-        return {"status": DIVERGED, "message": message.partition(". ")[0]}
+        return Failure(status="diverged", message=message.partition(". ")[0])
     if isinstance(error, KilledError):
-        return {"status": KILLED, "message": message}
-    status = OUT_OF_MEMORY if is_out_of_memory(error) else BUSY if isinstance(error, BusyError) else FAILED
-    return {
-        "status": status,
-        "message": message if isinstance(error, InputError) else f"{type(error).__name__}: {message}",
-    }
+        return Failure(status="killed", message=message)
+    if isinstance(error, BusyError):
+        return Failure(status="busy", message=message)
+    return Failure(status="out of memory" if is_out_of_memory(error) else "failed", message=message)

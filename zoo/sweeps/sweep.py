@@ -10,6 +10,7 @@ from zoo.runs.folder import Result
 from zoo.settings.resolve import resolve
 from zoo.sweeps.failures import classify
 from zoo.sweeps.launcher import KilledError, Launcher, is_launcher_key
+from zoo.tasks.metrics import primary_metric
 from zoo.training.api import train
 from zoo.training.distributed import refuse_several_processes
 from zoo.utils.errors import InputError
@@ -48,7 +49,7 @@ def _train(settings: dict[str, Any]) -> Result | str:
 
 
 def _in_words(error: Exception) -> str:
-    return "{status}: {message}".format(**classify(error))
+    return str(classify(error))
 
 
 def _summary(points: list[dict[str, Any]], outcomes: list[Result | str]) -> list[str]:
@@ -71,8 +72,10 @@ def _summary(points: list[dict[str, Any]], outcomes: list[Result | str]) -> list
 
 
 def _score(splits: Sequence[Mapping[str, float]]) -> str:
-    """The mean, and for several the standard deviation."""
-    metric, form = ("accuracy", ".1%") if "accuracy" in splits[0] else ("loss", ".3f")
-    values = [split[metric] for split in splits]
-    spread = f" ± {statistics.stdev(values):{form}}" if len(values) > 1 else ""
-    return f"{'loss ' * (metric == 'loss')}{statistics.mean(values):{form}}{spread}"
+    """The mean of the primary metric, and for several splits its standard deviation."""
+    metric = primary_metric(splits[0])
+    values = [split[metric.name] for split in splits]
+    text = metric.show(statistics.mean(values))
+    if len(values) > 1:
+        text += f" ± {metric.show(statistics.stdev(values))}"
+    return text if metric.is_share else f"{metric.name} {text}"

@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zoo.data.batch import Batch
+from zoo.data.splits import SPLITS, Sampler, Split
+from zoo.tasks.objectives import OBJECTIVES, Objective
 from zoo.utils.errors import InputError
 from zoo.utils.registry import Constructor, Registry
-
-IGNORE_INDEX = -100  # the target of a position that the loss and the accuracy leave out
+from zoo.utils.seeding import global_seed
 
 Examples = tuple[Tensor, Tensor]  # inputs and targets, one row each
-Sampler = Callable[[int, torch.Generator], Examples]  # draws that many fresh examples
-Splits = Mapping[str, Examples | Sampler]
+Splits = Mapping[str, Examples | Batch | Split | Sampler]
 
 
 class Task(ABC):
@@ -24,10 +24,14 @@ class Task(ABC):
     seq_len: int  # the number of tokens that the encoder gives
     causal: bool | None = None  # the direction of every mixer; None leaves each its default
     labels: list[str] | None = None  # class names, which a run stores; `load` may set them
+    objective: Objective | None = None  # None goes by the dtype of the targets
 
     @abstractmethod
     def load(self, seed: int) -> Splits:
-        """`(inputs, targets)` for "train", "validation" and "test". "train" may be a `Sampler`."""
+        """`(inputs, targets)` or `(inputs, targets, mask)` for "train", "validation" and "test".
+
+        "train" may be a function `(count, generator)` that draws fresh examples.
+        """
 
     @abstractmethod
     def encoder(self, dim: int) -> nn.Module:
@@ -35,7 +39,7 @@ class Task(ABC):
 
     @abstractmethod
     def head(self, dim: int) -> nn.Module:
-        """From (B, L, dim) to outputs, with the classes on the last axis."""
+        """From (B, L, dim) to outputs, with the classes on the last axis. With masks, it takes the mask too."""
 
     def augment(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
         """Change a training batch, drawing only from `generator`."""
@@ -43,22 +47,16 @@ class Task(ABC):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over scored targets: cross-entropy for integers, squared error for floats."""
-        if targets.is_floating_point():
-            return F.mse_loss(outputs.reshape(targets.shape), targets)
-        if outputs.shape[-1] == 1:  # one logit for two classes
-            scored = targets != IGNORE_INDEX
-            logits, labels = torch.where(scored, outputs[..., 0], 0), (targets * scored).to(outputs.dtype)
-            return (F.binary_cross_entropy_with_logits(logits, labels, reduction="none") * scored).sum() / scored.sum()
-        return F.cross_entropy(outputs.flatten(0, -2), targets.flatten().long(), ignore_index=IGNORE_INDEX)
+        return self.objective_for(targets).loss(outputs, targets)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float | None:
         """The accuracy of a simple rule that ignores the question: by default, the largest class."""
-        if targets.is_floating_point():
-            return None
-        counts = targets[targets != IGNORE_INDEX].unique(return_counts=True)[1]
-        return int(counts.max()) / int(counts.sum())
+        return self.objective_for(targets).baseline([targets])
 
-    def more_scores(self, examples: Examples, loss: float, loss_on: Callable[[Examples], float]) -> dict[str, float]:
+    def objective_for(self, targets: Tensor) -> Objective:
+        return self.objective or OBJECTIVES["regression" if targets.is_floating_point() else "classification"]
+
+    def more_scores(self, split: Split, loss: float, loss_on: Callable[[Split], float]) -> dict[str, float]:
         """What to report of a split beside its `loss`. `loss_on` scores other examples, such as a part of it."""
         return {}
 
@@ -69,6 +67,25 @@ class Task(ABC):
     def fingerprint(self) -> str | None:
         """A hash of the files behind the task. It stands in for `task.path` in a run's identity."""
         return None
+
+
+def load_splits(task: Task, seed: int) -> dict[str, Split | Sampler]:
+    """Call `task.load`, check what it gives, and wrap its tensors as splits."""
+    with global_seed(seed, "load"):
+        loaded = task.load(seed)
+    splits: dict[str, Split | Sampler] = {}
+    for name in SPLITS:
+        match loaded.get(name):
+            case Split() as split:
+                splits[name] = split
+            case (Tensor() as inputs, Tensor() as targets, *mask) if len(inputs) == len(targets) > 0:
+                splits[name] = Split.in_memory(Batch(inputs, targets, *mask))
+            case sampler if callable(sampler) and name == "train":
+                splits[name] = sampler
+            case _:
+                wanted = "a pair of tensors, inputs and targets, with a row each"
+                raise InputError(f"{type(task).__name__}.load must give {name!r}: {wanted}.")
+    return splits
 
 
 TASKS: Registry[Task] = Registry("task")

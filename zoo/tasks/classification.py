@@ -15,6 +15,7 @@ from zoo.data.sources import Source, download
 from zoo.data.splits import SPLITS
 from zoo.models.heads import MeanHead
 from zoo.tasks.base import Splits, Task
+from zoo.tasks.objectives import Classification
 from zoo.utils.errors import InputError, unknown
 from zoo.utils.io import read_bytes
 from zoo.utils.system import check_fits
@@ -24,6 +25,7 @@ class FileClassification(Task):
     """Every mixer runs in both directions, and the head reads the mean over positions."""
 
     causal = False
+    objective = Classification()
     endings: Sequence[str]
     hub: tuple[str, str, str | None]  # repository, file pattern, revision
 

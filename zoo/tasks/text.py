@@ -11,10 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from zoo.data.batch import Batch
 from zoo.data.corpus import read_corpus
 from zoo.data.sources import download
+from zoo.data.splits import Split
 from zoo.data.tokenizers import Bytes, Subwords
-from zoo.tasks.base import IGNORE_INDEX, Examples, Splits, Task, register_task
+from zoo.tasks.base import Examples, Splits, Task, register_task
+from zoo.tasks.objectives import IGNORE_INDEX, Classification
 from zoo.utils.errors import InputError, check_positive
 from zoo.utils.seeding import generator_for
 
@@ -22,6 +25,7 @@ from zoo.utils.seeding import generator_for
 class TextTask(Task):
     """Training draws windows from anywhere in its text. A held-out text is cut into windows in a row."""
 
+    objective = Classification()
     extra_tokens = 0  # that a window needs beyond the model's input
 
     def __init__(
@@ -107,15 +111,13 @@ class LanguageModel(TextTask):
     def encoder(self, dim: int) -> nn.Module:
         return nn.Embedding(self.vocab, dim)
 
-    def more_scores(self, examples: Examples, loss: float, loss_on: Callable[[Examples], float]) -> dict[str, float]:
-        inputs, targets = examples
+    def more_scores(self, split: Split, loss: float, loss_on: Callable[[Split], float]) -> dict[str, float]:
+        inputs, targets, _ = split.whole()
         recalled = self.completes_rare_bigram(inputs, targets)
         scores = {"perplexity": _perplexity(loss), "recall_tokens": int(recalled.sum())}
         if recalled.any():
-            rows = recalled.any(1)
-            scores["recall_perplexity"] = _perplexity(
-                loss_on((inputs[rows], targets.where(recalled, IGNORE_INDEX)[rows]))
-            )
+            part = Batch(inputs, targets.where(recalled, IGNORE_INDEX)).select(recalled.any(1))
+            scores["recall_perplexity"] = _perplexity(loss_on(Split.in_memory(part)))
         return scores
 
     def completes_rare_bigram(self, inputs: Tensor, targets: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,13 +19,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from zoo.data.batch import Batch
 from zoo.ops.dispatch import auto
 from zoo.utils.errors import first_line
 
 WARM_UP_STEPS = 3  # they compile and try the kernels, and make the optimizer's state
 MAX_DEPTH, MAX_ITEMS = 3, 1024  # of the containers in an attribute that are watched
 
-Step = Callable[[Sequence[Tensor]], Tensor]
+Step = Callable[[Tensor, Sequence[Batch]], Tensor]
 
 
 class Recorder:
@@ -69,7 +71,7 @@ class Recorder:
 
 
 class GraphedStep:
-    """Calls `step` on some tensors, and replays it once their shapes have held for the warm-up.
+    """Calls `step` on rates and microbatches, and replays it once their shapes have held for the warm-up.
 
     `owners` are the modules and other objects whose attributes the step might change.
     """
@@ -81,32 +83,33 @@ class GraphedStep:
         self._shapes: list[object] = []
         self._warm_steps = 0
 
-    def __call__(self, tensors: Sequence[Tensor]) -> Tensor:
+    def __call__(self, rates: Tensor, microbatches: Sequence[Batch]) -> Tensor:
         """The result is valid until the next call."""
+        tensors, eager = _flat(rates, microbatches), partial(self.step, rates, microbatches)
         shapes: list[object] = [(tensor.shape, tensor.dtype) for tensor in tensors]
         if self.replay is None and self.obstacle is None:
             if shapes != self._shapes:
                 self._shapes, self._warm_steps = shapes, 0
             if self._warm_steps < WARM_UP_STEPS:
-                return self._warm_up(tensors)
-            self._capture(tensors)
+                return self._warm_up(eager)
+            self._capture(rates.clone(), [Batch(*map(torch.clone, batch.tensors())) for batch in microbatches])
         if self.replay is None or shapes != self._shapes:
-            return self.step(tensors)
+            return eager()
         for static, tensor in zip(self._inputs, tensors, strict=True):
             static.copy_(tensor)
         self.replay()
         return self._result
 
-    def _warm_up(self, tensors: Sequence[Tensor]) -> Tensor:
+    def _warm_up(self, eager: Callable[[], Tensor]) -> Tensor:
         self._warm_steps += 1
         with self.recorder.warming_up(), _choosing_for_a_graph():
             if self._warm_steps < WARM_UP_STEPS:
-                result = self.step(tensors)
+                result = eager()
                 self._before = self._attributes(result.device)  # so that the next batch's preparation is watched too
                 return result
             generators = _host_generators()
             with self.recorder.counting_syncs() as syncs:
-                result = self.step(tensors)
+                result = eager()
         after = self._attributes(result.device)
         changed = [name for (n, name), leaves in after.items() if not _is_same(leaves, self._before.get((n, name)))]
         if syncs:
@@ -117,11 +120,11 @@ class GraphedStep:
             self.obstacle = f"it changes {changed[0]} in Python"
         return result
 
-    def _capture(self, tensors: Sequence[Tensor]) -> None:
-        self._inputs = [tensor.clone() for tensor in tensors]
+    def _capture(self, rates: Tensor, microbatches: Sequence[Batch]) -> None:
+        self._inputs = _flat(rates, microbatches)
         try:
             with _choosing_for_a_graph():
-                self.replay, self._result = self.recorder.capture(lambda: self.step(self._inputs))
+                self.replay, self._result = self.recorder.capture(lambda: self.step(rates, microbatches))
         except Exception as error:  # a real fault is raised again by the eager step
             self.obstacle = f"its capture failed ({first_line(error)})"
             self.model.zero_grad()  # what the capture left there was never computed
@@ -132,6 +135,10 @@ class GraphedStep:
             for number, owner in enumerate(self.owners)
             for name, value in vars(owner).items()
         }
+
+
+def _flat(rates: Tensor, microbatches: Sequence[Batch]) -> list[Tensor]:
+    return [rates, *(tensor for batch in microbatches for tensor in batch.tensors())]
 
 
 @contextmanager

@@ -7,28 +7,47 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from zoo.data.splits import Split
+from zoo.runs.devices import is_main_process
 from zoo.runs.folder import Result
-from zoo.settings.schema import RunConfig
+from zoo.runs.run import Run
 from zoo.tasks import Task
+from zoo.tasks.metrics import in_words, primary_metric
 from zoo.tasks.text import LanguageModel
-from zoo.training.distributed import is_main_process
 from zoo.utils.formatting import as_words, duration, plain_console
 
 SECONDS_BETWEEN_LINES = 30  # where there is no bar, and validations are far apart
+CLASSES_SHOWN, MAX_CLASSES = 12, 200  # more are a vocabulary
 
 
 class Display:
     """A progress bar on a terminal or in a notebook, and plain lines elsewhere."""
 
-    def __init__(self, config: RunConfig) -> None:
-        self.config = config
-        self.console = plain_console(quiet=config.trainer.quiet or not is_main_process())
+    def __init__(self, run: Run) -> None:
+        self.run, self.config = run, run.config
+        self.console = plain_console(quiet=run.config.trainer.quiet or not is_main_process())
         columns = (BarColumn(bar_width=20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
         is_live = self.console.is_terminal or self.console.is_jupyter
         self.bar = Progress(*columns, console=self.console, transient=True) if is_live else None
 
     def say(self, text: str) -> None:
         self.console.print(text)
+
+    def announce(self, params: int) -> None:
+        run, processes = self.run, self.run.accelerator.num_processes
+        where = run.device.type if processes == 1 else f"{run.device.type} in {processes} processes"
+        self.say(
+            f"Training {self.config.mixer_name} on {self.config.task['name']}: {params:,} parameters, "
+            f"{run.task.seq_len:,} tokens, on {where}, in {run.folder.path}"
+        )
+        sizes = (
+            f"{len(split):,} {name}" if isinstance(split, Split) else "fresh ones to train on"
+            for name, split in run.splits.items()
+        )
+        line, labels = f"Examples: {', '.join(sizes)}", [str(label) for label in run.task.labels or ()]
+        if 0 < len(labels) <= MAX_CLASSES:
+            line += f"; classes: {', '.join(labels[:CLASSES_SHOWN])}" + (", …" if len(labels) > CLASSES_SHOWN else "")
+        self.say(line)
 
     def start(self, step: int) -> None:
         self.first_step = step
@@ -45,15 +64,15 @@ class Display:
 
     def stepped(self, step: int, train: Mapping[str, float]) -> None:
         if self.bar is not None:
-            self.bar.update(self.bar_task, completed=step, description=f"{scores(train)}  {self._time_left(step)}")
+            self.bar.update(self.bar_task, completed=step, description=f"{in_words(train)}  {self._time_left(step)}")
         elif time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
-            self._line(step, f"train {scores(train)}")
+            self._line(step, f"train {in_words(train)}")
 
     def logged(self, row: Mapping[str, Any]) -> None:
         if "ess" in row:
             self._line(row["step"], f"ESS {memory_use(row['ess']) or 'not available'}")
         else:
-            self._line(row["step"], f"train {scores(row['train'])}  validation {scores(row['validation'])}")
+            self._line(row["step"], f"train {in_words(row['train'])}  validation {in_words(row['validation'])}")
 
     def summarise(self, result: Result, settings: Mapping[str, Any]) -> None:
         target = self.config.trainer.target_accuracy
@@ -76,15 +95,15 @@ class Display:
         commands = [(["eval", str(result.path), *plugins], "score it again")]
         if "forward" in result.ess:
             commands.insert(0, (["audit", str(result.path), *plugins], "see how much memory each layer uses"))
-        task = self.config.create_task()
+        task = self.run.task
         if type(task).read is not Task.read:
             commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
         if isinstance(task, LanguageModel):
             commands.append((["generate", str(result.path), "prompt=The", *plugins], "continue a text"))
         if self.config.teacher:
             return _as_commands(commands)
-        rivals = ("gla" if task.causal else "orchid", "attention")
-        rival = {"mixer": rivals[result.mixer == rivals[0]]}
+        first_choice = "gla" if task.causal else "orchid"
+        rival = {"mixer": "attention" if result.mixer == first_choice else first_choice}
         own = ("mixer", "plugins", "trainer.decay_penalty")
         shared = {key: value for key, value in settings.items() if not key.startswith(own)}
         if "mixer.dim" in settings:
@@ -110,11 +129,6 @@ def _as_commands(commands: list[tuple[list[str], str]]) -> list[tuple[str, str]]
     return [(shlex.join(["zoo", *words]), purpose) for words, purpose in commands]
 
 
-def scores(metrics: Mapping[str, float]) -> str:
-    accuracy = f" accuracy {metrics['accuracy']:6.1%}" if "accuracy" in metrics else ""
-    return f"loss {metrics['loss']:.3f}{accuracy}"
-
-
 def memory_use(audit: Mapping[str, Any]) -> str:
     """Entropy-ESS per channel, out of its ceiling."""
     found = ((direction, audit[direction]) for direction in ("forward", "backward") if direction in audit)
@@ -124,8 +138,10 @@ def memory_use(audit: Mapping[str, Any]) -> str:
 def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
     lines = []
     for split, metrics in splits.items():
-        guessing = f"; guessing scores {metrics['guessing']:.1%}" if "guessing" in metrics else ""
-        lines.append(f"  {split:10}  {scores(metrics)}  ({metrics['examples']:,} examples{guessing})")
+        primary, guessing = primary_metric(metrics), ""
+        if primary.baseline in metrics:
+            guessing = f"; guessing scores {primary.show(metrics[primary.baseline])}"
+        lines.append(f"  {split:10}  {in_words(metrics)}  ({metrics['examples']:,} examples{guessing})")
         if "perplexity" in metrics:
             lines.append(f"{'':14}perplexity {metrics['perplexity']:.2f}")
         if "recall_perplexity" in metrics:

@@ -1,42 +1,45 @@
-"""The size of a microbatch, and whether that fits in memory."""
+"""The size of a microbatch, and whether that fits in memory.
+
+Built-in modules are sized on the meta device, and probed on the CPU at a short length. A user's may need real values, a
+GPU or the task's own length, so it is measured as training will use it.
+"""
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from zoo.runs.model import build_backbone, count_parameters, for_the_cpu
-from zoo.settings.schema import RunConfig
-from zoo.tasks import Task
+from zoo.runs.run import Run
+from zoo.tasks import TASKS
 from zoo.utils.errors import InputError
 from zoo.utils.system import available_bytes, check_fits
 
 CPU_MICROBATCH_TOKENS = 2**14  # more than this only leaves the cache
 ACCELERATOR_MICROBATCH_TOKENS = 2**19
-BYTES_PER_PARAMETER = 36  # weight, average, gradient, two moments, and their copies in a checkpoint
+BYTES_PER_PARAMETER = 36  # weight, EMA, gradient, two moments, and their copies in a checkpoint
 PEAK_OVER_SAVED = 1.5  # for the temporaries of the backward pass
 PROBE_LENGTH = 256
 
 
-def check_backbone(config: RunConfig, device: torch.device) -> None:
+def check_backbone(run: Run) -> None:
     """Meet an impossible option or size before any data is read."""
-    depth = config.model["depth"] or len(config.mixers)
-    one_round = config.model | {"depth": min(depth, len(config.mixers))}
-    size = _parameter_bytes(lambda: build_backbone(config.mixers, one_round)) * depth / len(config.mixers)
-    check_fits("The model", size, "Lower model.dim or model.depth.", device)
+    check_fits("The model", _backbone_bytes(run), "Lower model.dim or model.depth.", run.device)
 
 
-def choose_micro_batch_size(config: RunConfig, task: Task, device: torch.device) -> int:
-    """A batch is split into microbatches of this size, whose gradients add up."""
-    options, dim = config.trainer, config.model["dim"]
-    ends = _parameter_bytes(lambda: nn.ModuleList([task.encoder(dim), task.head(dim)]))
-    fixed = ends + _parameter_bytes(lambda: build_backbone(config.mixers, config.model))
+def choose_micro_batch_size(run: Run) -> int:
+    """The number of examples that go through the model at once. The gradients of a batch's microbatches add up."""
+    options, task, dim, device = run.config.trainer, run.task, run.config.model["dim"], run.device
+    output_bytes = 3 * run.output.nbytes  # the logits, their softmax and its gradient
+    is_built_in = TASKS.is_built_in(run.config.task["name"])
+    ends = _parameter_bytes(lambda: nn.ModuleList([task.encoder(dim), task.head(dim)]), is_built_in)
+    fixed = ends + _backbone_bytes(run)
     check_fits("The model", fixed, "Lower model.dim, or the task's vocabulary.", device)
     check_fits("A batch", 8 * options.batch_size * task.seq_len, "Lower trainer.batch_size.")
 
-    per_example = PEAK_OVER_SAVED * (_saved_per_token(config, task, device) * task.seq_len + _output_bytes(task, dim))
+    per_example = PEAK_OVER_SAVED * (_saved_per_token(run) * task.seq_len + output_bytes)
     if options.accumulate is None:
         tokens = CPU_MICROBATCH_TOKENS if device.type == "cpu" else ACCELERATOR_MICROBATCH_TOKENS
         most = min(tokens // task.seq_len, int((available_bytes(device) - fixed) / 2 / per_example))
@@ -49,30 +52,34 @@ def choose_micro_batch_size(config: RunConfig, task: Task, device: torch.device)
     return examples
 
 
-def _parameter_bytes(build: Callable[[], nn.Module]) -> int:
+def _backbone_bytes(run: Run) -> float:
+    """Builds one block for each mixer, however deep the model is."""
+    mixers, options = run.config.mixers, run.config.model
+    depth = options["depth"] or max(len(mixers), 2)
+    one_round = options | {"depth": min(depth, len(mixers))}
+    size = _parameter_bytes(lambda: build_backbone(mixers, one_round), not run.config.users_mixers)
+    return size * depth / len(mixers)
+
+
+def _parameter_bytes(build: Callable[[], nn.Module], is_built_in: bool) -> int:
     try:
-        with torch.device("meta"):
+        with torch.device("meta") if is_built_in else nullcontext():
             return BYTES_PER_PARAMETER * count_parameters(build())
-    except (NotImplementedError, RuntimeError) as error:
+    except RuntimeError as error:
         if "overflow" in str(error).lower():
             raise InputError("The model is too large for any memory. Lower model.dim.") from error
-        return 0  # a user's constructor that reads values cannot be sized without building it
+        raise
 
 
-def _saved_per_token(config: RunConfig, task: Task, device: torch.device) -> float:
-    with suppress(AssertionError, RuntimeError, ValueError):  # a user's mixer may take only the task's own length
-        return _probe(config, min(task.seq_len, PROBE_LENGTH))
-    try:
-        return _probe(config, task.seq_len)
-    except Exception:
-        if device.type == "cpu":
-            raise
-        return 1  # the probe is on the CPU, where a user's GPU kernel cannot run
-
-
-def _probe(config: RunConfig, length: int) -> float:
+def _saved_per_token(run: Run) -> float:
     """What autograd keeps per token, measured on two small batches. Their difference leaves out the weights."""
-    backbone = build_backbone([spec | {"seq_len": length} for spec in for_the_cpu(config.mixers)], config.model)
+    config = run.config
+    if config.users_mixers:
+        mixers, length, device = config.mixers, run.task.seq_len, run.device
+    else:
+        length, device = min(run.task.seq_len, PROBE_LENGTH), torch.device("cpu")
+        mixers = [spec | {"seq_len": length} for spec in for_the_cpu(config.mixers)]
+    backbone = build_backbone(mixers, config.model).to(device)
 
     def saved_bytes(batch: int) -> int:
         storages = {}
@@ -82,16 +89,8 @@ def _probe(config: RunConfig, length: int) -> float:
             return tensor.detach()
 
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
-            backbone(torch.randn(batch, length, backbone.dim))
+            backbone(torch.randn(batch, length, backbone.dim, device=device))
         return sum(storage.nbytes() for storage in storages.values())
 
-    return max(saved_bytes(3) - saved_bytes(2), 1) / length
-
-
-def _output_bytes(task: Task, dim: int) -> int:
-    """The scores of one example, their softmax and its gradient."""
-    try:
-        with torch.device("meta"):
-            return 3 * task.head(dim).eval()(torch.empty(1, task.seq_len, dim)).nbytes
-    except (NotImplementedError, RuntimeError):  # a user's head that reads values
-        return 0
+    batch = 2 if length <= PROBE_LENGTH else 1  # a batch of one may skip copies, but a long example must stay small
+    return max(saved_bytes(batch + 1) - saved_bytes(batch), 1) / length

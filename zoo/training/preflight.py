@@ -1,7 +1,6 @@
-"""Trying a user's mixer once before training, for the two slips that give wrong figures and no error."""
+"""Checks before a run has a folder, above all for the slips in a user's mixer that give wrong figures and no error."""
 
 import warnings
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,56 +8,72 @@ from torch import Tensor
 
 from ess.metrics import as_operator
 from zoo.mixers.base import Mixer, takes_mask
+from zoo.mixers.penalty import DecayPenalty
 from zoo.mixers.registry import MIXERS
+from zoo.runs.model import build_backbone, for_the_cpu
+from zoo.runs.run import Run
 from zoo.settings.schema import RunConfig
-from zoo.tasks import Task
-from zoo.utils.errors import InputError
+from zoo.utils.errors import InputError, first_line
 from zoo.utils.seeding import global_seed
 
-SHORT, LONGEST_DENSE = 64, 256
+MAX_DENSE_LENGTH = 256
 ROUND_OFF = 1e-3  # of the largest output; an FFT spreads some over the past
 
 
+def check_decay_penalty(config: RunConfig) -> None:
+    """Refuse the penalty for mixers without a learned decay."""
+    if config.trainer.decay_penalty:
+        backbone = build_backbone(for_the_cpu(config.mixers), config.model)
+        with DecayPenalty(backbone) as penalty:
+            backbone(torch.zeros(1, config.mixers[0]["seq_len"], backbone.dim))
+            penalty()
+
+
 @torch.no_grad()
-def check_users_mixers(config: RunConfig, task: Task) -> None:
-    for spec in config.mixers:
-        if MIXERS.is_built_in(name := spec["name"]):
-            continue
-        leaks = disagrees = False
-        for length in (min(task.seq_len, SHORT), task.seq_len):  # it may take only the task's own, or need a GPU
-            with global_seed(config.seed, "trial"), suppress(Exception):
-                leaks, disagrees = _try(spec, config.model["dim"], length)
-                break
-        leak = f"The mixer {name} has causal=True, but its outputs depend on later tokens"
-        if leaks and task.causal:
-            raise InputError(f"{leak}, so on this task it would read its targets.")
-        if leaks:
+def check_users_mixers(run: Run) -> None:
+    for spec in run.config.users_mixers:
+        name = spec["name"]
+        mixer, x = _with_inputs(spec, run, run.task.seq_len)
+        if mixer.causal and _reads_later_tokens(mixer, x):
+            leak = f"The mixer {name} has causal=True, but its outputs depend on later tokens"
+            if run.task.causal:
+                raise InputError(f"{leak}, so on this task it would read its targets.")
             warnings.warn(f"{leak}. Give it causal=False, or hide them.", stacklevel=1)
-        if disagrees:
-            warnings.warn(
-                f"The realize of {name} does not give what its forward does, so its ESS is wrong.", stacklevel=1
-            )
+        if not hasattr(mixer, "realize"):
+            continue
+        try:
+            agrees = _realize_agrees(*_with_inputs(spec, run, min(run.task.seq_len, MAX_DENSE_LENGTH)))
+        except Exception as error:  # training does not need `realize`, and the mixer may refuse a shorter input
+            warnings.warn(f"Could not check the realize of {name}: {first_line(error)}", stacklevel=1)
+            continue
+        if not agrees:
+            message = f"The realize of {name} does not give what its forward does, so its ESS is wrong."
+            warnings.warn(message, stacklevel=1)
 
 
-def _try(spec: dict[str, Any], dim: int, length: int) -> tuple[bool, bool]:
-    """Whether it reads later tokens against its word, and whether `realize` disagrees with `forward`."""
-    options: dict[str, Any] = spec | {"dim": dim, "seq_len": length}
-    mixer = MIXERS.create(options.pop("name"), **options).eval()
-    x, other = torch.randn(2, 2, length, dim)
-    y = _call(mixer, mixer, x)
-    cuts = {length // 2, length - 1} - {0} if mixer.causal else ()
-    changed = {cut: _call(mixer, mixer, torch.cat([x[:, :cut], other[:, cut:]], dim=1)) for cut in cuts}
-    leaks = any(_differs(output[:, :cut], y[:, :cut]) for cut, output in changed.items())
-    if length <= LONGEST_DENSE:
-        with suppress(Exception):  # the audit names a `realize` that is missing or fails
-            found = _call(mixer, mixer.realize, x)
-            mixed = {name: as_operator(op).dense() @ values for name, (op, values) in found.branches.items()}
-            return leaks, _differs(found.readout(mixed), y)
-    return leaks, False
+def _with_inputs(spec: dict[str, Any], run: Run, length: int) -> tuple[Mixer, Tensor]:
+    options: dict[str, Any] = spec | {"dim": run.config.model["dim"], "seq_len": length}
+    mixer = MIXERS.create(options.pop("name"), **options).to(run.device).eval()
+    return mixer, torch.randn(2, length, mixer.dim, device=run.device)
+
+
+def _reads_later_tokens(mixer: Mixer, x: Tensor) -> bool:
+    length, y = x.shape[1], _call(mixer, mixer, x)
+    for cut in {length // 2, length - 1} - {0}:
+        changed = torch.cat([x[:, :cut], torch.randn_like(x[:, cut:])], dim=1)
+        if _differs(_call(mixer, mixer, changed)[:, :cut], y[:, :cut]):
+            return True
+    return False
+
+
+def _realize_agrees(mixer: Mixer, x: Tensor) -> bool:
+    realization = _call(mixer, mixer.realize, x)
+    mixed = {name: as_operator(op).dense() @ values for name, (op, values) in realization.branches.items()}
+    return not _differs(realization.readout(mixed), _call(mixer, mixer, x))
 
 
 def _call(mixer: Mixer, method: Any, x: Tensor) -> Any:
-    """With the arguments that a block gives, and the same random numbers every time."""
+    """Call it with the arguments that a block gives, and the same random numbers every time."""
     with global_seed(0, "trial"):
         return method(x.clone(), mask=None) if takes_mask(mixer) else method(x.clone())
 

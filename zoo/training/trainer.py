@@ -12,17 +12,17 @@ from typing import Any
 
 import torch
 
-from zoo.runs.folder import Result, RunFolder
+from zoo.runs.folder import Result
 from zoo.runs.memory_use import brief_audit
 from zoo.runs.model import count_parameters
-from zoo.settings.schema import RunConfig
+from zoo.tasks.objectives import MetricSums
 from zoo.training.distributed import all_reduce_sum
-from zoo.training.evaluate import MetricSums, evaluate
+from zoo.training.evaluate import evaluate
 from zoo.training.interrupts import deferred_interrupts
 from zoo.training.logging import Display
 from zoo.training.optimizer import learning_rate, load_optimizer
 from zoo.training.step import Stepper
-from zoo.training.tracking import TensorBoard
+from zoo.training.trackers import TensorBoard
 from zoo.utils.errors import InputError
 from zoo.utils.profiling import hardware
 
@@ -41,7 +41,7 @@ class Progress:
     seconds: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)  # one row per validation
     audits: list[dict[str, Any]] = field(default_factory=list)
-    since_validation: MetricSums = field(default_factory=MetricSums)
+    since_validation: MetricSums = field(default_factory=dict)
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each step that had a validation or an audit."""
@@ -52,24 +52,18 @@ class Progress:
 
 
 class Trainer:
-    def __init__(self, config: RunConfig, stepper: Stepper, folder: RunFolder, display: Display) -> None:
-        self.config, self.options, self.folder, self.display = config, config.trainer, folder, display
-        self.stepper, self.data = stepper, stepper.data
-        self.accelerator, self.micro_batch_size = stepper.accelerator, stepper.micro_batch_size
-        self.model, self.ema_model, self.optimizer = self.stepper.model, self.stepper.ema_model, self.stepper.optimizer
+    def __init__(self, stepper: Stepper, display: Display) -> None:
+        self.stepper, self.display, self.run = stepper, display, stepper.run
+        self.config, self.options, self.folder = self.run.config, self.run.config.trainer, self.run.folder
+        self.accelerator, self.model, self.ema_model = self.run.accelerator, stepper.model, stepper.ema_model
+        self.about = {"labels": self.model.labels, "objective": self.run.objective.name}
         self.progress = Progress()
         self.steps_between_reads = 1
         self.tracker: TensorBoard | None = None
 
-    def run(self) -> Result:
+    def fit(self) -> None:
         params, device = count_parameters(self.model), self.accelerator.device.type
-        processes = self.accelerator.num_processes
-        where = device if processes == 1 else f"{device} in {processes} processes"
-        self.display.say(
-            f"Training {self.config.mixer_name} on {self.config.task['name']}: {params:,} parameters, "
-            f"{self.data.task.seq_len:,} tokens, on {where}, in {self.folder.path}"
-        )
-        self.display.say(self.data.describe())
+        self.display.announce(params)
         self._resume()
         self.started = time.monotonic() - self.progress.seconds
         with ExitStack() as stack:
@@ -83,7 +77,7 @@ class Trainer:
             self._train()
             self._save()
             test = self._evaluate("test")
-        self.folder.write_weights(self.ema_model.state_dict(), self.model.labels)
+        self.folder.write_weights(self.ema_model.state_dict(), self.about)
         result = Result(
             path=self.folder.path,
             mixer=self.config.mixer_name,
@@ -92,30 +86,28 @@ class Trainer:
             params=params,
             steps=self.progress.step,
             seconds=round(time.monotonic() - self.started, 2),
-            validation=self.progress.history[-1]["validation"]
-            | self.data.about("validation", self.options.eval_examples),
-            test=test | self.data.about("test", self.options.eval_examples),
+            validation=self.progress.history[-1]["validation"] | self._baseline("validation"),
+            test=test | self._baseline("test"),
             reached_target=None if self.options.target_accuracy is None else self._has_reached_target(),
             device=device,
             hardware=hardware(device),
             threads=torch.get_num_threads() if device == "cpu" else None,
-            ess=brief_audit(self.ema_model, self.data),
+            ess=brief_audit(self.ema_model, self.run),
         )
         self.folder.write_result(result)
-        return result
 
     def _train(self) -> None:
         progress, options = self.progress, self.options
         while True:
             is_last = progress.step == options.max_steps
-            if progress.since_validation.scored and (is_last or progress.step % options.eval_every == 0):
+            if progress.since_validation.get("scored") and (is_last or progress.step % options.eval_every == 0):
                 self._validate()
             if options.ess_every and progress.step % options.ess_every == 0:
                 self._audit()
             if is_last or self._has_reached_target():
                 return
             self._take_steps()
-            self.display.stepped(progress.step, progress.since_validation.means())
+            self.display.stepped(progress.step, self._train_scores())
             self._save_if_due()
 
     def _take_steps(self) -> None:
@@ -126,16 +118,16 @@ class Trainer:
         graph = self.stepper.graph
         was_eager = graph is None or graph.obstacle is not None
         for step in range(progress.step, progress.step + count):
-            self.stepper.advance(step)
+            self.stepper.advance(step, self.stepper.batches[step])
         if graph is not None and graph.obstacle is not None and not was_eager:
             self.display.say(f"The step runs without a CUDA graph, since {graph.obstacle}.")
 
         sums, norm = self.stepper.read_metrics()
         progress.step += count
-        self._check_finite("loss", sums.loss)
+        self._check_finite("loss", sums["loss"])
         if self.accelerator.scaler is None:  # float16's scaler expects overflows, and skips those steps
             self._check_finite("gradient", norm)
-        progress.since_validation.add(sums)
+        progress.since_validation = {name: (progress.since_validation.get(name) or 0) + sums[name] for name in sums}
         if self.accelerator.device.type != "cpu":
             # All processes must read at the same steps, so they share one clock.
             seconds = all_reduce_sum([time.monotonic() - began], self.accelerator)[0] / self.accelerator.num_processes
@@ -146,18 +138,18 @@ class Trainer:
         row = {
             "step": progress.step,
             "lr": learning_rate(progress.step - 1, self.options),
-            "train": progress.since_validation.means(),
+            "train": self._train_scores(),
             "validation": self._evaluate("validation"),
             "seconds": round(time.monotonic() - self.started, 2),
         }
         progress.history.append(row)
-        progress.since_validation = MetricSums()
+        progress.since_validation = {}
         self._log(row)
 
     def _audit(self) -> None:
         progress = self.progress
         if not progress.audits or progress.audits[-1]["step"] != progress.step:  # a resumed run may have it
-            progress.audits.append({"step": progress.step, "ess": brief_audit(self.ema_model, self.data)})
+            progress.audits.append({"step": progress.step, "ess": brief_audit(self.ema_model, self.run)})
             self._log(progress.audits[-1])
 
     def _log(self, row: dict[str, Any]) -> None:
@@ -169,10 +161,15 @@ class Trainer:
     def _evaluate(self, split: str) -> dict[str, float]:
         # Several processes have different numbers of microbatches, so they could not agree to stop between them.
         pause = self._save_if_due if self.accelerator.num_processes == 1 else lambda: None
-        most = self.options.eval_examples
-        metrics = evaluate(self.ema_model, self.data, split, most, self.micro_batch_size, self.accelerator, pause)
+        metrics = evaluate(self.ema_model, self.run, split, self.stepper.micro_batch_size, pause)
         self._check_finite(f"{split} loss", metrics["loss"])
         return metrics
+
+    def _train_scores(self) -> dict[str, float]:
+        return self.stepper.objective.means(self.progress.since_validation)
+
+    def _baseline(self, split: str) -> dict[str, float]:
+        return self.run.baseline(self.run.held_out(split, self.options.eval_examples))
 
     def _has_reached_target(self) -> bool:
         target, history = self.options.target_accuracy, self.progress.history
@@ -206,8 +203,8 @@ class Trainer:
             {
                 "model": self.model.state_dict(),
                 "average": self.ema_model.state_dict(),
-                "labels": self.model.labels,
-                "optimizer": self.optimizer.state_dict(),
+                **self.about,
+                "optimizer": self.stepper.optimizer.state_dict(),
                 "scaler": None if scaler is None else scaler.state_dict(),
                 "progress": asdict(self.progress),
             }
@@ -219,11 +216,10 @@ class Trainer:
         if checkpoint := self.folder.read_checkpoint():
             self.model.load_state_dict(checkpoint["model"])
             self.ema_model.load_state_dict(checkpoint["average"])
-            load_optimizer(self.optimizer, checkpoint["optimizer"], self.stepper.lr)
+            load_optimizer(self.stepper.optimizer, checkpoint["optimizer"], self.stepper.lr)
             if checkpoint["scaler"] and self.accelerator.scaler is not None:
                 self.accelerator.scaler.load_state_dict(checkpoint["scaler"])
-            stored = checkpoint["progress"]
-            self.progress = Progress(**stored | {"since_validation": MetricSums(**stored["since_validation"])})
+            self.progress = Progress(**checkpoint["progress"])
             self.display.say(f"Resuming from step {self.progress.step}.")
         self.saved_step = self.progress.step
         self.folder.write_metrics(self.progress.rows())

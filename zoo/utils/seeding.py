@@ -17,16 +17,26 @@ def generator_for(seed: int, *purpose: str | int) -> torch.Generator:
     return torch.Generator().manual_seed(derive_seed(seed, *purpose))
 
 
+def seed_globals(seed: int, *purpose: str | int) -> None:
+    """Seed the generators of torch, NumPy and Python, which users' code may draw from."""
+    derived = derive_seed(seed, *purpose)
+    torch.default_generator.manual_seed(derived)  # `torch.manual_seed` visits every backend, which a short step feels
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(derived)
+    if torch.backends.mps.is_available():
+        torch.mps.manual_seed(derived)
+    np.random.seed(derived % 2**32)
+    random.seed(derived)
+
+
 @contextmanager
 def global_seed(seed: int, *purpose: str | int) -> Iterator[None]:
-    """Seed the generators of torch, NumPy and Python, which users' code may draw from, and restore them after."""
-    states, derived = (random.getstate(), np.random.get_state()), derive_seed(seed, *purpose)
-    with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
-        torch.manual_seed(derived)
-        np.random.seed(derived % 2**32)
-        random.seed(derived)
+    """Seed the global generators, and restore them afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        seed_globals(seed, *purpose)
         try:
             yield
         finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

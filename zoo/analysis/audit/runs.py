@@ -3,50 +3,50 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from torch import Tensor
-
 import ess
 from ess.errors import AuditError
 from zoo.analysis.audit.options import AuditOptions
-from zoo.runs.data import Data
-from zoo.runs.devices import start_accelerator
-from zoo.runs.folder import RunFolder
+from zoo.data.batch import Batch
 from zoo.runs.memory_use import audit_model
 from zoo.runs.model import build_model
-from zoo.runs.run import open_run
+from zoo.runs.run import Run
 from zoo.settings.schema import RunConfig, identity
 from zoo.utils.errors import InputError
-from zoo.utils.io import user_path
 
 
 def audit_runs(
-    runs: Sequence[str], options: AuditOptions, audit_options: Mapping[str, Any], run_settings: Mapping[str, Any]
+    paths: Sequence[str], options: AuditOptions, audit_options: Mapping[str, Any], run_settings: Mapping[str, Any]
 ) -> Iterator[ess.Report]:
-    """Runs of one task all get validation inputs of the first among them."""
-    opened = [open_run(run, run_settings) for run in runs]  # a bad name fails before any work
-    folders = [RunFolder(user_path(run)) for run in runs]
-    short_names = [folder.path.resolve().name for folder in folders]
-    inputs_by_task: dict[str, Tensor] = {}
-    for run, name, folder, (config, model) in zip(runs, short_names, folders, opened, strict=True):
-        if (task := _task_key(config)) not in inputs_by_task:
-            count = options.inputs or (8 if model.task.seq_len <= 256 else 4 if model.task.seq_len <= 1024 else 2)
-            inputs_by_task[task] = Data(model.task, config.seed).examples("validation", count)[0]
-        device = start_accelerator(config.trainer).device
-        inputs = inputs_by_task[task].to(device)
+    """Audit each run. Runs of one task all get validation inputs of the first among them."""
+    runs = [Run.open(path, run_settings) for path in paths]  # a bad name fails before any work
+    short_names = [run.folder.path.resolve().name for run in runs]
+    batches: dict[str, Batch] = {}
+    for path, name, run in zip(paths, short_names, runs, strict=True):
+        task, length = _task_key(run.config), run.task.seq_len
+        if task not in batches:
+            batches[task] = run.examples(options.inputs or _default_inputs(length))
         try:
-            report = audit_model(model.to(device), inputs, **audit_options)
+            report = audit_model(run.model.to(run.device), batches[task], **audit_options)
         except AuditError as error:
-            raise InputError(f"{run}: {error}") from error
-        report.name = name if short_names.count(name) == 1 else run
-        report.facts = {"mixer": config.mixer_name, "task": config.task["name"]}
-        if folder.is_finished() and "accuracy" in (validation := folder.read_result().validation):
-            report.facts["accuracy"] = validation["accuracy"]
-        if options.untrained or (options.untrained is None and model.task.seq_len <= 1024):
-            report.untrained = audit_model(build_model(config, model.task).to(device), inputs, **audit_options)
-        if task != _task_key(opened[0][0]):
-            report.notes.append(f"Its task differs from that of {runs[0]}, so its inputs may differ too.")
+            raise InputError(f"{path}: {error}") from error
+        report.name = name if short_names.count(name) == 1 else path
+        report.facts = {"mixer": run.config.mixer_name, "task": run.config.task["name"]}
+        if run.folder.is_finished() and run.objective.primary.is_share:
+            metric = run.objective.primary.name
+            report.facts[metric] = run.folder.read_result().validation[metric]
+        if options.untrained or (options.untrained is None and length <= 1024):
+            untrained = build_model(run.config, run.task).to(run.device)
+            report.untrained = audit_model(untrained, batches[task], **audit_options)
+        if task != _task_key(runs[0].config):
+            report.notes.append(f"Its task differs from that of {paths[0]}, so its inputs may differ too.")
         yield report
-        model.cpu()
+        run.model.cpu()
+
+
+def _default_inputs(length: int) -> int:
+    if length <= 256:
+        return 8
+    return 4 if length <= 1024 else 2
 
 
 def _task_key(config: RunConfig) -> str:

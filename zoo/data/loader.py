@@ -1,0 +1,56 @@
+"""Training batches as a function of the seed and the step, so that a resumed run needs no data state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from zoo.data.batch import Batch
+from zoo.data.splits import Sampler, Split
+from zoo.utils.seeding import generator_for, seed_globals
+
+
+@dataclass(frozen=True)
+class TrainingBatches(Dataset[Batch]):
+    """Maps a step to one process's share of its batch."""
+
+    train: Split | Sampler
+    augment: Callable[[Tensor, torch.Generator], Tensor]
+    seed: int
+    size: int
+    rank: int = 0
+    world_size: int = 1
+
+    def __getitem__(self, step: int) -> Batch:
+        seed_globals(self.seed, "data", step)  # users' code may draw from them
+        generator = generator_for(self.seed, "batch", step)
+        own = shard_for_rank(self.size, self.rank, self.world_size)
+        rows = own if len(own) else torch.tensor([0])
+        if isinstance(self.train, Split):
+            batch = self.train.get(self._indices(step, len(self.train))[rows])
+        else:
+            batch = Batch(*self.train(self.size, generator)).select(rows)
+        if self.rank:  # or every process would augment alike
+            generator = generator_for(self.seed, "batch", step, self.rank)
+        # A process with no examples still owes the others its gradients. It gets an input without a target.
+        return Batch(self.augment(batch.inputs, generator), batch.targets[: len(own)], batch.mask)
+
+    def _indices(self, step: int, count: int) -> Tensor:
+        """A batch may span the end of one epoch and the start of the next."""
+        start = step * self.size
+        epochs = range(start // count, (start + self.size - 1) // count + 1)
+        orders = [_order(count, self.seed, epoch)[max(start - epoch * count, 0) :][: self.size] for epoch in epochs]
+        return torch.cat(orders)[: self.size]
+
+
+def shard_for_rank(count: int, rank: int, world_size: int) -> Tensor:
+    """The indices of one process. Each goes to exactly one, and shares differ by one at most."""
+    return torch.arange(count).tensor_split(world_size)[rank]
+
+
+@lru_cache(maxsize=4)
+def _order(count: int, seed: int, epoch: int) -> Tensor:
+    return torch.randperm(count, generator=generator_for(seed, "order", epoch))

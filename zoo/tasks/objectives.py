@@ -1,0 +1,120 @@
+"""What a model's outputs mean: their loss, their metrics, the baseline, and how a prediction reads."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from zoo.tasks.metrics import ACCURACY, LOSS, Metric
+from zoo.utils.errors import InputError
+
+IGNORE_INDEX = -100  # the target of a position that the loss and the accuracy leave out
+LABELS_SHOWN = 3
+
+MetricSums = dict[str, float]  # by the objective's `sum_names`, over scored targets
+
+
+class Objective(ABC):
+    """Metrics are kept as sums, which add up over microbatches, steps and processes."""
+
+    name: str  # which a run stores
+    primary: Metric = LOSS
+    sum_names: tuple[str, ...] = ("scored", "loss")
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean over scored targets."""
+
+    @abstractmethod
+    def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
+        """One example's prediction, in words."""
+
+    def count(self, targets: Tensor) -> Tensor:
+        """The number of scored targets."""
+        return targets.new_full((), len(targets), dtype=torch.int64)
+
+    def sums(self, outputs: Tensor, targets: Tensor, loss: Tensor) -> list[Tensor]:
+        """A scalar for each of `sum_names`, with no host sync. `loss` is the mean."""
+        scored = self.count(targets)
+        return [scored, loss * scored]
+
+    def means(self, sums: MetricSums) -> dict[str, float]:
+        return {"loss": sums["loss"] / sums["scored"]}
+
+    def check(self, targets: Tensor, width: int) -> None:  # noqa: B027 (most objectives take any target)
+        """Refuse targets that outputs of this width cannot express. It runs on the host."""
+
+    def baseline(self, targets: Iterable[Tensor]) -> float | None:
+        """The primary metric of the best constant prediction, over batches of targets."""
+        return None
+
+
+class Classification(Objective):
+    """Cross-entropy, with the classes on the last axis. A single logit stands for two classes."""
+
+    name, primary, sum_names = "classification", ACCURACY, ("scored", "loss", "correct")
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        _check_shapes(outputs, targets)
+        if outputs.shape[-1] > 1:
+            return F.cross_entropy(outputs.flatten(0, -2), targets.flatten().long(), ignore_index=IGNORE_INDEX)
+        scored = targets != IGNORE_INDEX
+        logits, labels = torch.where(scored, outputs[..., 0], 0), (targets * scored).to(outputs.dtype)
+        return (F.binary_cross_entropy_with_logits(logits, labels, reduction="none") * scored).sum() / scored.sum()
+
+    def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
+        probs = _all_logits(output).softmax(-1)
+        likeliest = probs.argsort(descending=True)[:LABELS_SHOWN].tolist()
+        return [f"{labels[n] if labels else n} {probs[n]:.1%}" for n in likeliest]
+
+    def count(self, targets: Tensor) -> Tensor:
+        return (targets != IGNORE_INDEX).sum()
+
+    def sums(self, outputs: Tensor, targets: Tensor, loss: Tensor) -> list[Tensor]:
+        _check_shapes(outputs, targets)
+        return [*super().sums(outputs, targets, loss), (_all_logits(outputs).argmax(-1) == targets).sum()]
+
+    def means(self, sums: MetricSums) -> dict[str, float]:
+        return super().means(sums) | {"accuracy": sums["correct"] / sums["scored"]}
+
+    def check(self, targets: Tensor, width: int) -> None:
+        last = max(width - 1, 1)
+        strays = targets[(targets != IGNORE_INDEX) & ((targets < 0) | (targets > last))]
+        if len(strays):
+            raise InputError(f"The task has the target {int(strays[0])}, but its head has the classes 0 to {last}.")
+
+    def baseline(self, targets: Iterable[Tensor]) -> float:
+        counts: Counter[int] = Counter()
+        for batch in targets:
+            counts.update(batch[batch != IGNORE_INDEX].tolist())
+        return max(counts.values()) / counts.total()
+
+
+class Regression(Objective):
+    """Squared error."""
+
+    name = "regression"
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.mse_loss(outputs.reshape(targets.shape), targets)
+
+    def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
+        return [f"{value:.6g}" for value in output.flatten().tolist()]
+
+
+OBJECTIVES = {objective.name: objective for objective in (Classification(), Regression())}
+
+
+def _all_logits(outputs: Tensor) -> Tensor:
+    return F.pad(outputs, (1, 0)) if outputs.shape[-1] == 1 else outputs
+
+
+def _check_shapes(logits: Tensor, targets: Tensor) -> None:
+    if logits.shape[:-1] != targets.shape:
+        raise InputError(
+            f"The task's head gives {tuple(logits.shape)}, which does not fit targets of shape "
+            f"{tuple(targets.shape)}: it needs their shape and an axis of classes."
+        )
