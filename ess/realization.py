@@ -12,7 +12,9 @@ from ess.operators import Operator
 class Realization:
     """A layer's work on one input, as `readout({name: operator.dense() @ values})`.
 
-    `branches` maps a name to an operator, (B, G, L, L), and its values, (B, G, L, P).
+    Args:
+        branches: For each name, an operator, (B, G, L, L), and its values, (B, G, L, P).
+        readout: From the mixed values, by name, to the layer's output.
     """
 
     branches: Mapping[str, tuple[Operator, Tensor]]

@@ -34,11 +34,13 @@ def truncated(model: nn.Module, rank: int) -> Iterator[None]:
 
     def replace_output(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Tensor) -> Tensor:
         nonlocal has_met_one
-        found = layer.realize(*args, **kwargs)
-        if not any(isinstance(op, Recurrence) for op, _ in found.branches.values()):
+        realization = layer.realize(*args, **kwargs)
+        if not any(isinstance(op, Recurrence) for op, _ in realization.branches.values()):
             return output
         has_met_one = True
-        return found.readout({name: _apply(op, values, rank) for name, (op, values) in found.branches.items()})
+        return realization.readout(
+            {name: _apply(op, values, rank) for name, (op, values) in realization.branches.items()}
+        )
 
     def check(*_: object) -> None:
         if not has_met_one:

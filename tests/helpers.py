@@ -174,3 +174,26 @@ def held_out(task, name, seed=0):
 
 def training_batches(task, size, seed=0):
     return TrainingBatches(load_splits(task, seed)["train"], task.augment, seed, size)
+
+
+# A plugin whose data comes from a file that it does not declare.
+LEVEL = """
+import pathlib, torch, zoo
+
+@zoo.register_task("level")
+class Level(zoo.Task):
+    seq_len, causal = 4, False
+
+    def load(self, seed):
+        level = float(pathlib.Path("level.txt").read_text())
+        return dict.fromkeys(("train", "validation", "test"), (torch.rand(8, 4, 1), torch.full((8,), level)))
+
+    def encoder(self, dim):
+        return torch.nn.Linear(1, dim)
+
+    def head(self, dim):
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * dim, 1))
+
+    def read(self, file):
+        return torch.ones(4, 1)
+"""

@@ -1,15 +1,19 @@
 """What each release stored must open in this one. The files lie in `released`, beside `ZOO_TEST_DATA`."""
 
 import json
+import re
 import shutil
+import subprocess
 
 import pytest
 import safetensors.torch
 
 import ess
 import zoo
-from tests.helpers import assert_near
-from zoo.leaderboard import jobs
+from tests.helpers import ROOT, assert_near
+from zoo.leaderboard import running
+from zoo.runs.run import Run
+from zoo.training.api import evaluate_run
 
 
 @pytest.fixture(params=["777c587"])
@@ -42,7 +46,30 @@ def test_the_audit_opens(release):
 def test_the_leaderboard_continues_without_training(release, zoo_command, monkeypatch):
     board = release / "board/leaderboard.json"
     runs = json.loads(board.read_text())["runs"]
-    monkeypatch.setattr(jobs, "run_job", lambda *job: pytest.fail("It trains again."))
+    monkeypatch.setattr(running, "run_job", lambda *job: pytest.fail("It trains again."))
     assert zoo_command("leaderboard", f"suite={release / 'suite.yaml'}", f"out={board.parent}")[0] == 0
     assert json.loads(board.read_text())["runs"] == runs
     assert not (board.parent / "runs").exists()
+
+
+@pytest.mark.parametrize("name", ["cifar10", "speech", "lm", "mlm"])
+def test_a_run_on_real_data_knows_its_files_and_gives_its_scores(name, release, real_data):
+    path = real_data.parent / Run.open(run := release / "runs" / name).folder.read_config()["task"]["path"]
+    assert Run.open(run, {"task.path": path}).has_its_data()
+    then = json.loads((run / "result.json").read_text())["test"]
+    now = evaluate_run(run, {"task.path": path})["test"]
+    assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-4)
+
+
+@pytest.mark.parametrize("commit", ["777c587"])
+def test_the_python_examples_of_a_releases_docs_run(commit, in_tmp, own_registries):
+    def git(*words):
+        return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, encoding="utf-8").stdout
+
+    if not (pages := git("ls-tree", "-r", "--name-only", commit, "README.md", "docs").split()):
+        pytest.skip(f"This checkout lacks the commit {commit}")
+    texts = [git("show", f"{commit}:{page}") for page in pages if page.endswith(".md")]
+    programs = [re.findall(r"```python\n(.*?)```", text, re.S) for text in texts]
+    for examples in programs:
+        exec("\n".join(examples), {"__name__": "example"})
+    assert sum(map(len, programs)) >= 10

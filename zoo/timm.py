@@ -38,6 +38,25 @@ default_cfgs = generate_default_cfgs(
 
 
 class VisionModel(nn.Module):
+    """An image classifier in DeiT's frame, with every mixer reading both ways.
+
+    Args:
+        mixer: A registered name.
+        mixer_options: That mixer's options.
+        img_size: The images' side, or height and width. It is fixed, since positions are learned.
+        patch_size: None is 4 for a side of up to 64, and else 16.
+        in_chans: The images' channels.
+        num_classes: 0 leaves the classifier out.
+        global_pool: `avg`, `max`, or "" for none.
+        embed_dim: The width.
+        depth: The number of blocks.
+        mlp_ratio: The MLP's hidden width over `embed_dim`.
+        drop_rate: Dropout before the head.
+        drop_path_rate: Stochastic depth, which rises over the blocks to this.
+        device: None is torch's default.
+        dtype: Likewise.
+    """
+
     def __init__(
         self,
         *,
@@ -130,14 +149,14 @@ class VisionModel(nn.Module):
         if output_fmt not in ("NCHW", "NLC"):
             raise unknown("output_fmt", output_fmt, ("NCHW", "NLC"))
         wanted, last = feature_take_indices(len(self.blocks), indices)
-        x, found = self.patch_embed(x) + self.pos_embed, []
+        x, features = self.patch_embed(x) + self.pos_embed, []
         for n, block in enumerate(list(self.blocks)[: last + 1 if stop_early else None]):
             x = self._through(block, x)
             if n in wanted:
-                found.append(self.norm(x) if norm else x)
+                features.append(self.norm(x) if norm else x)
         if output_fmt == "NCHW":
-            found = [tokens.mT.unflatten(2, self.patch_embed.grid_size).contiguous() for tokens in found]
-        return found if intermediates_only else (self.norm(x), found)
+            features = [tokens.mT.unflatten(2, self.patch_embed.grid_size).contiguous() for tokens in features]
+        return features if intermediates_only else (self.norm(x), features)
 
     def prune_intermediate_layers(
         self, indices: int | list[int] = 1, prune_norm: bool = False, prune_head: bool = True

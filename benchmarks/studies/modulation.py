@@ -22,7 +22,7 @@ import ess
 import zoo
 from benchmarks.studies.harness import Row, Study, grid, grouped, panels, scatter
 from benchmarks.studies.inference import Estimate, all_of, bootstrap, claim, mean_of, spearman
-from zoo.data.corpus import read_corpus
+from zoo.data.corpus import Corpus
 from zoo.runs.folder import Result
 
 SEPARATOR, CONTROL = ".", " and"
@@ -152,7 +152,8 @@ def main() -> None:
             "help": "a model for transformers, such as distilbert/distilgpt2",
         },
     )
-    size, texts = study.size, read_corpus(Path(study.arguments.text))
+    size, corpus = study.size, Corpus(Path(study.arguments.text))
+    texts = {split: "".join(corpus.chunks(split)) for split in ("train", "validation", "test")}
     digest = hashlib.sha256(repr(texts).encode()).hexdigest()[:8]
     if not (file := study.runs / f"tokenizer-{size['vocab']}-{digest}.json").exists():
         tokenizer = ByteLevelBPETokenizer()  # bytes have hardly a rare bigram, and a model's vocabulary is too large

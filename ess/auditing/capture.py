@@ -28,8 +28,8 @@ def call_arguments(inputs: Any, mask: Tensor | None) -> tuple[tuple[Any, ...], d
 
 def realizing_layers(model: nn.Module) -> dict[str, nn.Module]:
     """A compiled wrapper lends its layer's attributes, and is no layer itself."""
-    found = {name: module for name, module in model.named_modules() if getattr_static(module, "realize", None)}
-    return {name or type(module).__name__: module for name, module in found.items()}
+    by_name = {name: module for name, module in model.named_modules() if getattr_static(module, "realize", None)}
+    return {name or type(module).__name__: module for name, module in by_name.items()}
 
 
 def capture_layers(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Layer]:

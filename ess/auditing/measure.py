@@ -35,19 +35,19 @@ def measure(op: Operator, direction: Direction, plan: Plan, request: Request) ->
 
     shared = distinct_samples(op) < op.batch
     pieces = _estimated if plan.method == "estimated" else _exact
-    found: dict[str, Tensor] = {}
+    by_metric: dict[str, Tensor] = {}
     spectra = []
     for piece in pieces(op.sample(0)[0] if shared else op, direction, plan, request):
         for name, values in piece.metrics.items():
-            if name not in found:
+            if name not in by_metric:
                 shape = *values.shape[:-2], op.batch, len(plan.channels), len(plan.cuts)
-                found[name] = torch.full(shape, torch.nan, dtype=torch.float64)
+                by_metric[name] = torch.full(shape, torch.nan, dtype=torch.float64)
             samples = slice(None) if shared else slice(piece.sample, piece.sample + 1)
-            found[name][..., samples, piece.channels, piece.cuts] = values.cpu().unsqueeze(-3)
+            by_metric[name][..., samples, piece.channels, piece.cuts] = values.cpu().unsqueeze(-3)
         if piece.sample == shown_sample and shown_cut in piece.cuts:
             spectra += piece.top[:, piece.cuts.index(shown_cut), :VALUES_KEPT].tolist()
     kept = {"spectrum_cut": plan.cuts[shown_cut], "spectra": spectra[:: -(-len(spectra) // SPECTRA_KEPT) or 1]}
-    return {name: found.get(name) for name in METRICS} | {"tss": tss, "ceiling": ceiling} | kept
+    return {name: by_metric.get(name) for name in METRICS} | {"tss": tss, "ceiling": ceiling} | kept
 
 
 def _exact(op: Operator, direction: Direction, plan: Plan, request: Request) -> Iterator[Piece]:

@@ -21,7 +21,7 @@ ALL = 10**9
 SAMPLES = ((ALL, ALL), (ALL, 64), (ALL, 32), (32, 32), (16, 32), (16, 16), (8, 16), (8, 7), (4, 7), (4, 3))
 WINDOWS = (4096, 2048, 1024, 768, 512, 384, 256, 128, 64, 32)
 ESTIMATE_SECONDS_PER_POSITION = 3.5e-5
-LEAST_ESTIMATE_BYTES_PER_POSITION = 4096
+MIN_ESTIMATE_BYTES_PER_POSITION = 4096
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def _cost_per_channel(op: Operator, direction: Direction, plan: Plan) -> tuple[f
     """Seconds and bytes."""
     length = op.length
     if plan.method == "estimated":
-        return len(plan.cuts) * ESTIMATE_SECONDS_PER_POSITION * length, LEAST_ESTIMATE_BYTES_PER_POSITION * length
+        return len(plan.cuts) * ESTIMATE_SECONDS_PER_POSITION * length, MIN_ESTIMATE_BYTES_PER_POSITION * length
     size = bytes_per_channel(op, plan.cuts, direction, plan.window)
     if isinstance(op, Recurrence):
         return op.state_size * (6e-8 * length + 4e-7 * len(plan.cuts) * op.state_size), size

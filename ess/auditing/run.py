@@ -22,7 +22,7 @@ from ess.reporting.report import Picture, Report
 from ess.spectra.cuts import Cuts, limits, real_span
 from ess.spectra.exact import BYTES_PER_NUMBER, MEMORY, checked_finite
 
-SECONDS, MOST_SECONDS = 2.5, 90.0
+SECONDS, MAX_SECONDS = 2.5, 90.0
 PICTURE_SIZE = 160
 
 
@@ -44,13 +44,23 @@ def audit(
 ) -> Report:
     """Measure the effective state-size of every layer that has `realize`, or of a `transformers` model.
 
-    `inputs` is what the model takes: a tensor, a tuple of arguments or a mapping of keywords. An operator
-    or a (..., L, L) tensor can stand for the model, and needs none. The model is left as it was found.
-    `mask` is (B, L), True on real tokens. The model gets it as a keyword, and padding counts for nothing.
-
-    By default, `cuts` (positions), `channels` (a count) and `method` are chosen to take a few seconds, or up
-    to a minute and a half for long sequences. `seconds` sets that time, and `memory` the bytes at work.
-    A layer reads as `saturated` or `collapsed` beyond those shares of its ceiling.
+    Args:
+        model: A module, an operator or a (..., L, L) tensor. It runs on its device, in eval mode, and is left as it
+            was.
+        inputs: What the model takes: a tensor, a tuple of arguments or a mapping of keywords.
+        mask: (B, L) bool, True on real tokens. The model gets it as a keyword, and it applies to each operator of that
+            length that has no mask of its own.
+        cuts: Positions, or "all". None goes by the budget.
+        channels: A count, or "all". None goes by the budget.
+        tol: The thresholds of tolerance-ESS. Tables show the first.
+        relative: Take them as shares of the largest singular value.
+        method: `exact`, `estimated` or `windowed`, for the operators that allow it. None goes by the budget.
+        seconds: The budget, by a fixed model of two CPU cores, so that the plan is reproducible. None is 2.5, or up to
+            90 if the smallest sample needs it.
+        memory: The bytes for the auditor's own work, beside the model's forward pass.
+        saturated: A layer reads as saturated from this share of its ceiling.
+        collapsed: A layer reads as collapsed up to this share.
+        seed: Of the sample of channels.
     """
     tols = torch.as_tensor(list(tol) if isinstance(tol, Iterator) else tol, dtype=torch.float64).flatten().tolist()
     cuts = list(cuts) if isinstance(cuts, Iterator) else cuts  # every layer reads them
@@ -60,7 +70,7 @@ def audit(
     picture, highest = None, -1.0
     with capture.left_as_found(model) if isinstance(model, nn.Module) else nullcontext():
         layers = _layers(model, inputs, mask, request.memory)
-        budget = (seconds or SECONDS) / len(layers), (seconds or MOST_SECONDS) / len(layers)
+        budget = (seconds or SECONDS) / len(layers), (seconds or MAX_SECONDS) / len(layers)
         for name, realize in layers:
             try:
                 branches = {branch: (_masked(op, mask), width) for branch, (op, width) in realize().items()}

@@ -59,9 +59,14 @@ class GatedFilter(Operator):
 class Convolution(GatedFilter):
     """`y[i] = post_gate[i] Σ_lag kernel[lag] (pre_gate ⊙ u)[i - lag]`, as `zoo.ops.fft_conv` computes it.
 
-    `kernel` is (G, K) or (B, G, K), and the gates are (B, G, L). A `bidirectional` kernel has odd K,
-    with lag 0 in the middle. Without gates or a mask, `length` and `batch` give the size; they default
-    to the kernel's reach and to its own batch.
+    Args:
+        kernel: (G, K) or (B, G, K). A `bidirectional` one has odd K, with lag 0 in the middle.
+        mode: `causal`, `circular` or `bidirectional`.
+        pre_gate: (B, G, L), on the inputs.
+        post_gate: (B, G, L), on the outputs.
+        mask: (B, L) bool, True on real tokens.
+        length: L, where there is no gate or mask. None is the kernel's reach.
+        batch: B, likewise. None is the kernel's own.
     """
 
     def __init__(

@@ -7,7 +7,12 @@ from ess.operators.base import Operator, indices
 
 
 class Dense(Operator):
-    """Any matrix, (B, G, L, L). A matrix with fewer leading axes gets axes of size 1."""
+    """Any matrix, as an operator.
+
+    Args:
+        matrix: (B, G, L, L). One with fewer leading axes gets axes of size 1.
+        mask: (B, L) bool, True on real tokens.
+    """
 
     def __init__(self, matrix: Tensor, *, mask: Tensor | None = None) -> None:
         if not 2 <= matrix.ndim <= 4 or matrix.shape[-1] != matrix.shape[-2]:

@@ -9,10 +9,14 @@ from ess.operators.base import Operator, broadcast_shape, indices
 class Recurrence(Operator):
     """`s_t = exp(Δ_t log_decay_t) ⊙ s_{t-1} + Δ_t key_t u_t` and `y_t = query_t · s_t + skip u_t`.
 
-    `query`, `key` and `log_decay` (at most 0) broadcast to (B, G, L, N), for a state of size N. Give
-    them size 1 along the axes that they share. `step` is Δ, (B, G, L), and 1 by default; `skip` is (G,).
-    With `causal=False` the same features are scanned both ways, and the diagonal counts once.
-    A masked position writes and reads nothing, and still decays the state.
+    Args:
+        query: It broadcasts to (B, G, L, N), for a state of size N. Give it size 1 along the axes that it shares.
+        key: Likewise.
+        log_decay: Likewise, and at most 0.
+        step: Δ, (B, G, L). None is 1.
+        skip: (G,), or None.
+        causal: With False the same features are scanned both ways, and the diagonal counts once.
+        mask: (B, L) bool, True on real tokens. A masked position writes and reads nothing, and still decays the state.
     """
 
     min_log_decay: float | None = None  # for one position, where the layer bounds it

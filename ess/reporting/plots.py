@@ -26,7 +26,7 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "legend.fontsize": 8,
 }
-MOST_NAMED_LAYERS = 6
+MAX_NAMED_LAYERS = 6
 TREND_TOKENS = 11
 SEPARATORS = set(".!?\n\u3002\uff01\uff1f")  # with the full-width marks of Chinese and Japanese
 
@@ -57,7 +57,7 @@ def by_position(axes: Axes, report: Report) -> None:
         axes.set_yscale("symlog", linthresh=1, linscale=0.3)
         axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.set(xlabel="cut", xlim=(0, max(one.length for one in report.measurements)), ylim=(0, None))
-    if len(colours) <= MOST_NAMED_LAYERS:
+    if len(colours) <= MAX_NAMED_LAYERS:
         axes.figure.legend(loc="outside upper center", ncols=2)
 
 
@@ -135,7 +135,7 @@ def _total_on_first_input(one: Measurement, tolerance: int) -> torch.Tensor:
 
 def _colours(report: Report) -> dict[str, tuple[float, ...]]:
     names = list(dict.fromkeys(one.name for one in report.measurements))
-    if len(names) <= MOST_NAMED_LAYERS:
+    if len(names) <= MAX_NAMED_LAYERS:
         return {name: matplotlib.colormaps["tab10"](n) for n, name in enumerate(names)}
     return {name: matplotlib.colormaps["plasma"](0.85 * n / len(names)) for n, name in enumerate(names)}
 

@@ -30,7 +30,7 @@ class Picture(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Report:
-    """Prints as a table, and shows as one in a notebook.
+    """What `audit` returns and `Report.load` opens. It prints as a table, and shows as one in a notebook.
 
     The model's figures take one `direction`, and the first branch of each layer. A `metric` is "entropy",
     "tolerance" (at `tol`, by default the audit's first), "causal", "tss", "ceiling" or "utilisation".

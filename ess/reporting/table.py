@@ -26,20 +26,19 @@ def span(bounds: tuple[float, float]) -> str:
 
 def layer_rows(report: "Report") -> list[dict[str, str]]:
     """The cells of the table, without the columns that nothing fills."""
-    rows = []
+    rows, tolerance = [], f"σ>{report.tols[0]:g}" + ("σ₁" if report.relative else "")
     for one, row in zip(report.measurements, report.summary(), strict=True):
-        before = report.before_training(one)
+        before, about = report.before_training(one), "≈" if one.method == "estimated" else ""
         rows.append(
             {
                 "layer": one.name,
                 "direction": one.direction,
-                "ESS": ("≈" if one.method == "estimated" else "") + number(row["entropy"]),
+                "ESS": about + number(row["entropy"]),
                 "95%": span(row["interval"]),
                 "untrained": number(before.average("entropy") if before else math.nan),
                 "max": number(row["max"]),
                 "total": number(row["total"]),
-                f"σ>{report.tols[0]:g}{'σ₁' * report.relative}": ("≈" if one.method == "estimated" else "")
-                + number(row["tolerance"]),
+                tolerance: about + number(row["tolerance"]),
                 "causal": number(row["causal"]),
                 "ceiling": number(row["ceiling"]),
                 "TSS": number(row["tss"]),
@@ -82,10 +81,10 @@ def in_words(report: "Report") -> str:
     }
     sentences = []
     for reading, meaning in meanings.items():
-        found = [one for one in report.measurements if report.reading(one) == reading]
-        names = ", ".join(one.name + " backward" * (one.direction == "backward") for one in found)
-        names = "every layer" if len(found) == len(report.measurements) > 1 else names
-        if found:
+        layers = [one for one in report.measurements if report.reading(one) == reading]
+        names = ", ".join(f"{one.name} backward" if one.direction == "backward" else one.name for one in layers)
+        names = "every layer" if len(layers) == len(report.measurements) > 1 else names
+        if layers:
             sentences.append(f"{reading.capitalize()}: {names}. {meaning}")
     if not sentences:
         sentences.append("No layer is saturated or collapsed: each uses part of its state, with room to spare.")
@@ -122,16 +121,19 @@ def title(report: "Report") -> str:
         max(values) for values in zip(*((len(m.entropy), m.length) for m in report.measurements), strict=True)
     )
     accuracy = f", validation accuracy {report.facts['accuracy']:.1%}" if "accuracy" in report.facts else ""
-    return f"{report.name}: {inputs} input{'s' * (inputs > 1)} of length {length:,}{accuracy}"
+    return f"{report.name}: {inputs} {'input' if inputs == 1 else 'inputs'} of length {length:,}{accuracy}"
 
 
 def aligned(rows: Sequence[dict[str, str]]) -> str:
-    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
-    lines = [
-        "  ".join(cell.ljust(widths[n]) if n in TEXT_COLUMNS else cell.rjust(widths[n]) for n, cell in row.items())
-        for row in ({name: name for name in widths}, *rows)
-    ]
-    return "\n".join(line.rstrip() for line in lines)
+    from rich.console import Console  # a layer needs only torch and einops
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(name), justify="left" if name in TEXT_COLUMNS else "right") for name in rows[0])
+    table, console = Table(*columns, box=None, pad_edge=False), Console(width=10_000, color_system=None)
+    for row in rows:
+        table.add_row(*map(Text, row.values()))
+    return "\n".join("".join(part.text for part in line).rstrip() for line in console.render_lines(table, pad=False))
 
 
 def as_text(report: "Report") -> str:

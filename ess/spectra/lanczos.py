@@ -18,7 +18,7 @@ from ess.spectra.block_maps import BlockMap
 
 TARGET_ERROR = 0.025
 ROUNDS = ((16, 32), (64, 48), (160, 96), (384, 128), (768, 192))  # (rank, most steps)
-PROBES, MOST_PROBES = 16, 64
+PROBES, MAX_PROBES = 16, 64
 STEPS_BETWEEN_CHECKS = 16
 BYTES_PER_RANK_AND_POSITION = 48
 
@@ -57,7 +57,7 @@ def estimate(block: BlockMap, tols: Sequence[float], relative: bool, *, seed: in
         rules = solver.quadrature(steps, until=lambda rules: solver.entropy(rules)[1] < TARGET_ERROR / 3)
         entropy, bias, noise = solver.entropy(rules)
         # More probes help only where the noise, once they are all drawn, would leave room for the bias.
-        while bias + noise > TARGET_ERROR > bias + noise * (rules.nodes.shape[1] / MOST_PROBES) ** 0.5:
+        while bias + noise > TARGET_ERROR > bias + noise * (rules.nodes.shape[1] / MAX_PROBES) ** 0.5:
             rules = rules.joined(solver.quadrature(rules.nodes.shape[-1]))
             entropy, bias, noise = solver.entropy(rules)
         if bias + noise <= TARGET_ERROR or rank >= most_rank:

@@ -41,7 +41,7 @@ def test_predict_needs_no_data_and_eval_follows_moved_data(zoo_command, in_tmp):
 def test_list(zoo_command):
     assert all(f"  {name} " in zoo_command("list")[1] for name in [*SIX, "recall", "mqar", "cifar10", "speech"])
     printed = zoo_command("list", "gla", "recall", "trainer")[1]
-    assert all(line in printed for line in ("mixer.short_conv=3", "vector | scalar", "task.vocab=20", "trainer.lr="))
+    assert all(line in printed for line in ("mixer.short_conv=3", "vector, scalar", "task.vocab=20", "trainer.lr="))
     assert all(line in zoo_command("list", "base", "smoke")[1] for line in ("model=base", "depth: 6", "suite=smoke"))
 
 

@@ -1,17 +1,25 @@
+import os
 import shutil
 
 import huggingface_hub.constants
+import pyarrow
+import pyarrow.parquet
 import pytest
 import torch
 
 from tests.helpers import write_clips, write_images
+from zoo.data import sources, store
 from zoo.tasks.cifar10 import CIFAR10
 from zoo.tasks.speech import SC10, Speech
 from zoo.utils.errors import InputError
 
 
 def sizes(splits):
-    return [len(splits[split][1]) for split in ("train", "validation", "test")]
+    return [len(splits[split]) for split in ("train", "validation", "test")]
+
+
+def contents(splits):
+    return [split.whole()[:2] for split in splits.values()]
 
 
 def write_parquet(path, column, files, labels, names):
@@ -50,7 +58,7 @@ def test_cifar10_from_the_hub(hub_snapshot, tmp_path):
     task = CIFAR10()
     splits = task.load(0)
     assert (task.labels, sizes(splits)) == (["red", "green"], [18, 2, 4])
-    assert all(torch.equal(images.float().mean((2, 3)).argmax(1), labels) for images, labels in splits.values())
+    assert all(torch.equal(images.float().mean((2, 3)).argmax(1), labels) for images, labels in contents(splits))
 
 
 def test_speech_from_the_hub_keeps_the_ten_commands(hub_snapshot, tmp_path):
@@ -78,7 +86,7 @@ def test_an_untidy_folder_loads_as_a_clean_one(tmp_path):
         (untidy / stray).write_bytes(b"junk")
     expected = CIFAR10(path=clean).load(0)
     assert sizes(expected) == [16, 2, 2]
-    torch.testing.assert_close(CIFAR10(path=untidy).load(1), expected)
+    torch.testing.assert_close(contents(CIFAR10(path=untidy).load(1)), contents(expected))
 
 
 def test_files_of_other_types_are_not_skipped_in_silence(tmp_path):
@@ -122,7 +130,7 @@ def test_lines_of_a_split_list_that_name_no_file_are_mentioned(tmp_path):
 @pytest.mark.parametrize("speakers", [3, 30])
 def test_no_speaker_is_in_two_splits(tmp_path, speakers):
     heard = []
-    for clips, labels in Speech(path=write_clips(tmp_path, speakers)).load(0).values():
+    for clips, labels in contents(Speech(path=write_clips(tmp_path, speakers)).load(0)):
         pitches = torch.fft.rfft(clips.float()).abs().argmax(1)
         heard += set(((pitches - torch.tensor([2000, 300])[labels]) // 7).tolist())
     assert sorted(heard) == list(range(speakers))
@@ -172,3 +180,54 @@ def test_the_real_data_sets(real_data):
     assert cifar.labels[:2] == ["airplane", "automobile"]
     assert sizes(speech.load(0)) == [3520, 440, 440]
     assert sizes(Speech(path=real_data / "speech_commands_wav").load(0)) == [24, 8, 8]  # the official speaker rule
+
+
+def test_some_shards_of_a_hub_data_set_are_not_taken_for_all(hub_snapshot, tmp_path):
+    files = sorted(write_images(tmp_path / "images").glob("*/*.png"))
+    shard = hub_snapshot("uoft-cs/cifar10", "a" * 40) / "plain_text/train-00000-of-00006.parquet"
+    write_parquet(shard, "img", files, [1] * 10 + [0] * 10, ["red", "green"])
+    with pytest.raises(InputError, match="Only 1 of 6 files"):
+        CIFAR10().load(0)
+
+
+def test_a_folder_that_cannot_be_read_is_named(tmp_path, monkeypatch):
+    def scandir(path, scan=os.scandir):
+        if str(path).endswith("red"):
+            raise PermissionError(13, "Permission denied", path)
+        return scan(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(InputError, match=r"Cannot read .*red: Permission denied"):
+        CIFAR10(path=write_images(tmp_path)).load(0)
+
+
+def test_a_column_of_lists_of_files_is_named(tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"views": [[b"a"], [b"b"]], "label": [0, 1]}), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="'views' holds a list of files"):
+        CIFAR10(path=tmp_path).load(0)
+
+
+def test_files_are_read_once_until_one_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "SETTLED_SECONDS", 0)
+    task = CIFAR10(path=write_images(tmp_path))
+    first = task.fingerprint(), contents(task.load(0))
+    with monkeypatch.context() as patch:
+        patch.setattr(sources.Source, "_hash_content", None)
+        patch.setattr(CIFAR10, "decode", None)
+        again = CIFAR10(path=tmp_path, patch=2)
+        assert again.fingerprint() == first[0]
+        torch.testing.assert_close(contents(again.load(1)), first[1])
+    shutil.copy(tmp_path / "red/0.png", tmp_path / "green/0.png")
+    changed = CIFAR10(path=tmp_path)
+    assert changed.fingerprint() != first[0]
+    greens = torch.cat([images[labels == 0] for images, labels in contents(changed.load(0))])
+    assert greens.float().mean((2, 3)).argmax(1).tolist().count(0) == 1
+
+
+def test_a_failed_decoding_leaves_nothing_half_done_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(store, "BATCH_ROWS", 2)
+    (write_images(tmp_path / "data") / "red/9.png").write_bytes(b"junk")
+    with pytest.raises(InputError, match="not an image"):
+        CIFAR10(path=tmp_path / "data").load(0)
+    assert list(tmp_path.glob("cache/**/*.arrow*")) == []

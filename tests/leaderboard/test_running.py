@@ -10,8 +10,10 @@ import sys
 import filelock
 import pytest
 import yaml
+from markdown_it import MarkdownIt
 
-from tests.helpers import TINY
+import zoo
+from tests.helpers import LEVEL, TINY
 from zoo.leaderboard import jobs
 
 ZOO = [sys.executable, "-m", "zoo"]
@@ -227,3 +229,42 @@ def test_a_note_stays_under_the_tables(suite, in_tmp):
         assert "The suite's own.\nJPEG copies, <not> the originals" in out
     assert "JPEG copies" in (in_tmp / "board/leaderboard.csv").read_text(encoding="utf-8")
     assert "JPEG copies, &lt;not&gt; the originals" in (in_tmp / "board/leaderboard.html").read_text(encoding="utf-8")
+
+
+def test_text_at_the_start_of_a_line_is_no_markup(suite, in_tmp):
+    labels = ["1. huge", "- odd", "# hash", "2) two"]
+    mixers = {"identity": None} | {label: {"mixer": "gla", "mixer.heads": 5 + 2 * n} for n, label in enumerate(labels)}
+    suite(mixers=mixers, lrs=[1e-2], seeds=[0], notes=["# Title", "+ plus"])
+    page = MarkdownIt().render((in_tmp / "board/leaderboard.md").read_text(encoding="utf-8"))
+    assert all(f"<p>{label}, failed" in page for label in labels)
+    assert "<li># Title</li>\n<li>+ plus</li>" in page
+
+
+@pytest.mark.parametrize("field", ["status", "job", "seconds", "validation", "test", "params", "curve", "ess"])
+def test_a_record_that_lacks_a_field_is_named(field, suite, zoo_command, in_tmp):
+    suite(mixers=["identity"], lrs=[1e-2], seeds=[0])
+    board = board_in(in_tmp / "board")
+    ((name, record),) = board["runs"].items()
+    del record[field]
+    (in_tmp / "board/leaderboard.json").write_text(json.dumps(board))
+    code, _, errors = zoo_command("leaderboard", "suite=tiny.yaml", "out=board")
+    assert (code, errors.count("\n"), f"damaged (runs.{name}" in errors, field in errors) == (2, 1, True, True)
+
+
+def test_a_changed_default_trains_again(suite, trained, monkeypatch):
+    fields = {"mixers": ["hyena"], "lrs": [1e-2], "seeds": [0]}
+    before = suite(**fields)[1]["hyena"]["params"]
+    monkeypatch.setitem(zoo.mixers.Hyena.__init__.__kwdefaults__, "filter_width", 8)
+    assert suite(**fields)[1]["hyena"]["params"] < before
+    assert len(trained) == 2
+
+
+def test_a_plugins_changed_data_trains_again(suite, trained, in_tmp):
+    (in_tmp / "level.py").write_text(LEVEL)
+    fields = {"mixers": ["identity"], "tasks": ["level"], "lrs": [1e-2], "settings": {"trainer.max_steps": 2}}
+    losses = []
+    for level in ("1", "1", "100", "1"):
+        (in_tmp / "level.txt").write_text(level)
+        losses.append(suite("plugins=[level.py]", **fields)[1]["identity"]["mean"])
+    assert losses[0] == losses[1] == losses[3] < losses[2] / 100
+    assert len(list(in_tmp.glob("board/runs/*/result.json"))) == 4

@@ -65,7 +65,7 @@ def written(folder, text, encoding="utf-8"):
     return load_suite("mine.yaml", {})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_suite_file_is_read_as_it_was_meant(in_tmp, encoding):
     text = "mixers:\n- gla\n- off: {mixer: gla, mixer.state_size: 8}\ntasks: recall\nseeds:\nnotes: café\n"
     suite = written(in_tmp, text + "settings: {mixer.state_size: 4, trainer.max_steps: 1e3}", encoding)
@@ -87,3 +87,8 @@ def test_a_suite_file_is_read_as_it_was_meant(in_tmp, encoding):
 def test_a_suite_file_that_would_mislabel_a_row_is_refused(in_tmp, text, message):
     with pytest.raises(InputError, match=message):
         written(in_tmp, f"{text}\ntasks: recall")
+
+
+def test_yes_and_no_are_class_names_in_a_list_and_switches_elsewhere(in_tmp):
+    suite = written(in_tmp, "mixers: [gla]\ntasks: {speech: {task.classes: [yes, no], mixer.rotary: no}}")
+    assert suite.tasks["speech"] == {"task.classes": ["yes", "no"], "mixer.rotary": False}

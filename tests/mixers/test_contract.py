@@ -208,8 +208,9 @@ def test_second_derivatives_are_those_of_the_reference(name):
         (dx,) = torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)
         return torch.autograd.grad(dx.square().sum(), x)[0]
 
+    expected = penalty_gradient(reference)
     with sdpa_kernel(SDPBackend.MATH):  # torch's fused attention has no second derivatives
-        assert_near(penalty_gradient(mixer), penalty_gradient(reference), 1e-8)
+        assert_near(penalty_gradient(mixer), expected, 1e-8)
 
 
 @pytest.mark.parametrize("name", SIX)
@@ -224,3 +225,20 @@ def test_forward_follows_a_subclasss_own_featurizer(name):
     plain = parent(8, 16).double()
     plain.load_state_dict(mixer.state_dict())
     assert_near(mixer(x), plain(2 * x))
+
+
+def test_a_compiled_padded_orchid_needs_no_graph_for_each_long_length():
+    torch.compiler.reset()
+    graphs, mixer = [], zoo.create_mixer("orchid", dim=4, seq_len=16)
+    compiled = torch.compile(mixer, fullgraph=True, dynamic=True, backend=lambda graph, _: graphs.append(1) or graph)
+    for length in (800, 811, 1100):
+        x, mask = torch.randn(2, length, 4), torch.arange(length) < torch.tensor([[length], [300]])
+        assert_near(compiled(x, mask), mixer(x, mask), 1e-4)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("name", SIX)
+def test_a_traced_backward_pass_gives_the_eager_gradients(name):
+    torch.compiler.reset()
+    mixer, x = zoo.create_mixer(name, dim=16, seq_len=64), torch.randn(2, 40, 16, requires_grad=True)
+    assert_near_with_grads(torch.compile(mixer, backend="aot_eager")(x), mixer(x), [x], tolerance=1e-4)

@@ -1,6 +1,9 @@
+import hashlib
 import math
 import random
 import unicodedata
+from collections import Counter
+from itertools import pairwise
 
 import pyarrow
 import pyarrow.parquet
@@ -10,10 +13,27 @@ import torch.nn.functional as F
 
 import zoo
 from tests.helpers import TINY, held_out, training_batches, write_text, write_tokenizer
-from zoo.data.corpus import read_corpus
+from zoo.data import corpus
+from zoo.data.batch import Batch
+from zoo.data.splits import Split
 from zoo.tasks.text import LanguageModel, MaskedLanguageModel
+from zoo.utils.errors import InputError
 
 SMALL = {"task.length": 24, "model.dim": 16, "trainer.max_steps": 60, "trainer.batch_size": 8, "trainer.lr": 2e-2}
+
+
+def read_corpus(path):
+    source = corpus.Corpus(path)
+    return {split: "".join(source.chunks(split)) for split in ("train", "validation", "test")}
+
+
+def recalled_by_hand(task, inputs, targets):
+    training = task.training_tokens.windows(torch.tensor([0]), len(task.training_tokens))[0].tolist()
+    counts, rows = Counter(pairwise(training)), []
+    for row in zip(inputs.tolist(), targets.tolist(), strict=True):
+        pairs = list(zip(*row, strict=True))
+        rows.append([pair in pairs[:n] and counts[pair] <= task.rare for n, pair in enumerate(pairs)])
+    return torch.tensor(rows)
 
 
 @pytest.fixture
@@ -38,7 +58,6 @@ def test_the_splits_are_separate_stretches_of_the_text(text):
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
-        lambda text: text.encode("cp1252"),
         lambda text: unicodedata.normalize("NFD", text).rstrip("\n").encode(),
     ],
 )
@@ -48,11 +67,27 @@ def test_a_text_is_the_same_however_it_was_saved(saved, text):
     assert LanguageModel(path=other).fingerprint() == LanguageModel(path=text).fingerprint()
 
 
-@pytest.mark.parametrize("damage", [b"\x81", "é".encode()[:1]])
-def test_a_stray_byte_does_not_garble_the_rest(tmp_path, damage):
-    (file := tmp_path / "book.txt").write_bytes(("café\n" * 40).encode() + damage)
-    with pytest.warns(UserWarning, match="first on line 41"):
-        assert read_corpus(file)["train"].startswith("café\ncafé\n")
+@pytest.mark.parametrize("ending", [b"\x81", "é".encode()[:1], "é\n".encode("cp1252"), "Утром".encode("cp1251")])
+def test_another_encoding_or_a_stray_byte_is_named_with_its_line(tmp_path, ending):
+    (file := tmp_path / "book.txt").write_bytes(("café\n" * 40).encode() + ending)
+    with pytest.raises(InputError, match=r"book\.txt is not UTF-8 at line 41"):
+        read_corpus(file)
+
+
+@pytest.mark.parametrize("marks", ["", "'", '"', "'\"\\\t\x7f"])
+def test_small_chunks_change_neither_the_fingerprint_nor_the_windows(text, marks, monkeypatch):
+    text.write_text(unicodedata.normalize("NFD", marks + text.read_text("utf-8") + "é " * 200), "utf-8", newline="\r\n")
+    whole = read_corpus(text)
+    monkeypatch.setattr(corpus, "CHUNK_CHARACTERS", 50)
+    monkeypatch.setattr("zoo.utils.io.CHUNK_BYTES", 7)
+    assert read_corpus(text) == whole
+    task = LanguageModel(path=text, length=120)
+    assert task.fingerprint() == hashlib.sha256(repr((whole, None)).encode()).hexdigest()[:16]
+    inputs, _ = held_out(task, "validation")
+    assert whole["validation"].encode().startswith(bytes(inputs.flatten().tolist()))
+    training = whole["train"].encode()
+    bigrams, counts = zip(*sorted(Counter(256 * a + b for a, b in pairwise(training)).items()), strict=True)
+    assert task.training_tokens.count_bigrams(torch.tensor(bigrams), 10**6).tolist() == list(counts)
 
 
 def test_a_folder_of_books_is_read_beside_other_tables_and_a_held_out_title_is_named(tmp_path):
@@ -78,15 +113,11 @@ def test_a_hub_data_set_keeps_its_own_splits(tmp_path, monkeypatch):
 def test_bigram_recall_takes_rare_bigrams_that_came_earlier(text):
     task = LanguageModel(path=text, length=40, rare=20)
     inputs, targets = held_out(task, "validation")
-    training, rng = bytes(task.training_tokens.tolist()), random.Random(0)
-    inputs[0], targets[0] = torch.tensor(rng.choices(b"XY", k=41)).unfold(0, 40, 1)
-    expected = []
-    for row in zip(inputs.tolist(), targets.tolist(), strict=True):
-        pairs = [bytes(pair) for pair in zip(*row, strict=True)]
-        counts = [sum(training[i : i + 2] == pair for i in range(len(training))) for pair in pairs]
-        expected.append([pair in pairs[:n] and counts[n] <= 20 for n, pair in enumerate(pairs)])
-    assert task.completes_rare_bigram(inputs, targets).tolist() == expected
-    assert sum(expected[0]) == 36
+    inputs[0], targets[0] = torch.tensor(random.Random(0).choices(b"XY", k=41)).unfold(0, 40, 1)
+    expected, asked = recalled_by_hand(task, inputs, targets), []
+    scores = task.more_scores(Split.in_memory(Batch(inputs, targets)), 1, lambda part: asked.append(part.whole()) or 1)
+    assert torch.equal(asked[0].targets != -100, expected[expected.any(1)])
+    assert (scores["recall_tokens"], expected[0].sum()) == (expected.sum(), 36)
 
 
 def test_a_language_model_reports_its_perplexities_and_opens_without_its_tokenizer(text, zoo_command):
@@ -96,7 +127,7 @@ def test_a_language_model_reports_its_perplexities_and_opens_without_its_tokeniz
     model = zoo.load(result.path)
     inputs, targets = held_out(model.task, "test")
     losses = F.cross_entropy(model(inputs).mT, targets, reduction="none").detach()
-    recalled = model.task.completes_rare_bigram(inputs, targets)
+    recalled = recalled_by_hand(model.task, inputs, targets)
     assert result.test["perplexity"] == pytest.approx(math.exp(losses.mean()), rel=1e-4)
     assert result.test["recall_perplexity"] == pytest.approx(math.exp(losses[recalled].mean()), rel=1e-4)
     assert result.test["recall_tokens"] == recalled.sum() > 0

@@ -81,3 +81,25 @@ def test_a_runs_name_survives_a_new_option(own_registries):
         zoo.register_mixer("mine")(constructor)
         names.append(resolve({"mixer": "mine"}).name)
     assert names[0] == names[1] != resolve({"mixer": "mine", "mixer.newer": 4}).name
+
+
+OUT_OF_TIME = """
+import pathlib, zoo
+from submitit.core.utils import UncompletedJobError
+
+@zoo.register_mixer("slow")
+class Slow(zoo.Mixer):
+    def forward(self, x):
+        if list(pathlib.Path().glob("runs/*/checkpoint.pt")) and not pathlib.Path("stopped").exists():
+            pathlib.Path("stopped").touch()
+            raise UncompletedJobError("Job not requeued because: timed-out too many times.")
+        return x.cumsum(1)
+"""
+
+
+@pytest.mark.slow
+def test_a_run_that_meets_a_time_limit_resumes(in_tmp):
+    (in_tmp / "slow.py").write_text(OUT_OF_TIME)
+    sweep = ["train", "-m", "mixer=slow", "plugins=[slow.py]", *words(TINY), "hydra/launcher=submitit_local"]
+    subprocess.run([sys.executable, "-m", "zoo", *sweep], check=True)
+    assert ((in_tmp / "stopped").exists(), set(results_in(in_tmp / "runs"))) == (True, {("slow", 0)})

@@ -7,6 +7,9 @@ import yaml
 
 import zoo
 from tests.helpers import SIX, TINY, assert_near, write_clips, write_images
+from zoo.data.batch import Batch
+from zoo.data.loader import TrainingBatches
+from zoo.data.splits import Split
 from zoo.runs.folder import RunFolder
 from zoo.settings.resolve import resolve
 from zoo.training import api, trainer
@@ -87,13 +90,31 @@ def test_compiled_training_gives_the_same_run():
     assert weights(compiled).keys() == weights(eager).keys()
 
 
-def test_tensorboard_gets_the_curves():
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+def test_workers_change_nothing(in_tmp):
+    task = {"name": "cifar10", "path": write_images(in_tmp / "data")}
+    settings = {"task": task, "model": {"dim": 8, "dropout": 0.1}, "trainer.max_steps": 5, "trainer.batch_size": 7}
+    alone, helped = (zoo.train(out=str(n), trainer={"workers": n}, **settings) for n in (0, 2))
+    torch.testing.assert_close(weights(helped), weights(alone), rtol=0, atol=0)
 
-    result = zoo.train(trainer={"tensorboard": True, "eval_every": 2}, **TINY)
-    events = EventAccumulator(str(result.path / "tensorboard")).Reload().Scalars("validation/loss")
-    assert [event.step for event in events] == [2, 4]
-    assert events[-1].value == pytest.approx(result.validation["loss"])
+
+def test_each_process_fetches_only_its_own_examples():
+    asked = []
+    split = Split(20, lambda rows: asked.append(rows.tolist()) or Batch(rows, rows))
+    whole, *shares = (
+        TrainingBatches(split, lambda inputs, generator: inputs, 0, 7, *place)[2].inputs.tolist()
+        for place in ((0, 1), (0, 2), (1, 2))
+    )
+    assert asked[1:] == shares == [whole[:4], whole[4:]]
+
+
+def test_a_checkpoint_with_a_changed_tensor_is_named():
+    result = zoo.train(out="run", **TINY)
+    (result.path / "result.json").unlink()
+    file, tensor = result.path / "checkpoint.pt", weights(result)["encoder.weight"].numpy().tobytes()
+    assert tensor in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(tensor, bytes(len(tensor))))
+    with pytest.raises(InputError, match=r"checkpoint\.pt is damaged"):
+        zoo.train(out="run", **TINY)
 
 
 @pytest.mark.parametrize("mixer", [*SIX, "identity"])

@@ -58,6 +58,7 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
         mixers=[spec | {"state_size": size} if "state_size" in spec else spec for spec in config.mixers],
         trainer=trainer,
         data=teacher.task.fingerprint(),
+        loaded=teacher.loaded_digest(),
         teacher=_fingerprint(teacher.model),
     )
     stepper = partial(MatchingStepper, teacher.model)

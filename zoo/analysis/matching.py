@@ -86,6 +86,6 @@ def _between_activations(student: Any, teacher: Any, x: Tensor, **mask: Tensor) 
 
 
 def _relative_error(got: Tensor, wanted: Tensor) -> Tensor:
-    """The mean over examples, so that it does not depend on how a batch is split."""
+    """The relative squared error, as a mean over examples, so that it does not depend on how a batch is split."""
     error, scale = (tensor.float().square().flatten(1).sum(1) for tensor in (got - wanted, wanted))
     return (error / scale.clamp(min=1e-30)).mean()

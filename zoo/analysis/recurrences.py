@@ -10,14 +10,14 @@ def audit_recurrences(run: Run, tool: str, examples: int | None = None) -> list[
     """Audit the run on its first validation `examples`, and keep the recurrences: only they have causal ESS."""
     split = run.held_out("validation", examples)
     report = audit_model(run.model, next(split.batches(inputs_to_audit(run.model, least=1))))
-    found = [one for one in report.measurements if one.causal is not None]
-    if not found:
+    recurrences = [one for one in report.measurements if one.causal is not None]
+    if not recurrences:
         raise InputError(
             f"{tool} needs a recurrence, such as gla or mamba. {run.config.mixer_name} is not computed by one."
         )
-    return found
+    return recurrences
 
 
 def peak_ess(layers: list[Measurement]) -> float:
-    """Of the busiest head or channel, at its highest cut: one size must serve them all."""
+    """The ESS of the busiest head or channel, at its highest cut: one size must serve them all."""
     return max(float(one.entropy.mean(0).max()) for one in layers)

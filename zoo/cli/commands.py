@@ -105,10 +105,10 @@ def truncate(names: list[str], settings: Settings) -> None:
         print(f"rank {rank:3}  accuracy {accuracy:6.1%}", flush=True)
 
     keep_freed_memory()
-    found = smallest_rank(_one_run(names, "truncate"), settings, show)
-    print(f"\nThe smallest rank that keeps the accuracy on {found.examples:,} validation examples is {found.rank}.")
-    ess = f"{found.ess:.1f} on average and {found.peak_ess:.1f} at its peak"
-    print(f"Per channel, ESS is {ess}, causal ESS {found.causal_ess:.1f} and TSS {found.tss}.")
+    result = smallest_rank(_one_run(names, "truncate"), settings, show)
+    print(f"\nThe smallest rank that keeps the accuracy on {result.examples:,} validation examples is {result.rank}.")
+    ess = f"{result.ess:.1f} on average and {result.peak_ess:.1f} at its peak"
+    print(f"Per channel, ESS is {ess}, causal ESS {result.causal_ess:.1f} and TSS {result.tss}.")
 
 
 def distill(names: list[str], settings: Settings) -> None:

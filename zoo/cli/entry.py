@@ -119,7 +119,7 @@ options:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exits with 2 for bad input, 1 for a failure of the machine, and 130 when interrupted."""
+    """Run a command. It exits with 2 for bad input, 1 for a failure of the machine, and 130 when interrupted."""
     argv = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors="replace")  # a pipe on Windows has no "↗"

@@ -7,14 +7,15 @@ import torch
 
 from zoo.cli.tune import default_device
 from zoo.mixers.registry import MIXERS
+from zoo.models import Backbone, Block
 from zoo.ops.dispatch import hardware, table
 from zoo.settings import presets
 from zoo.settings.options import Parameters, mixer_parameters, model_parameters, task_parameters
 from zoo.settings.schema import TrainerOptions
 from zoo.tasks import TASKS
 from zoo.utils.errors import InputError, unknown
-from zoo.utils.formatting import as_typed
-from zoo.utils.registry import parameters_of
+from zoo.utils.formatting import as_typed, as_words, show_table
+from zoo.utils.registry import descriptions_of, parameters_of
 
 PRESET_GROUPS = ("model", "trainer", "suite")
 
@@ -22,8 +23,7 @@ PRESET_GROUPS = ("model", "trainer", "suite")
 def show_catalogue() -> None:
     for registry in (MIXERS, TASKS):
         print(f"{registry.kind}s")
-        for name in registry.names():
-            print(f"  {name:14} {registry.summary(name)}")
+        show_table((name, registry.summary(name)) for name in registry.names())
         print()
     _show_backends()
     for group in ("model", "trainer"):
@@ -43,8 +43,7 @@ def _show_backends() -> None:
         "reference": "Short, slow forms that are written to be read.",
     }
     print("backends (mixer.backend)")
-    for name, summary in backends.items():
-        print(f"  {name:14} {summary}")
+    show_table(backends.items())
     print()
 
 
@@ -58,31 +57,39 @@ def _trials(device: torch.device) -> str:
 
 
 def show_options(name: str) -> None:
-    if name in ("model", "trainer"):
-        print(f"{name} (a task's preset may change these defaults)")
-        _show_section(name, model_parameters() if name == "model" else parameters_of(TrainerOptions), {})
+    presets_by_name = {one: group for group in PRESET_GROUPS for one in presets.preset_names(group)}
+    if name == "model":
+        print("model (a task's preset may change these defaults)")
+        show_table(_rows(name, model_parameters(), {}, descriptions_of(Block) | descriptions_of(Backbone)))
+    elif name == "trainer":
+        print("trainer (a task's preset may change these defaults)")
+        show_table(_rows(name, parameters_of(TrainerOptions), {}, descriptions_of(TrainerOptions)))
     elif name in MIXERS:
         print(f"mixer={name}: {MIXERS.summary(name)}")
         parameters = {option: p for option, p in mixer_parameters(name).items() if option != "seq_len"}
-        _show_section("mixer", parameters, presets.compose(mixer=name)["mixer"])
+        show_table(_rows("mixer", parameters, presets.compose(mixer=name)["mixer"], descriptions_of(MIXERS[name])))
     elif name in TASKS:
         print(f"task={name}: {TASKS.summary(name)}")
         preset = presets.compose(task=name, model=None, trainer=None)
-        _show_section("task", task_parameters(name), preset.pop("task"))
-        for section, options in preset.items():
-            for option, value in options.items():
-                print(f"  {section}.{option}={as_typed(value)}")
-    elif name in (groups := {one: group for group in PRESET_GROUPS for one in presets.preset_names(group)}):
-        print(
-            f"{groups[name]}={name}\n{files('zoo.configs').joinpath(groups[name], f'{name}.yaml').read_text('utf-8')}"
-        )
+        rows = _rows("task", task_parameters(name), preset.pop("task"), descriptions_of(TASKS[name]))
+        show_table([*rows, *((word, "") for word in as_words(preset))])
+    elif name in presets_by_name:
+        file = files("zoo.configs").joinpath(presets_by_name[name], f"{name}.yaml")
+        print(f"{presets_by_name[name]}={name}", file.read_text("utf-8"), sep="\n")
     else:
-        raise unknown("name", name, [*MIXERS.names(), *TASKS.names(), *groups, "model", "trainer"])
+        raise unknown("name", name, [*MIXERS.names(), *TASKS.names(), *presets_by_name, "model", "trainer"])
 
 
-def _show_section(section: str, parameters: Parameters, preset: dict[str, Any]) -> None:
+def _rows(
+    section: str, parameters: Parameters, preset: dict[str, Any], descriptions: dict[str, str]
+) -> list[tuple[str, str]]:
+    """Each option with its default, and what it means."""
+    rows = []
     for option, parameter in parameters.items():
-        value = preset.get(option, parameter.default)
-        setting = f"{section}.{option}={'VALUE' if value is parameter.empty else as_typed(value)}"
+        value, description = preset.get(option, parameter.default), descriptions.get(option, "")
         choices = get_args(parameter.annotation) if get_origin(parameter.annotation) is Literal else ()
-        print(f"  {setting:36} {' | '.join(map(str, choices))}".rstrip())
+        if any(f"`{choice}`" not in description for choice in choices):
+            description += f" ({' | '.join(map(str, choices))})"
+        text = description.replace("`", "").replace("None", "null").strip()
+        rows.append((f"{section}.{option}={'VALUE' if value is parameter.empty else as_typed(value)}", text))
+    return rows

@@ -1,47 +1,92 @@
-"""Text for training: from text files, or from Parquet files with a `text` column."""
+"""Text for training: from text files, or from Parquet files with a `text` column. It is never held whole."""
 
+import hashlib
 import unicodedata
 import warnings
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
-from zoo.data.parquet import holds_text, read_texts
-from zoo.data.sources import split_in, walk
+from zoo.data import parquet
+from zoo.data.files import File, list_files, split_in
 from zoo.data.splits import SPLITS
+from zoo.data.store import fingerprint_once
 from zoo.utils.errors import InputError
-from zoo.utils.io import read_text
-from zoo.utils.system import check_fits
+from zoo.utils.io import read_text_chunks
 
 ENDINGS = (".txt", ".text", ".md", ".raw", ".tokens")
 HELD_OUT_SHARE = 0.05
-BYTES_PER_BYTE = 64  # tokens as int64, and the sort that counts their bigrams
+CHUNK_CHARACTERS = 2**21
 
 
-def read_corpus(root: Path) -> dict[str, str]:
-    """The text of each split. A missing split is the end of the training text, so no passage is in two."""
-    if not root.exists():
-        raise InputError(f"task.path: {root} does not exist. Name a text file, or a folder of text or Parquet files.")
-    files = sorted(walk(root)) if root.is_dir() else [root]
-    tables = [file for file in files if file.suffix.lower() == ".parquet"]
-    plain = [file for file in files if file not in tables and (file == root or file.suffix.lower() in ENDINGS)]
-    if plain and not any(map(holds_text, tables)):
-        tables = []
-    files = tables or plain
-    check_fits("The text", BYTES_PER_BYTE * sum(file.stat().st_size for file in files), "Use less of it.")
-    passages: dict[str, list[str]] = {split: [] for split in SPLITS}
-    named = {file: split_in(file.relative_to(root).as_posix()) for file in files}
-    for file, split in named.items():
-        if split and "train" not in named.values():  # perhaps a title, such as "The Turing Test"
-            warnings.warn(f"By its name, {file} is {split} text, and is not trained on.", stacklevel=1)
-        passages[split or "train"] += read_texts(file) if tables else [read_text(file)]
-    texts = {split: "".join(map(_as_lines, found)) for split, found in passages.items()}
-    if not texts["train"].strip():
-        raise InputError(f"task.path: {root} has no training text, in Parquet or {', '.join(ENDINGS)} files.")
-    size = int(HELD_OUT_SHARE * len(texts["train"]))
-    for split in ("test", "validation"):
-        if not texts[split]:
-            end = len(texts["train"]) - size
-            texts["train"], texts[split] = texts["train"][:end], texts["train"][end:]
-    return texts
+class Corpus:
+    """The text under a path, by split. A missing split is the end of the training text, so no passage is in two."""
+
+    def __init__(self, root: Path) -> None:
+        if not root.exists():
+            raise InputError(f"task.path: {root} does not exist. Name a text or Parquet file, or a folder of them.")
+        files = sorted(list_files(root), key=lambda file: file.path)
+        tables = [file for file in files if file.suffix == ".parquet"]
+        plain = [file for file in files if file.suffix in ENDINGS or (root.is_file() and not tables)]
+        self.root = root
+        self.files = plain if plain and not any(parquet.text_column(file.path) for file in tables) else tables
+        self._stated = {file: split_in(file.name) if root.is_dir() else None for file in self.files}
+        for file, split in self._stated.items():
+            if split and "train" not in self._stated.values():  # perhaps a title, such as "The Turing Test"
+                warnings.warn(f"By its name, {file.path} is {split} text, and is not trained on.", stacklevel=1)
+
+    def chunks(self, split: str) -> Iterator[str]:
+        """The text of a split, in pieces that end with a line where they can."""
+        source, start, stop = self._spans[split]
+        position = 0
+        for chunk in _regrouped(self._read(source)):
+            if part := chunk[max(start - position, 0) : stop - position]:
+                yield part
+            position += len(chunk)
+            if position >= stop:
+                return
+
+    def fingerprint(self, vocabulary: list[str] | None) -> str:
+        """A hash of `repr(({split: text}, vocabulary))`, which stored runs hold."""
+
+        def hash_content() -> str:
+            digest = hashlib.sha256(b"({")
+            for split in SPLITS:
+                digest.update(f"{'' if split == 'train' else ', '}{split!r}: ".encode())
+                for piece in self._repr(split):
+                    digest.update(piece.encode(errors="replace"))
+            digest.update(f"}}, {vocabulary!r})".encode(errors="replace"))
+            return digest.hexdigest()[:16]
+
+        return fingerprint_once(self.files, ("text", self.root.is_dir(), vocabulary), hash_content)
+
+    def _repr(self, split: str) -> Iterator[str]:
+        """`repr` of a split's text, in pieces. It takes double quotes for a text that has only single ones."""
+        has_double, has_single = (any(mark in chunk for chunk in self.chunks(split)) for mark in "\"'")
+        quote, forcing = ('"', "'") if has_single and not has_double else ("'", '"')
+        yield quote
+        for chunk in self.chunks(split):
+            yield repr(forcing + chunk)[2:-1]
+        yield quote
+
+    @cached_property
+    def _spans(self) -> dict[str, tuple[str, int, int]]:
+        """For each split, the split whose files hold it, and its first and last character in them."""
+        sizes = {split: sum(map(len, _regrouped(self._read(split)))) for split in SPLITS}
+        if not any(chunk.strip() for chunk in self._read("train")):
+            raise InputError(f"task.path: {self.root} has no training text, in Parquet or {', '.join(ENDINGS)} files.")
+        spans = {split: (split, 0, size) for split, size in sizes.items()}
+        end, size = sizes["train"], int(HELD_OUT_SHARE * sizes["train"])
+        for split in ("test", "validation"):
+            if not sizes[split]:
+                spans[split], end = ("train", end - size, end), end - size
+        return spans | {"train": ("train", 0, end)}
+
+    def _read(self, split: str) -> Iterator[str]:
+        """The text of the files that are stated to be of a split. Each file and each row ends with a line end."""
+        for file in self.files:
+            if (self._stated[file] or "train") == split:
+                yield from _read_file(file)
 
 
 def clean(text: str) -> str:
@@ -49,6 +94,29 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _as_lines(passage: str) -> str:
-    text = clean(passage)
-    return text if not text or text.endswith("\n") else f"{text}\n"
+def _read_file(file: File) -> Iterator[str]:
+    if file.suffix == ".parquet":
+        for text in map(clean, parquet.read_texts(file.path)):
+            yield text if not text or text.endswith("\n") else f"{text}\n"
+        return
+    last = "\n"
+    for chunk in read_text_chunks(file.path):
+        last = chunk[-1:] or last
+        yield chunk
+    if last != "\n":
+        yield "\n"
+
+
+def _regrouped(pieces: Iterable[str]) -> Iterator[str]:
+    """Cut after a line or else a word, so that neither an accent nor a token is cut in two."""
+    waiting: list[str] = []
+    size = 0
+    for piece in pieces:
+        waiting.append(piece)
+        size += len(piece)
+        if size >= CHUNK_CHARACTERS:
+            text = "".join(waiting)
+            cut = text.rfind("\n") + 1 or max(text.rfind(" "), 0) or size
+            yield unicodedata.normalize("NFC", text[:cut])
+            waiting, size = [text[cut:]], size - cut
+    yield unicodedata.normalize("NFC", "".join(waiting))

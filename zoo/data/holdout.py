@@ -11,12 +11,9 @@ from typing import TypeVar
 Key = TypeVar("Key")
 
 
-def by_speaker(speakers: Sequence[str], missing: Sequence[str]) -> list[str]:
+def by_speaker(speakers: Sequence[bytes], missing: Sequence[str]) -> list[str]:
     """The rule of Speech Commands (Warden, arXiv 1804.03209), which keeps each speaker in one split."""
-    shares = {
-        speaker: int(hashlib.sha1(speaker.encode(errors="replace")).hexdigest(), 16) % 2**27 / (2**27 - 1)
-        for speaker in speakers
-    }
+    shares = {speaker: int(hashlib.sha1(speaker).hexdigest(), 16) % 2**27 / (2**27 - 1) for speaker in speakers}
     names = {tenth: split for tenth, split in enumerate(("validation", "test")) if split in missing}
     splits = {speaker: names.get(int(10 * share), "train") for speaker, share in shares.items()}
     if set(splits.values()) != {"train", *missing}:  # too few speakers for chance to fill each split

@@ -1,15 +1,18 @@
 """Training batches as a function of the seed and the step, so that a resumed run needs no data state."""
 
-from collections.abc import Callable
+import multiprocessing
+import signal
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from zoo.data.batch import Batch
 from zoo.data.splits import Sampler, Split
+from zoo.utils.errors import InputError
 from zoo.utils.seeding import generator_for, seed_globals
 
 
@@ -44,6 +47,28 @@ class TrainingBatches(Dataset[Batch]):
         epochs = range(start // count, (start + self.size - 1) // count + 1)
         orders = [_order(count, self.seed, epoch)[max(start - epoch * count, 0) :][: self.size] for epoch in epochs]
         return torch.cat(orders)[: self.size]
+
+
+def in_order(batches: TrainingBatches, steps: range, workers: int) -> Generator[Batch, None, None]:
+    """The batches of these steps, prepared ahead by `workers` processes."""
+    if workers and "fork" not in multiprocessing.get_all_start_methods():  # a plugin's task cannot be sent to one
+        raise InputError("trainer.workers needs a system that can fork, such as Linux. Leave it out.")
+    yield from DataLoader(
+        batches,
+        batch_size=None,
+        sampler=steps,
+        num_workers=workers,
+        pin_memory=workers > 0 and torch.cuda.is_initialized(),
+        worker_init_fn=_ignore_signals,
+        multiprocessing_context="fork" if workers else None,
+        generator=torch.Generator(),
+    )
+
+
+def _ignore_signals(worker: int) -> None:
+    """A terminal or a scheduler signals every process of a job. The trainer saves first, and then stops its workers."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def shard_for_rank(count: int, rank: int, world_size: int) -> Tensor:

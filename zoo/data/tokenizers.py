@@ -1,20 +1,19 @@
 """Between text and tokens."""
 
+import hashlib
 from importlib.util import find_spec
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from zoo.utils.errors import InputError, needs_extra
 from zoo.utils.io import read_text, user_path
 
 
 class Bytes:
-    names = None
+    names = key = None
 
-    def encode(self, text: str) -> Tensor:
-        return torch.from_numpy(np.frombuffer(text.encode(errors="replace"), np.uint8).astype(np.int64))
+    def encode(self, text: str) -> np.ndarray:
+        return np.frombuffer(text.encode(errors="replace"), np.uint8)
 
     def decode(self, tokens: list[int]) -> str:
         return bytes(tokens).decode(errors="replace")
@@ -41,10 +40,11 @@ class Subwords:
             ) from error
         self.inner.no_truncation()
         self.inner.no_padding()
+        self.key = hashlib.sha256(self.inner.to_str().encode()).hexdigest()
         self.names = [self.inner.id_to_token(n) or "" for n in range(max(self.inner.get_vocab().values()) + 1)]
 
-    def encode(self, text: str) -> Tensor:
-        return torch.tensor(self.inner.encode(text, add_special_tokens=False).ids, dtype=torch.int64)
+    def encode(self, text: str) -> np.ndarray:
+        return np.array(self.inner.encode(text, add_special_tokens=False).ids, np.int64)
 
     def decode(self, tokens: list[int]) -> str:
         return self.inner.decode(tokens, skip_special_tokens=False)

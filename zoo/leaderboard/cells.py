@@ -7,8 +7,9 @@ from typing import Any
 from zoo.leaderboard.records import Finished, Record, is_final
 from zoo.leaderboard.suite import TUNING_SEED, Settings, Suite
 from zoo.mixers.registry import MIXERS
+from zoo.runs.run import Run
+from zoo.settings.identity import differences
 from zoo.settings.plugins import load_plugins
-from zoo.settings.resolve import resolve
 from zoo.settings.schema import RunConfig
 from zoo.tasks import TASKS
 from zoo.utils.errors import InputError
@@ -16,10 +17,15 @@ from zoo.utils.errors import InputError
 
 @dataclass(frozen=True)
 class Job:
-    name: str  # of the run's folder and of its record
+    config: RunConfig
+    name: str  # the config's, which is also that of the record
     title: str
     settings: Settings
     is_trial: bool  # of a learning rate
+
+    def is_described_by(self, record: Record) -> bool:
+        """Whether a record of this name is of this run. Those of release 0.1 have only their name to go by."""
+        return record.config is None or not differences(record.config, self.config.to_dict())
 
 
 @dataclass(frozen=True)
@@ -49,10 +55,13 @@ class Cell:
         lr = self.chosen_lr(records)
         return [] if lr is None else [self._job(lr, seed) for seed in self.seeds]
 
+    def possible_jobs(self) -> list[Job]:
+        return [self._job(lr, seed) for lr in self.lrs for seed in (TUNING_SEED, *self.seeds)]
+
     def _job(self, lr: float, seed: int) -> Job:
-        name = replace(self.config, seed=seed, trainer=replace(self.config.trainer, lr=lr)).name
+        config = replace(self.config, seed=seed, trainer=replace(self.config.trainer, lr=lr))
         title = f"{self.task}, {self.mixer}, lr {lr:g}, " + ("trial" if seed == TUNING_SEED else f"seed {seed}")
-        return Job(name, title, self.settings | {"trainer.lr": lr, "seed": seed}, seed == TUNING_SEED)
+        return Job(config, config.name, title, self.settings | {"trainer.lr": lr, "seed": seed}, seed == TUNING_SEED)
 
 
 def _merit(trial: Finished) -> tuple[float, float]:
@@ -61,9 +70,10 @@ def _merit(trial: Finished) -> tuple[float, float]:
 
 
 def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
-    """Every config is checked here, before any work."""
+    """The cells of a suite. Every config is checked here, before any work."""
     owners = _owners(plugins)
     cells = []
+    digests: dict[str, str | None] = {}
     for task in suite.tasks:
         for mixer in suite.mixers:
             settings = suite.settings_for(mixer, task)
@@ -74,7 +84,8 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
             if own := [path for path in plugins if path in needed]:
                 settings["plugins"] = own
             try:
-                cells.append(Cell(mixer, task, settings, resolve(settings), suite.lrs, suite.seeds))
+                config = Run.create(settings, digests=digests).config
+                cells.append(Cell(mixer, task, settings, config, suite.lrs, suite.seeds))
             except InputError as error:
                 raise InputError(f"{mixer} on {task}: {str(error).replace('task.path', f'{task}.path')}") from error
     return cells

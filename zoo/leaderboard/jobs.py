@@ -11,6 +11,7 @@ from zoo.leaderboard.records import Failed, Finished, Record, Speed, is_final
 from zoo.runs.folder import Result
 from zoo.runs.memory_use import audit_model, inputs_to_audit
 from zoo.runs.run import Run
+from zoo.settings.identity import differences
 from zoo.settings.plugins import load_plugins
 from zoo.sweeps.failures import classify
 from zoo.tasks.metrics import primary_metric
@@ -30,8 +31,8 @@ def run_job(folder: Path, job: Job) -> None:
     keep_freed_memory()
     record: Record
     try:
-        run = Run.create({"trainer.quiet": True} | job.settings, folder / RUNS / job.name)
-        if run.config.name != job.name:  # or one cell would mix two models
+        run = Run.create({"trainer.quiet": True} | job.settings, parent=folder / RUNS)
+        if differences(job.config.to_dict(), run.config.to_dict()):  # or one cell would mix two models
             raise InputError("Its plugin or its data changed while the suite ran. Run the suite again.")
         record = _finished(job, run, api.fit(run, job.settings))
     except Exception as error:
@@ -40,7 +41,7 @@ def run_job(folder: Path, job: Job) -> None:
 
 
 def failed(job: Job, error: Exception) -> Failed:
-    return Failed(job=job.title, **dict(classify(error)))
+    return Failed(job=job.title, config=job.config.to_dict(), **dict(classify(error)))
 
 
 def keep(folder: Path, job: Job, record: Record) -> None:
@@ -56,7 +57,7 @@ def _finished(job: Job, run: Run, result: Result) -> Finished:
         curve = [[row["step"], row["validation"][metric]] for row in run.folder.read_metrics() if "validation" in row]
         fields |= {"test": result.test, "params": result.params, "curve": curve}
         fields |= {"ess": _audit(run), "threads": result.threads}
-    return Finished(job=job.title, status="finished", **rounded(fields))
+    return Finished(job=job.title, config=job.config.to_dict(), status="finished", **rounded(fields))
 
 
 def _audit(run: Run) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def render(board: Board) -> str:
 
 
 def _style(number: int) -> dict[str, str]:
-    """Past ten colours, the marker tells mixers apart."""
+    """A mixer's colour and marker. Past ten colours, the marker tells mixers apart."""
     shape = number // 10 % len(MARKERS)
     return {"color": matplotlib.colors.to_hex(f"C{number % 10}"), "marker": MARKERS[shape], "glyph": "●■◆▲▼✚"[shape]}
 

@@ -2,12 +2,22 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+from zoo.settings.identity import identity
 from zoo.sweeps.failures import Failure
 from zoo.tasks.metrics import METRICS, Metric, primary_metric
 
 FORMAT = 1
+
+
+def _checked(config: dict[str, Any] | None) -> dict[str, Any] | None:
+    try:
+        if config is not None:
+            identity(config)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError(f"it lacks {error}") from error
+    return config
 
 
 def _numbers(scores: Any) -> Any:
@@ -16,6 +26,7 @@ def _numbers(scores: Any) -> Any:
 
 
 Scores = Annotated[dict[str, int | float], BeforeValidator(_numbers)]
+Config = Annotated[dict[str, Any] | None, AfterValidator(_checked)]  # as in the run's `config.yaml`
 Curve = list[tuple[int, float]]  # the primary metric on validation, by step
 
 
@@ -50,6 +61,7 @@ class Finished(BaseModel):
     curve: Curve = []
     ess: Audit = Audit()
     threads: int | None = None
+    config: Config = None
 
     @property
     def metric(self) -> Metric:
@@ -70,6 +82,7 @@ class Finished(BaseModel):
 
 class Failed(Failure):
     job: str
+    config: Config = None
 
 
 Record = Annotated[Finished | Failed, Field(discriminator="status")]

@@ -37,13 +37,14 @@ def leaderboard(settings: Mapping[str, Any]) -> None:
     launcher, cells = Launcher(settings, folder), cells_of(suite, settings.get("plugins", []))
     _check_folder(folder, suite)
     if only_list:
-        _list_jobs(cells, read_board(folder).runs)
+        _list_jobs(cells, _without_stale(cells, read_board(folder).runs))
         return
 
     folder.mkdir(parents=True, exist_ok=True)
     with editing(folder) as board:
         if "note" in settings:
             board.suite.note = note
+        board.runs = _without_stale(cells, board.runs)
         for job in _to_do(_jobs(cells, board.runs), board.runs):
             board.runs.pop(job.name, None)  # an earlier failure
     progress = _Progress(suite, cells, folder)
@@ -72,7 +73,7 @@ def _run(launcher: Launcher, jobs: Sequence[Job], progress: "_Progress") -> None
 
 
 def _time(launcher: Launcher, progress: "_Progress", *, again: bool) -> None:
-    """A task at a time, and after all training, so that nothing else competes."""
+    """Time the mixers, a task at a time and after all training, so that nothing else competes."""
     board = _publish(progress.suite, progress.cells, progress.folder, outputs=False)
     if any(_status(job, board.runs) == "busy" for job in _jobs(progress.cells, board.runs)):
         progress.say("Another process is still training, so the mixers are not timed yet.")
@@ -99,6 +100,12 @@ def _check_folder(folder: Path, suite: Suite) -> None:
 
 def _jobs(cells: Sequence[Cell], records: Mapping[str, Record]) -> list[Job]:
     return [job for cell in cells for job in cell.trials() + cell.scored(records)]
+
+
+def _without_stale(cells: Sequence[Cell], records: Mapping[str, Record]) -> dict[str, Record]:
+    """Drop the records that have a job's name, and another config or other data."""
+    jobs = {job.name: job for cell in cells for job in cell.possible_jobs()}
+    return {name: record for name, record in records.items() if name not in jobs or jobs[name].is_described_by(record)}
 
 
 def _status(job: Job, records: Mapping[str, Record]) -> str:

@@ -56,7 +56,7 @@ class Suite(BaseModel):
     notes: Annotated[list[str], BeforeValidator(_listed)] = []  # shown with the results
 
     def settings_for(self, mixer: str, task: str) -> Settings:
-        """A mixer's own settings win. Every run takes all its steps, so that each mixer has the same budget."""
+        """The settings of a cell, where the mixer's own win. No run stops early, so all have the same budget."""
         own = {"mixer": mixer, **self.mixers[mixer]}
         return own | {"task": task} | self.settings | self.tasks[task] | own | {"trainer.target_accuracy": None}
 
@@ -66,7 +66,7 @@ def suite_names() -> list[str]:
 
 
 def load_suite(name: str, overrides: Mapping[str, Any]) -> Suite:
-    """`name` is a shipped suite or a YAML file."""
+    """Read a shipped suite or a YAML file, and apply the command line's settings."""
     path = user_path(name)
     if path.suffix.lower() not in (".yaml", ".yml"):
         if name not in suite_names():

@@ -65,7 +65,7 @@ def rank(cell: Summary) -> Entry:
 
 
 def is_win(cell: Summary, rivals: list[Summary]) -> bool:
-    """Clearly better than every other mixer, all of which have finished or failed."""
+    """Whether it is clearly better than every other mixer, all of which have finished or failed."""
     is_open = any(rival.status == "pending" for rival in rivals)
     return cell.ranks == (1, 1) and not is_open and any(rival.ranks for rival in rivals if rival is not cell)
 
@@ -96,10 +96,10 @@ def _entry(value: float | None, form: str) -> Entry:
 def overview(board: Board) -> dict[str, dict[str, tuple[Entry, bool]]]:
     """For each mixer and task, the score and whether it is a win."""
     tasks = by_task(board)
-    found: dict[str, dict[str, tuple[Entry, bool]]] = {}
+    by_mixer: dict[str, dict[str, tuple[Entry, bool]]] = {}
     for cell in board.cells:
-        found.setdefault(cell.mixer, {})[cell.task] = score(cell), is_win(cell, tasks[cell.task])
-    return found
+        by_mixer.setdefault(cell.mixer, {})[cell.task] = score(cell), is_win(cell, tasks[cell.task])
+    return by_mixer
 
 
 def caption(cells: list[Summary]) -> str:
@@ -185,29 +185,21 @@ def markdown_overview(board: Board) -> str:
 def markdown_headline(board: Board) -> str:
     """The overview, with what a reader needs who sees nothing else."""
     steps = ", ".join(f"{task} {cells[0].steps:,}" for task, cells in by_task(board).items())
-    hardware = "; ".join(sorted({name for cell in board.cells for name in cell.hardware}))
-    about = (
-        f"Test accuracy in %, over {len(board.suite.seeds)} seeds. Bold is clearly the best, and ↗ was still "
-        f"improving. Steps: {steps}. Trained on {hardware}."
-    )
+    marks = "Bold is clearly the best, and ↗ was still improving."
+    about = f"Test accuracy in %, over {len(board.suite.seeds)} seeds. {marks} Steps: {steps}."
     return f"{markdown_overview(board)}\n\n{_escaped(' '.join([about, *own_notes(board)]))}"
 
 
-def markdown_body(board: Board, heading: str, *, with_commands: bool = False) -> str:
-    parts = ["\n".join(f"- {_escaped(note)}" for note in notes(board))]
+def as_markdown(board: Board) -> str:
+    parts = [f"# Leaderboard: {_escaped(board.suite.name or '')}", markdown_overview(board)]
+    parts.append("\n".join(f"- {_escaped(note)}" for note in notes(board)))
     for task, cells in by_task(board).items():
         rows = [row(cell) for cell in cells]
         table = _markdown_table(rows[0], [[_escaped(entry.text) for entry in entries.values()] for entries in rows])
-        parts += [f"{heading} {_escaped(task)}", caption(cells), table, *map(_escaped, problems(cells))]
-        if with_commands:
-            commands = (f"# {' '.join(cell.mixer.split())}\n{cell.command}" for cell in cells if cell.command)
-            parts.append("\n".join(f"    {line}" for command in commands for line in command.splitlines()))
-    return "\n\n".join(filter(None, parts))
-
-
-def as_markdown(board: Board) -> str:
-    title = f"# Leaderboard: {_escaped(board.suite.name or '')}"
-    return f"{title}\n\n{markdown_overview(board)}\n\n{markdown_body(board, '##', with_commands=True)}\n"
+        parts += [f"## {_escaped(task)}", caption(cells), table, *map(_escaped, problems(cells))]
+        commands = (f"# {' '.join(cell.mixer.split())}\n{cell.command}" for cell in cells if cell.command)
+        parts.append("\n".join(f"    {line}" for command in commands for line in command.splitlines()))
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _markdown_table(header: Iterable[str], rows: list[list[str]]) -> str:
@@ -216,11 +208,13 @@ def _markdown_table(header: Iterable[str], rows: list[list[str]]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
+    """Text that Markdown shows as it is, also at the start of a line, where it could open a list or a heading."""
+    inline = re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+]))", r"\1\\", inline)
 
 
 def as_csv(board: Board) -> str:
-    """With a byte-order mark, by which spreadsheets know UTF-8."""
+    """A row for each cell, after a byte-order mark, by which spreadsheets know UTF-8."""
     plain = ("task", "mixer", "status", "metric", "mean", "spread", "guessing", "improving", "direction")
     rows = []
     for cell in board.cells:

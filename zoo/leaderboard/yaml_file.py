@@ -1,4 +1,4 @@
-"""YAML as its writer means it: a key is text and stands once, and `1e3` is a number."""
+"""YAML as its writer means it: a key is text and stands once, `[yes, no]` are words, and `1e3` is a number."""
 
 import re
 from pathlib import Path
@@ -21,6 +21,13 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(problem=f"{key.value} stands twice", problem_mark=key.start_mark)
                 seen.add(key.value)
                 key.tag = f"{TAG}str"  # or the label `off` would be False
+        return node
+
+    def compose_sequence_node(self, anchor: Any) -> yaml.SequenceNode:
+        node = super().compose_sequence_node(anchor)
+        for item in node.value:
+            if item.tag == f"{TAG}bool" and item.value.lower() not in ("true", "false"):
+                item.tag = f"{TAG}str"
         return node
 
 

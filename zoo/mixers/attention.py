@@ -19,7 +19,18 @@ from zoo.utils.errors import InputError, check_divides, check_positive
 
 @register_mixer("attention")
 class Attention(StructuredMixer):
-    """Softmax attention with rotary positions and an optional sliding window."""
+    """Softmax attention with rotary positions and an optional sliding window.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        heads: The number of heads, which must divide `dim`.
+        rotary: Apply rotary position embeddings (RoPE) to queries and keys.
+        window: A position sees only those less than this far away. None sees all.
+        short_conv: The taps of a short depthwise convolution, or 0 for none.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,

@@ -22,8 +22,12 @@ SEQ_LEN = 1024
 class Mixer(nn.Module):
     """The base of all mixers. A subclass needs only `forward(x)`, from (B, L, D) to (B, L, D).
 
-    `seq_len` sets the time scale of implicit filters, and is no limit. To serve padded batches,
-    `forward` also takes `mask`: (B, L) bool, True on real tokens.
+    To serve padded batches, `forward` also takes `mask`: (B, L) bool, True on real tokens.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
     """
 
     def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True) -> None:

@@ -19,7 +19,18 @@ from zoo.ops.precision import to_autocast_dtype
 
 @register_mixer("ckconv")
 class CKConv(StructuredMixer):
-    """A long convolution with an implicit filter, and no gates."""
+    """A long convolution with an implicit filter, and no gates.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        short_conv: The taps of a short depthwise convolution, or 0 for none.
+        filter_width: The hidden width of the implicit filter's MLP.
+        filter_features: The positional features that the MLP reads: an odd number, at least 3.
+        filter_frequency: The initial frequency of the MLP's sine activations.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,

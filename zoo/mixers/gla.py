@@ -38,7 +38,21 @@ MIN_LOG_DECAY = -4.0  # it takes a logit of −64. With this bound, a chunk of 3
 
 @register_mixer("gla")
 class GLA(StructuredMixer):
-    """Linear attention with a decay that depends on the input."""
+    """Linear attention with a decay that depends on the input.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        heads: The number of heads, which must divide `dim`.
+        state_size: The key width of a head, which is the state per channel. None is `dim / heads`.
+        gate: The decay. From the input: `vector`, `scalar` (one per head) or `s6` (Mamba's). Else `static` (learned, as
+            in `wla`), `fixed` (as in `retnet`) or `none` (as in `la`).
+        s6_alpha: It divides the rates of the `s6` gate, so a larger one forgets more slowly.
+        short_conv: The taps of a short depthwise convolution, or 0 for none.
+        rotary: Apply rotary position embeddings (RoPE) to queries and keys.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,
@@ -109,16 +123,17 @@ class Decay(nn.Module):
             head = torch.arange(self.heads, dtype=working_dtype(x), device=x.device)
             return torch.log1p(-(2 ** (-5 - head)))[None, :, None, None]
         logits = self.logits[None, None] if self.gate == "static" else self.up(self.down(x))
-        logits = rearrange(upcast(logits), "b l (h n) -> b h l n", h=self.heads)
+        logits = rearrange(upcast(logits), "b l (h n) -> b l h n", h=self.heads)
         if self.gate == "s6":
             rates = torch.arange(1, logits.shape[-1] + 1, dtype=logits.dtype, device=x.device) / self.s6_alpha
-            return -rates * F.softplus(logits)
-        return F.logsigmoid(logits).clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE
+            return (-rates * F.softplus(logits)).transpose(1, 2)
+        # Transposed last: a traced graph gets the strides of logsigmoid's gradient wrong for any other layout.
+        return (F.logsigmoid(logits).clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE).transpose(1, 2)
 
 
 def _register_variant(name: str, summary: str, **options: Any) -> None:
     variant = partial(GLA, **options)
-    variant.__doc__ = summary
+    variant.__doc__ = summary + "\n" + (GLA.__doc__ or "").partition("\n")[2]
     register_mixer(name)(variant)
 
 

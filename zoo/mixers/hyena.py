@@ -23,7 +23,21 @@ from zoo.utils.errors import check_positive
 
 @register_mixer("hyena")
 class Hyena(StructuredMixer):
-    """Gated long convolutions with implicit filters."""
+    """Gated long convolutions with implicit filters.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        order: The number of gates. Above 2, each filter has its own MLP and the whole range of `filter_decay`; the
+            authors' code shares one MLP, and spreads one range over all filters.
+        short_conv: The taps of the short depthwise convolution.
+        filter_width: The hidden width of the implicit filter's MLP.
+        filter_features: The positional features that the MLP reads: an odd number, at least 3.
+        filter_frequency: The initial frequency of the MLP's sine activations.
+        filter_decay: The range, over channels, of the rates at which the filter's window decays.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,

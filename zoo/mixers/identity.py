@@ -9,7 +9,13 @@ from zoo.mixers.registry import register_mixer
 
 @register_mixer("identity")
 class Identity(StructuredMixer):
-    """Mixes nothing: the floor that the others are measured against."""
+    """Mixes nothing: the floor that the others are measured against.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+    """
 
     def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True) -> None:
         super().__init__(dim, seq_len, causal)

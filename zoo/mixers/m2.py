@@ -23,7 +23,20 @@ from zoo.utils.errors import check_positive
 
 @register_mixer("m2")
 class M2(StructuredMixer):
-    """Monarch Mixer: a gated long convolution beside a plain one."""
+    """Monarch Mixer: a gated long convolution beside a plain one.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        residual: Add a second, ungated long convolution beside the main one.
+        short_conv: The taps of the short depthwise convolution.
+        filter_width: The hidden width of the implicit filter's MLP.
+        filter_features: The positional features that the MLP reads: an odd number, at least 3.
+        filter_frequency: The initial frequency of the MLP's sine activations.
+        filter_decay: The range, over channels, of the rates at which the filter's window decays.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,

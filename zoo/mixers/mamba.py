@@ -34,7 +34,17 @@ def initial_steps(count: int) -> Tensor:
 
 @register_mixer("mamba")
 class Mamba(StructuredMixer):
-    """A selective state-space model, with decays of its own for every channel."""
+    """A selective state-space model, with decays of its own for every channel.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        state_size: The state per inner channel, N in the paper.
+        expand: The inner width over `dim`.
+        short_conv: The taps of the short depthwise convolution.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,

@@ -26,7 +26,19 @@ from zoo.utils.errors import check_divides, check_positive
 
 @register_mixer("mamba2")
 class Mamba2(StructuredMixer):
-    """A selective state-space model with one decay per head."""
+    """A selective state-space model with one decay per head.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        heads: The number of heads, which must divide the inner width.
+        groups: The heads of a group share B, C and the norm.
+        state_size: The state per inner channel, N in the paper.
+        expand: The inner width over `dim`.
+        short_conv: The taps of the short depthwise convolution.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,

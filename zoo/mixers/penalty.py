@@ -19,6 +19,9 @@ class DecayPenalty:
 
     The penalty is the Frobenius norm of `A_t − I` for each head or channel, averaged over those, the real positions,
     the batch and the layers with a learned decay. `remove()`, or the end of a `with` block, stops the watching.
+
+    Args:
+        model: Any module that holds layers with `realize`.
     """
 
     def __init__(self, model: nn.Module) -> None:

@@ -27,7 +27,17 @@ MIN_FEATURE = 1e-6  # the features of a long key underflow
 
 @register_mixer("performer")
 class Performer(StructuredMixer):
-    """Linear attention with positive random features and a denominator."""
+    """Linear attention with positive random features and a denominator.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        heads: The number of heads, which must divide `dim`.
+        state_size: The random features of a head, which are the state per channel.
+        short_conv: The taps of a short depthwise convolution, or 0 for none.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     directions: Tensor
 

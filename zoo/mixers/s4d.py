@@ -26,7 +26,16 @@ from zoo.utils.errors import InputError
 
 @register_mixer("s4d")
 class S4D(StructuredMixer):
-    """A diagonal state-space model, the same for every input."""
+    """A diagonal state-space model, the same for every input.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: Whether a position sees only itself and the past. An encoder wants False.
+        state_size: The state per channel. Each complex mode counts as two.
+        short_conv: The taps of a short depthwise convolution, or 0 for none.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,

@@ -18,8 +18,14 @@ MixerSpec = str | Mapping[str, Any]
 class Backbone(nn.Module):
     """Blocks and a final norm, (B, L, D) -> (B, L, D).
 
-    A list of mixers makes a hybrid, which repeats the list up to `depth`. The default depth is the
-    list's length, and at least 2. Other options go to each `Block`.
+    Args:
+        mixer: A registered name, or a mapping with a `name` and options. A list of those makes a hybrid, which repeats
+            the list up to `depth`.
+        dim: The width of the model.
+        depth: The number of blocks. None is the length of a hybrid's list, and at least 2.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: The direction of every mixer. None leaves each its default, which for most is causal.
+        **block_options: Those of `Block`.
     """
 
     def __init__(

@@ -11,7 +11,16 @@ from zoo.utils.errors import InputError
 
 
 class Block(nn.Module):
-    """`x + mixer(norm(x))`, then `x + mlp(norm(x))`."""
+    """A pre-norm residual block: `x + mixer(norm(x))`, then `x + mlp(norm(x))`.
+
+    Args:
+        mixer: The sequence mixer.
+        mlp: The channel mixer. `gated_block_diagonal` is that of M2-BERT and Orchid-BERT.
+        mlp_ratio: The MLP's hidden width over `dim`.
+        mlp_blocks: The blocks of a block-diagonal MLP.
+        dropout: Dropout on each residual branch.
+        drop_path: Stochastic depth: the chance that a sample skips a residual branch.
+    """
 
     def __init__(
         self,

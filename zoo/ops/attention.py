@@ -9,6 +9,7 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Case, Inputs, Op, flags
@@ -38,7 +39,8 @@ def attend(
     count, length = q.shape[2], k.shape[2]
     if count < length:
         if count <= MAX_BLOCK:
-            return _reference(q, k, v, None, causal=causal, window=window)
+            attn_mask = _band(count, length, length - count, causal, window or length, q.device)
+            return F.scaled_dot_product_attention(q, k, v, attn_mask=attn_mask)
         q = F.pad(q, (0, 0, length - count, 0))
         return attend(q, k, v, causal=causal, window=window, backend=backend)[:, :, -count:]
     if backend == "reference":
@@ -58,7 +60,8 @@ def _reference(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: 
     attn_mask = _band(q.shape[2], k.shape[2], k.shape[2] - q.shape[2], causal, window or k.shape[2], q.device)
     if mask is not None:
         attn_mask = attn_mask & (mask[:, None, None, :] | ~mask[:, None, :, None])
-    return F.scaled_dot_product_attention(q, k, v, attn_mask=attn_mask)
+    with sdpa_kernel(SDPBackend.MATH):  # the only one with second derivatives
+        return F.scaled_dot_product_attention(q, k, v, attn_mask=attn_mask)
 
 
 def _band(queries: int, keys: int, first: int, causal: bool, window: int, device: torch.device) -> Tensor:

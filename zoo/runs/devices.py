@@ -21,6 +21,7 @@ def is_main_process() -> bool:
 
 def start_accelerator(options: TrainerOptions, *, has_users_code: bool = False) -> Accelerator:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    present["mps"] &= world_size() == 1 or options.device == "mps"  # it has no process group
     device = next(name for name in present if present[name]) if options.device == "auto" else options.device
     if not present[device]:
         raise InputError(f"trainer.device={device}, but torch finds no such device. Leave it out to use the best one.")
@@ -31,8 +32,11 @@ def start_accelerator(options: TrainerOptions, *, has_users_code: bool = False) 
         raise InputError("trainer.precision=fp16 needs a GPU. On a CPU, use bf16 or fp32.")
     # accelerate keeps one state per process, and would refuse a second run with other settings.
     AcceleratorState._reset_state(reset_partial_state=True)
-    return Accelerator(
+    accelerator = Accelerator(
         cpu=device == "cpu",
         mixed_precision="no" if precision == "fp32" else precision,
         kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=has_users_code)],
     )
+    if accelerator.num_processes != world_size():
+        raise InputError(f"On {device}, each process would train alone. Use trainer.device=cpu.")
+    return accelerator

@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
@@ -17,7 +18,8 @@ import torch
 import yaml
 from torch import Tensor
 
-from zoo.settings.schema import FORMAT, RunConfig, differences, identity
+from zoo.settings.identity import differences, digest, identity, with_implied
+from zoo.settings.schema import FORMAT, RunConfig
 from zoo.utils.errors import InputError
 from zoo.utils.io import PARTIAL, read_text, write_atomically
 
@@ -62,7 +64,7 @@ class RunFolder:
 
     def check_holds_no_other(self, config: RunConfig) -> None:
         if (self.path / CONFIG).exists():
-            if changes := differences(self.read_config(), config):
+            if changes := differences(self.read_config(), config.to_dict()):
                 raise InputError(f"{self.path} holds another run: {'; '.join(changes)}. Choose another out=DIR.")
         elif self.path.exists() and not (self.path.is_dir() and all(map(_is_clutter, self.path.iterdir()))):
             raise InputError(f"{self.path} exists, and is not a run or an empty folder. Choose another out=DIR.")
@@ -95,7 +97,7 @@ class RunFolder:
         with self._reading(CONFIG) as file:
             stored = _check_format(file, yaml.safe_load(read_text(file)))
             identity(stored)  # walks every section, so that damage is met here
-            return stored
+            return with_implied(stored)
 
     def read_result(self) -> Result:
         with self._reading(RESULT) as file:
@@ -117,6 +119,9 @@ class RunFolder:
         if not (self.path / CHECKPOINT).exists():
             return None
         with self._reading(CHECKPOINT, "Delete it to train this run from the start.") as file:
+            with zipfile.ZipFile(file) as archive:
+                if member := archive.testzip():  # torch does not look at the checksums
+                    raise zipfile.BadZipFile(member)
             return _check_format(file, torch.load(file, map_location="cpu", weights_only=True))
 
     def write_checkpoint(self, state: Mapping[str, Any]) -> None:
@@ -156,6 +161,13 @@ class RunFolder:
             raise InputError(f"{file} is {state}. {fix}") from error
 
 
+def folder_in(parent: Path, config: RunConfig) -> Path:
+    """The folder of a run that was given none. Where another run has its name, it gets a longer one."""
+    folder, wanted = RunFolder(parent / config.name), config.to_dict()
+    is_taken = (folder.path / CONFIG).exists() and differences(folder.read_config(), wanted)
+    return parent / f"{config.name}-{digest(wanted)}" if is_taken else folder.path
+
+
 class FollowedFolder(RunFolder):
     """The folder as the other processes of one run see it: only the main one writes."""
 
@@ -169,7 +181,7 @@ class FollowedFolder(RunFolder):
 
 _DAMAGE = (
     *(AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError),
-    *(pickle.UnpicklingError, safetensors.SafetensorError, yaml.YAMLError),
+    *(pickle.UnpicklingError, safetensors.SafetensorError, yaml.YAMLError, zipfile.BadZipFile),
 )
 
 

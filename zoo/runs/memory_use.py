@@ -53,7 +53,7 @@ def audit_model(model: Model, batch: Batch, **options: Any) -> ess.Report:
 
 
 def brief_audit(model: Model, run: Run) -> dict[str, Any]:
-    """A small sample, in plain values. It never fails: no run is lost over its audit."""
+    """Audit a small sample, and return plain values. It never fails: no run is lost over its audit."""
     count = max(1, min(BRIEF_INPUTS, BRIEF_TOKENS // run.task.seq_len))
     try:
         report = audit_model(model, run.examples(count), seconds=BRIEF_SECONDS)

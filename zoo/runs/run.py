@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,12 +18,12 @@ from zoo.mixers.base import takes_mask
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
 from zoo.runs.devices import is_main_process, start_accelerator
-from zoo.runs.folder import FollowedFolder, RunFolder
+from zoo.runs.folder import FollowedFolder, RunFolder, folder_in
 from zoo.runs.model import Model, build_model
 from zoo.settings.options import complete
 from zoo.settings.plugins import PathLike, Plugins, load_plugins
 from zoo.settings.resolve import resolve_with_task
-from zoo.settings.schema import RunConfig
+from zoo.settings.schema import RunConfig, create_task
 from zoo.tasks.base import TASKS, Task, load_splits
 from zoo.tasks.objectives import OBJECTIVES, Objective
 from zoo.utils.errors import InputError
@@ -32,24 +33,36 @@ from zoo.utils.seeding import global_seed
 
 Options = TypeVar("Options")
 
+RUNS = Path("runs")
 RUN_KEYS = ("plugins", "task.path", "task.tokenizer", "trainer.device")  # for any command that opens a run
 EVAL_KEYS = (*RUN_KEYS, "trainer.precision", "trainer.eval_examples", "trainer.accumulate")
 
 
 class Run:
-    """Everything but the config and the task is made at its first use, so a model opens without its data."""
+    """One run. All but the config and the task is made at its first use, so a model opens without its data."""
 
     model: Model  # the trained one, once `open` or `load_model` has read it
 
-    def __init__(self, config: RunConfig, task: Task, out: PathLike | None) -> None:
-        self.config, self.task = config, task
-        path = Path("runs", config.name) if out is None else user_path(out)
-        self.folder = RunFolder(path) if is_main_process() else FollowedFolder(path)
+    def __init__(self, config: RunConfig, task: Task, out: PathLike | None = None, parent: Path = RUNS) -> None:
+        self.config, self.task, self._out, self._parent = config, task, out, parent
 
     @classmethod
-    def create(cls, settings: Mapping[str, Any], out: PathLike | None = None) -> "Run":
-        """The run that the settings of `zoo train` describe. Nothing is written yet."""
-        return cls(*resolve_with_task(settings), out)
+    def create(
+        cls,
+        settings: Mapping[str, Any],
+        out: PathLike | None = None,
+        parent: Path = RUNS,
+        digests: dict[str, str | None] | None = None,
+    ) -> "Run":
+        """The run that the settings of `zoo train` describe, in `out` or else under `parent`. Nothing is written yet.
+
+        Runs that are created together share `digests`, so that the data of each task is hashed once.
+        """
+        run, digests = cls(*resolve_with_task(settings), out, parent), {} if digests is None else digests
+        if (task := repr(run.config.task)) not in digests:
+            digests[task] = run.loaded_digest()
+        run.config = replace(run.config, loaded=digests[task])
+        return run
 
     @classmethod
     def open(cls, path: PathLike, settings: Mapping[str, Any] | None = None) -> "Run":
@@ -75,11 +88,30 @@ class Run:
             path = self.folder.path
             raise InputError(f"The weights in {path} do not fit its config or its plugins. {error}") from error
 
+    def has_its_data(self) -> bool:
+        """Whether the task's data is still that which the config names."""
+        if self.config.loaded is not None:
+            return self.loaded_digest() == self.config.loaded
+        return self.task.fingerprint() == self.config.data
+
+    def loaded_digest(self) -> str | None:
+        """A hash of data that has no fingerprint. It is always that of seed 0, so that an experiment's seeds agree."""
+        if self.config.data is not None:
+            return None
+        if self.config.seed == 0:
+            return self.task._digest(lambda: self.splits)
+        return self.task._digest(lambda: load_splits(create_task(self.config.task, 0), 0))
+
     def with_config(self, config: RunConfig, out: PathLike | None = None) -> "Run":
         """Another run on the same task and data."""
         other = Run(config, self.task, out)
         other.splits = self.splits
         return other
+
+    @cached_property
+    def folder(self) -> RunFolder:
+        path = folder_in(self._parent, self.config) if self._out is None else user_path(self._out)
+        return RunFolder(path) if is_main_process() else FollowedFolder(path)
 
     @cached_property
     def splits(self) -> dict[str, Split | Sampler]:

@@ -53,6 +53,8 @@ def complete(section: str, parameters: Parameters, given: Mapping[str, Any]) -> 
 
 def convert(key: str, value: Any, annotation: Any) -> Any:
     converted = value
+    if annotation == tuple[str, ...] and isinstance(value, str):
+        value = [value]
     if annotation is not inspect.Parameter.empty and not isinstance(annotation, str):
         if get_origin(annotation) is Literal and isinstance(value, str) and value not in get_args(annotation):
             raise unknown(key, value, map(str, get_args(annotation)))

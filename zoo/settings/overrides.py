@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from zoo.settings import hydra_adapter
 from zoo.utils.errors import InputError
 
 SETTING = re.compile(r"\+{0,2}([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
@@ -30,7 +30,7 @@ def parse_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
 
 
 def _parse_value(key: str, text: str) -> Any:
-    """Paths and prose stay as the shell passed them: Hydra would want spaces, commas and accents quoted."""
+    """Parse a value. Paths and prose stay as they are: Hydra would want spaces, commas and accents quoted."""
     if not text:
         raise InputError(f"{key}= needs a value.")
     if key in VERBATIM_KEYS or key.endswith((".path", ".dataset")):
@@ -38,13 +38,13 @@ def _parse_value(key: str, text: str) -> Any:
     if key == "plugins":
         return _split_list(text)
     try:
-        override = OverridesParser.create().parse_overrides([f"key={text}"])[0]
+        override = hydra_adapter.parse_value(text)
     except HydraException:
         return _split_list(text) if text.startswith("[") and text.endswith("]") else text
     if override.is_sweep_override():
-        if not (override.is_choice_sweep() or override.is_range_sweep()) or not (
-            values := Axis(override.sweep_iterator())
-        ):
+        is_listed = override.is_choice_sweep() or override.is_range_sweep()
+        values = Axis(override.sweep_iterator() if is_listed else ())
+        if not values:
             raise InputError(f"{key}={text} lists no values. Name them, as in seed=0,1,2 or seed=range(3).")
         return values
     return override.value()

@@ -1,13 +1,10 @@
 """The YAML presets, composed by Hydra."""
 
-from functools import cache
 from typing import Any, cast
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.types import RunMode
 from omegaconf import OmegaConf
 
+from zoo.settings import hydra_adapter
 from zoo.utils.errors import unknown
 
 
@@ -19,16 +16,10 @@ def compose(**choices: str | None) -> dict[str, Any]:
             overrides.append(f"{group}={choice}")
         elif choice is not None and group in ("model", "trainer"):
             raise unknown(f"{group} preset", choice, preset_names(group))
-    composed = loader().load_configuration("train", overrides, RunMode.RUN, from_shell=False)
+    composed = hydra_adapter.compose("train", overrides)
     sections = cast(dict[str, Any], OmegaConf.to_container(composed))
     return {group: sections.get(group) or {} for group in choices}
 
 
 def preset_names(group: str) -> list[str]:
-    return loader().get_group_options(group)
-
-
-@cache
-def loader() -> ConfigLoaderImpl:
-    # `hydra.initialize` is global, and fails inside a program that uses Hydra itself.
-    return ConfigLoaderImpl(create_config_search_path("pkg://zoo.configs"))
+    return hydra_adapter.choices_in(group)

@@ -108,7 +108,7 @@ def _unknown_key(key: str, keys: list[str]) -> InputError:
 def _mixer_spec(
     spec: Mapping[str, Any], preset: Mapping[str, Any], options: Mapping[str, Any], task: Task
 ) -> dict[str, Any]:
-    """In a hybrid, `mixer.option` reaches each mixer that takes it, and `mixer.NAME.option` only one."""
+    """Merge one mixer's options. In a hybrid, `mixer.option` reaches all that take it, and `mixer.NAME.option` one."""
     name = str(spec["name"])
     parameters = mixer_parameters(name)
     if "dim" not in parameters_of(MIXERS[name]) or "seq_len" not in parameters:

@@ -1,6 +1,5 @@
 """A run's resolved config: every option with its value."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -10,7 +9,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
-from zoo.settings.options import Parameters, complete, convert, mixer_parameters, model_parameters, task_parameters
+from zoo.settings.identity import short_digest
+from zoo.settings.options import complete, convert, mixer_parameters, model_parameters, task_parameters
 from zoo.tasks import TASKS, Task
 from zoo.utils.errors import InputError
 from zoo.utils.registry import parameters_of
@@ -21,6 +21,32 @@ FORMAT = 1
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerOptions:
+    """The options of the training loop. The optimizer is AdamW with betas (0.9, 0.98).
+
+    Args:
+        max_steps: The number of optimizer steps.
+        batch_size: Examples in a step, over all microbatches and processes.
+        lr: The peak learning rate. After the warm-up it follows a cosine to 0 at `max_steps`.
+        warmup_steps: Steps of linear warm-up, cut to a tenth of the run.
+        weight_decay: It skips biases, norms, positions, implicit filters, and Mamba's `A_log` and `D`.
+        decay_penalty: The weight of `‖A − I‖` in the loss, for recurrences. Reported losses leave it out.
+        clip_norm: The largest gradient norm, or None.
+        average_decay: The decay of the EMA of the weights, which is validated, tested and saved. 0 turns it off.
+        precision: Mixed precision. `auto` is `bf16` on a GPU that has it, and else `fp32`.
+        target_accuracy: Stop when validation reaches this, from 0 to 1. None takes every step.
+        eval_every: Steps between validations.
+        eval_examples: A cap on the validation and test examples.
+        ess_every: Steps between brief audits.
+        accumulate: Gradient accumulation: the number of microbatches in a batch. None picks microbatches that fit.
+        device: `auto` takes the best that is present.
+        compile: Use `torch.compile`. On a CPU that needs a C++ compiler.
+        cuda_graph: On a GPU, replay the step as one CUDA graph.
+        workers: DataLoader processes that prepare batches ahead. The batches are the same with any number.
+        trackers: Names of accelerate's experiment trackers, such as `wandb`, `mlflow` and `tensorboard`.
+        tensorboard: Short for adding `tensorboard` to `trackers`.
+        quiet: Print nothing.
+    """
+
     max_steps: PositiveInt = 2000
     batch_size: PositiveInt = 32
     lr: PositiveFloat = 6e-3
@@ -38,12 +64,10 @@ class TrainerOptions:
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     compile: bool = False
     cuda_graph: bool = True
+    workers: NonNegativeInt = 0
+    trackers: tuple[str, ...] = ()
     tensorboard: bool = False
     quiet: bool = False
-
-
-# These change how a run is carried out and not what it is, so they may differ when it resumes.
-INCIDENTAL = ("ess_every", "accumulate", "device", "compile", "cuda_graph", "tensorboard", "quiet")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +79,7 @@ class RunConfig:
     trainer: TrainerOptions
     plugins: list[dict[str, str]] = field(default_factory=list)  # "path" and "sha256"
     data: str | None = None  # the task's fingerprint
+    loaded: str | None = None  # a hash of what the task loads, where it has no fingerprint and its data could change
     teacher: str | None = None  # that of the weights which this run was distilled from
 
     @classmethod
@@ -68,6 +93,7 @@ class RunConfig:
             trainer=TrainerOptions(**complete("trainer", parameters_of(TrainerOptions), stored["trainer"])),
             plugins=stored.get("plugins", []),
             data=stored.get("data"),
+            loaded=stored.get("loaded"),
             teacher=stored.get("teacher"),
         )
 
@@ -88,22 +114,11 @@ class RunConfig:
 
     @property
     def name(self) -> str:
-        """Options at their defaults do not count, so the name survives a release that adds options."""
-        stored = self.to_dict()
-        stored["mixer"] = [_changed(spec, mixer_parameters(spec["name"])) for spec in as_specs(stored["mixer"])]
-        stored["task"] = _changed(stored["task"], task_parameters(self.task["name"]))
-        stored["model"] = _changed(stored["model"], model_parameters())
-        stored["trainer"] = _changed(stored["trainer"], parameters_of(TrainerOptions))
-        digest = hashlib.sha256(json.dumps(identity(stored), sort_keys=True).encode()).hexdigest()
-        return f"{self.task['name']}-{self.mixer_name[:60]}-{digest[:8]}"
+        """A label for the run, and its folder by default."""
+        return f"{self.task['name']}-{self.mixer_name[:60]}-{short_digest(self.to_dict())}"
 
     def create_task(self) -> Task:
         return create_task(self.task, self.seed)
-
-
-def _changed(options: Mapping[str, Any], parameters: Parameters) -> dict[str, Any]:
-    defaults = json.loads(json.dumps({name: p.default for name, p in parameters.items()}, default=str))
-    return {name: value for name, value in options.items() if name not in defaults or value != defaults[name]}
 
 
 def complete_named(section: str, spec: Mapping[str, Any]) -> dict[str, Any]:
@@ -129,35 +144,3 @@ def create_task(spec: Mapping[str, Any], seed: int) -> Task:
     if not isinstance(task, Task) or not hasattr(task, "seq_len"):
         raise InputError(f"The task {name} must be a zoo.Task, and set seq_len in its constructor.")
     return task
-
-
-def identity(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """What decides the result, by dotted key. Files count by their content, so they may move."""
-    flat = {"seed": stored["seed"], "data": stored["data"], "plugins": sorted(p["sha256"] for p in stored["plugins"])}
-    flat |= {"teacher": stored["teacher"]} if stored.get("teacher") else {}
-    mixers = as_specs(stored["mixer"])
-    sections = {"mixer" if len(mixers) == 1 else f"mixer[{n}]": spec for n, spec in enumerate(mixers)}
-    for section, options in (sections | {name: stored[name] for name in ("task", "model", "trainer")}).items():
-        flat |= {section if key == "name" else f"{section}.{key}": value for key, value in options.items()}
-    flat["mixer"] = "+".join(spec["name"] for spec in mixers)
-    ignored = [f"trainer.{name}" for name in INCIDENTAL] + (["task.path"] if stored["data"] else [])
-    return {key: value for key, value in flat.items() if key not in ignored}
-
-
-def differences(stored: Mapping[str, Any], wanted: RunConfig) -> list[str]:
-    """In words. Options are compared only between the same mixers, task and plugins."""
-    there, here = identity(stored), identity(wanted.to_dict())
-    keys = ["mixer", "task", "plugins"]
-    if all(there[key] == here[key] for key in keys):
-        there = identity(RunConfig.from_dict(stored).to_dict())  # options newer than the run take their defaults
-        keys = list(here | there)
-    content = {
-        "data": "the data files differ",
-        "plugins": "the plugins' source differs",
-        "teacher": "one was distilled from a teacher that the other was not",
-    }
-    return [
-        content.get(key) or f"{key} is {there.get(key, 'not set')} there and {here.get(key, 'not set')} here"
-        for key in keys
-        if there.get(key) != here.get(key)
-    ]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from zoo.runs.folder import BusyError
-from zoo.sweeps.launcher import KilledError
+from zoo.sweeps.launcher import KilledError, is_time_limit
 from zoo.training.trainer import DivergenceError
 from zoo.utils.errors import InputError, first_line, is_out_of_memory
 
@@ -19,6 +19,9 @@ class Failure(BaseModel):
 
 
 def classify(error: Exception) -> Failure:
+    """Why a run ended. A scheduler's time limit is raised again: the launcher then resumes the run."""
+    if is_time_limit(error):
+        raise error
     message = str(error).strip().partition("\n")[0] if isinstance(error, InputError) else first_line(error)
     if isinstance(error, DivergenceError):
         return Failure(status="diverged", message=message.partition(". ")[0])

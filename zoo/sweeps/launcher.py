@@ -10,15 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar
 
 import filelock
-from hydra._internal.callbacks import Callbacks
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
-from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from zoo.settings import presets
+from zoo.settings import hydra_adapter
 from zoo.utils.errors import InputError, needs_extra, unknown
 from zoo.utils.formatting import as_typed
 from zoo.utils.io import write_atomically
@@ -35,6 +31,11 @@ QUIET = ["hydra.output_subdir=null", "hydra.job.chdir=false", "hydra/job_logging
 
 class KilledError(InputError):
     """The outcome of a job whose process died."""
+
+
+def is_time_limit(error: BaseException) -> bool:
+    """Whether this is what submitit raises inside a job whose time is up."""
+    return type(error).__name__ == "UncompletedJobError"
 
 
 def is_launcher_key(key: str) -> bool:
@@ -55,7 +56,7 @@ class Launcher:
     def map(
         self, work: Callable[[Job], Outcome], jobs: Sequence[Job], look: Callable[[], None] = lambda: None
     ) -> list[Outcome | KilledError]:
-        """`look` is called whenever a job may have ended."""
+        """Do the work for each job. `look` is called whenever a job may have ended."""
         if self.config is None or not jobs:
             outcomes: list[Outcome | KilledError] = []
             for job in jobs:
@@ -80,25 +81,34 @@ class Launcher:
             look()
 
     def _see_through(self, work: Callable[[Job], Outcome], slots: list["_Slot[Job]"]) -> list[Outcome | KilledError]:
-        """A launcher gives up on all jobs when one process dies. Those under way then go again, one at a time."""
+        """Launch until all have ended. One death stops a launch, and the jobs under way then go again singly."""
         assert self.config is not None
-        context = HydraContext(config_loader=presets.loader(), callbacks=Callbacks(self.config))
         while left := [slot for slot in slots if not slot.has_ended()]:
             suspect = next((slot for slot in left if slot.has_begun()), None)
             batch = [suspect] if suspect else left
-            launcher = Plugins.instance().instantiate_launcher(context, partial(_run_job, work, batch), self.config)
-            try:
-                returns = launcher.launch([[f"+job={number}"] for number in range(len(batch))], initial_job_idx=0)
-            except Exception as error:
+            error = self._launch(work, batch)
+            if error and suspect:
                 cause = f"{type(error).__name__}; see {self.config.hydra.sweep.dir}"
-                if suspect:
-                    suspect.end(KilledError(f"Its process died twice, perhaps for lack of memory or time ({cause})."))
-                elif not any(slot.has_begun() for slot in batch):
-                    raise InputError(f"The launcher started no job: {' '.join(str(error).split())}") from error
-            else:
-                for returned in returns:
-                    returned.return_value  # noqa: B018 (raises what a job raised)
+                suspect.end(KilledError(f"Its process died twice, perhaps for lack of memory or time ({cause})."))
+            elif error and not any(slot.has_begun() for slot in batch):
+                raise InputError(f"The launcher started no job: {' '.join(str(error).split())}") from error
         return [slot.outcome() for slot in slots]
+
+    def _launch(self, work: Callable[[Job], Outcome], slots: list["_Slot[Job]"]) -> Exception | None:
+        """Returns what stopped a job's process, if anything did. Any other error of a job is raised."""
+        assert self.config is not None
+        try:
+            returns = hydra_adapter.launch(self.config, partial(_run_job, work, slots), len(slots))
+        except Exception as error:
+            return error
+        try:
+            for returned in returns:
+                returned.return_value  # noqa: B018 (raises what a job raised)
+        except RuntimeError as error:
+            if not is_time_limit(error):
+                raise
+            return error
+        return None
 
 
 @dataclass(frozen=True)
@@ -132,8 +142,7 @@ def _run_job(work: Callable[[Job], Any], slots: Sequence[_Slot[Job]], config: Di
 
 
 def _compose(name: str, options: Mapping[str, Any], folder: Path) -> DictConfig:
-    Plugins.instance()  # finds the installed launchers
-    installed = presets.preset_names(CHOICE)
+    installed = hydra_adapter.choices_in(CHOICE)
     if name not in installed:
         if name in EXTRAS:
             raise needs_extra(f"{CHOICE}={name}", EXTRAS[name])
@@ -141,14 +150,14 @@ def _compose(name: str, options: Mapping[str, Any], folder: Path) -> DictConfig:
     overrides = [f"{CHOICE}={name}", f"hydra.sweep.dir={_quoted(str(folder / '.launcher'))}", *QUIET]
     overrides += [f"++{key}={_quoted(value)}" for key, value in options.items()]
     try:
-        known = presets.loader().load_configuration(None, overrides[:1], RunMode.MULTIRUN).hydra.launcher
+        known = hydra_adapter.compose(None, overrides[:1]).hydra.launcher
         for key in options:
             if key.split(".")[2] not in known:
                 raise unknown("key", key, (OPTIONS + option for option in known if not option.startswith("_")))
-        return presets.loader().load_configuration(None, overrides, RunMode.MULTIRUN, from_shell=False)
+        return hydra_adapter.compose(None, overrides)
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(f"Cannot set up the {name} launcher: {str(error).splitlines()[0]}") from error
 
 
 def _quoted(value: Any) -> str:
-    return QuotedString(text=value, quote=Quote.single).with_quotes() if isinstance(value, str) else as_typed(value)
+    return hydra_adapter.quoted(value) if isinstance(value, str) else as_typed(value)

@@ -1,41 +1,43 @@
 """`zoo train -m`: a run for each combination of values."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from zoo.runs.folder import Result
-from zoo.settings.resolve import resolve
+from zoo.runs.run import Run
 from zoo.sweeps.failures import classify
 from zoo.sweeps.launcher import KilledError, Launcher, is_launcher_key
 from zoo.tasks.metrics import primary_metric
 from zoo.training.api import train
 from zoo.training.distributed import refuse_several_processes
 from zoo.utils.errors import InputError
-from zoo.utils.formatting import as_words, plain_console
+from zoo.utils.formatting import as_words, plain_console, show_table
 from zoo.utils.io import user_path
 from zoo.utils.system import keep_freed_memory
 
 
 def run_sweep(settings: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> None:
-    """Every config is checked before the first run starts. One that fails does not stop the others."""
+    """Train every combination. All configs are checked first, and a run that fails does not stop the others."""
     refuse_several_processes("A sweep")
     parent = user_path(settings.get("out", "runs"))
     launcher = Launcher(settings, parent)
     shared = {key: value for key, value in settings.items() if key != "out" and not is_launcher_key(key)}
     points: dict[Path, dict[str, Any]] = {}
+    digests: dict[str, str | None] = {}
     for values in product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
-        points.setdefault(parent / resolve(shared | point).name, point)
+        points.setdefault(Run.create(shared | point, parent=parent, digests=digests).folder.path, point)
 
     say = plain_console().print
     say(f"{len(points)} runs, in {parent}")
     silence = {} if launcher.is_serial else {"trainer.quiet": True}
     ends = launcher.map(_train, [{**silence, **shared, **point, "out": out} for out, point in points.items()])
     outcomes = [_in_words(end) if isinstance(end, KilledError) else end for end in ends]
-    say("\n".join(["", *_summary(list(points.values()), outcomes)]))
+    say()
+    show_table(_summary(list(points.values()), outcomes), indent=0)
     if failed := sum(isinstance(outcome, str) for outcome in outcomes):
         raise InputError(f"{failed} of {len(outcomes)} runs did not finish. The others are saved.")
 
@@ -52,23 +54,21 @@ def _in_words(error: Exception) -> str:
     return str(classify(error))
 
 
-def _summary(points: list[dict[str, Any]], outcomes: list[Result | str]) -> list[str]:
-    names = [" ".join(as_words(point)) for point in points]
-    width, lines = max(map(len, names)), []
+def _summary(points: list[dict[str, Any]], outcomes: list[Result | str]) -> Iterator[tuple[str, ...]]:
+    """A row for each run, and then for each set of seeds."""
     over_seeds: dict[str, list[Result | str]] = {}
-    for name, point, outcome in zip(names, points, outcomes, strict=True):
+    for point, outcome in zip(points, outcomes, strict=True):
+        name = " ".join(as_words(point))
         if isinstance(outcome, str):
-            lines.append(f"{name:{width}}  {outcome}")
+            yield name, outcome
         else:
-            validation, test = _score([outcome.validation]), _score([outcome.test])
-            lines.append(f"{name:{width}}  validation {validation}  test {test}  {outcome.path}")
+            yield name, f"validation {_score([outcome.validation])}  test {_score([outcome.test])}  {outcome.path}"
         others = " ".join(as_words({key: value for key, value in point.items() if key != "seed"}))
         over_seeds.setdefault(others, []).append(outcome)
     for others, group in over_seeds.items():
         tests = [outcome.test for outcome in group if isinstance(outcome, Result)]
         if len(tests) == len(group) > 1:
-            lines.append(f"{others:{width}}  test {_score(tests)} over {len(tests)} seeds".lstrip())
-    return lines
+            yield others, f"test {_score(tests)} over {len(tests)} seeds"
 
 
 def _score(splits: Sequence[Mapping[str, float]]) -> str:

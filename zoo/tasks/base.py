@@ -1,5 +1,6 @@
 """The contract that every task keeps, and tasks by name."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,14 +13,16 @@ from zoo.data.splits import SPLITS, Sampler, Split
 from zoo.tasks.objectives import OBJECTIVES, Objective
 from zoo.utils.errors import InputError
 from zoo.utils.registry import Constructor, Registry
-from zoo.utils.seeding import global_seed
+from zoo.utils.seeding import generator_for, global_seed
+
+DRAWS = 16  # fresh examples that stand for all, in a digest
 
 Examples = tuple[Tensor, Tensor]  # inputs and targets, one row each
 Splits = Mapping[str, Examples | Batch | Split | Sampler]
 
 
 class Task(ABC):
-    """A subclass sets `seq_len` in its constructor, whose keyword arguments become `task.option=value`."""
+    """The base of all tasks. A subclass sets `seq_len` in its constructor, whose arguments become `task.OPTION`."""
 
     seq_len: int  # the number of tokens that the encoder gives
     causal: bool | None = None  # the direction of every mixer; None leaves each its default
@@ -65,8 +68,25 @@ class Task(ABC):
         raise InputError("This run's task does not read files. Predictions need a run on images or audio.")
 
     def fingerprint(self) -> str | None:
-        """A hash of the files behind the task. It stands in for `task.path` in a run's identity."""
+        """A hash of the files behind the task. It stands in for `task.path` in a run's identity.
+
+        Without one, a run loads the data and hashes that.
+        """
         return None
+
+    def _digest(self, load: Callable[[], Mapping[str, Split | Sampler]]) -> str | None:
+        """A hash of the data of a task without a fingerprint. A built-in task's follows from its options."""
+        if type(self).__module__.startswith("zoo."):
+            return None
+        digest = hashlib.sha256()
+        for split in load().values():
+            with global_seed(0, "digest"):
+                batches = split.batches() if isinstance(split, Split) else [split(DRAWS, generator_for(0, "digest"))]
+            for batch in batches:
+                for tensor in Batch(*batch).tensors():
+                    digest.update(repr((tensor.shape, tensor.dtype)).encode())
+                    digest.update(tensor.detach().cpu().contiguous().view(torch.uint8).numpy().tobytes())
+        return digest.hexdigest()[:16]
 
 
 def load_splits(task: Task, seed: int) -> dict[str, Split | Sampler]:

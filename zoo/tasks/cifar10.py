@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from zoo.data import holdout
 from zoo.data.decode import IMAGE_ENDINGS, decode_image
-from zoo.data.items import Item
+from zoo.data.store import Store
 from zoo.models.encoders import PatchEncoder
 from zoo.tasks.base import register_task
 from zoo.tasks.classification import FileClassification
@@ -21,9 +21,17 @@ SIZE = 32
 
 @register_task("cifar10")
 class CIFAR10(FileClassification):
-    """Classify CIFAR-10, or your own images, from a sequence of patches."""
+    """Classify CIFAR-10, or your own images, from a sequence of patches.
+
+    Args:
+        patch: The side of a patch: 4, 2 or 1 gives 64, 256 or 1,024 tokens.
+        flip: Mirror half of the training images.
+        shift: Move training images by up to this many pixels.
+        **source: `path` and `classes`.
+    """
 
     endings = IMAGE_ENDINGS
+    shape, dtype = (3, SIZE, SIZE), np.uint8
     hub = ("uoft-cs/cifar10", "*.parquet", None)
 
     def __init__(self, *, patch: int = 4, flip: bool = True, shift: int = 2, **source: Any) -> None:
@@ -38,8 +46,8 @@ class CIFAR10(FileClassification):
     def decode(self, content: bytes, name: str) -> np.ndarray:
         return decode_image(content, name, SIZE)
 
-    def hold_out(self, items: Sequence[Item], digests: Sequence[bytes], missing: Sequence[str]) -> list[str]:
-        return holdout.by_class(digests, [item.label for item in items], missing)
+    def hold_out(self, store: Store, rows: list[int], missing: Sequence[str]) -> list[str]:
+        return holdout.by_class(store.column("digest", rows), store.column("label", rows), missing)
 
     def encoder(self, dim: int) -> nn.Module:
         return PatchEncoder(dim, SIZE, self.patch)

@@ -2,7 +2,8 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -10,23 +11,31 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.data.items import Item
-from zoo.data.sources import Source, download
-from zoo.data.splits import SPLITS
+from zoo.data.batch import Batch
+from zoo.data.files import download
+from zoo.data.sources import Source
+from zoo.data.splits import SPLITS, Split
+from zoo.data.store import Row, Store
 from zoo.models.heads import MeanHead
 from zoo.tasks.base import Splits, Task
 from zoo.tasks.objectives import Classification
 from zoo.utils.errors import InputError, unknown
 from zoo.utils.io import read_bytes
-from zoo.utils.system import check_fits
 
 
 class FileClassification(Task):
-    """Every mixer runs in both directions, and the head reads the mean over positions."""
+    """Every mixer runs in both directions, and the head reads the mean over positions.
+
+    Args:
+        path: Parquet files, or a folder per class. None takes the data set from the Hub.
+        classes: The classes to keep, or `all`. None keeps all, but of Speech Commands only the ten commands.
+    """
 
     causal = False
     objective = Classification()
     endings: Sequence[str]
+    shape: tuple[int, ...]  # of a decoded file
+    dtype: type[np.generic]
     hub: tuple[str, str, str | None]  # repository, file pattern, revision
 
     def __init__(self, *, path: Path | None = None, classes: list[str] | Literal["all"] | None = None) -> None:
@@ -38,11 +47,11 @@ class FileClassification(Task):
     def decode(self, content: bytes, name: str) -> np.ndarray: ...
 
     @abstractmethod
-    def hold_out(self, items: Sequence[Item], digests: Sequence[bytes], missing: Sequence[str]) -> list[str]:
-        """A split for each training item, so that the `missing` splits get some."""
+    def hold_out(self, store: Store, rows: list[int], missing: Sequence[str]) -> list[str]:
+        """A split for each of the training `rows`, so that the `missing` splits get some."""
 
-    def default_classes(self, found: list[str]) -> list[str]:
-        return found
+    def default_classes(self, present: list[str]) -> list[str]:
+        return present
 
     def head(self, dim: int) -> nn.Module:
         assert self.labels is not None
@@ -52,28 +61,39 @@ class FileClassification(Task):
         return torch.from_numpy(self.decode(read_bytes(file), str(file)))
 
     def fingerprint(self) -> str | None:
-        return None if self.path is None else Source(self.path, self.endings).fingerprint()
+        return None if self.path is None else self._source.fingerprint
 
     def load(self, seed: int) -> Splits:
-        items, found = Source(self.path or download(*self.hub), self.endings).items()
-        labels = self._settle_labels(found)
-        items = [item for item in items if item.label in labels]
-        inputs = self._decode_all(items)
-        targets = torch.tensor([labels.index(item.label) for item in items])
-        splits = np.array(self._assign_splits(items, [hashlib.sha256(row.tobytes()).digest() for row in inputs]))
+        labels = self._settle_labels(self._source.classes())
+        store = Store((type(self).__name__, self._source.fingerprint, sorted(labels)), lambda: self._rows(labels))
+        numbers = {label: number for number, label in enumerate(labels)}
+        targets = torch.tensor([numbers[label] for label in store.column("label")])
+
+        def get(rows: Tensor) -> Batch:
+            inputs = np.stack([store.array(row, self.dtype) for row in rows.tolist()])
+            return Batch(torch.from_numpy(inputs).unflatten(1, self.shape), targets[rows])
+
+        splits = np.array(self._assign_splits(store))
         for split in SPLITS:
             if split not in splits:
                 raise InputError(
                     f"task.path: {self.path} leaves no {split} examples. It needs at least three distinct "
                     "files in a class (for speech, from three speakers), so that each split gets its own."
                 )
-        return {split: (torch.from_numpy(inputs[splits == split]), targets[splits == split]) for split in SPLITS}
+        everything = Split(len(store), get)
+        return {split: everything.select(torch.from_numpy(np.flatnonzero(splits == split))) for split in SPLITS}
 
-    def _settle_labels(self, found: list[str]) -> list[str]:
-        chosen = found if self.classes == "all" else list(dict.fromkeys(self.classes or self.default_classes(found)))
+    @cached_property
+    def _source(self) -> Source:
+        return Source(self.path or download(*self.hub, "DIR, with Parquet files or a folder per class"), self.endings)
+
+    def _settle_labels(self, present: list[str]) -> list[str]:
+        chosen = (
+            present if self.classes == "all" else list(dict.fromkeys(self.classes or self.default_classes(present)))
+        )
         for name in chosen:
-            if name not in found:
-                raise unknown("class", name, found)
+            if name not in present:
+                raise unknown("class", name, present)
             if self.labels is not None and name not in self.labels:  # a trained run keeps its own numbering
                 raise InputError(f"The data has a class {name!r}, and the run knows only {', '.join(self.labels)}.")
         if self.labels is None:
@@ -85,21 +105,19 @@ class FileClassification(Task):
             self.labels = chosen
         return self.labels
 
-    def _decode_all(self, items: Sequence[Item]) -> np.ndarray:
-        first = self.decode(items[0].read(), items[0].name)
-        check_fits(f"{len(items):,} files", 2 * len(items) * first.nbytes, "Use fewer, or set task.classes.")
-        inputs = np.empty((len(items), *first.shape), first.dtype)
-        for row, item in enumerate(items):
-            inputs[row] = self.decode(item.read(), item.name)
-        return inputs
+    def _rows(self, labels: list[str]) -> Iterator[Row]:
+        for item in self._source.items():
+            if item.label in labels:
+                values = self.decode(item.read(), item.name).tobytes()
+                about = {"label": item.label, "split": item.split, "speaker": item.speaker.encode(errors="replace")}
+                yield {"values": values, "digest": hashlib.sha256(values).digest(), **about}
 
-    def _assign_splits(self, items: Sequence[Item], digests: Sequence[bytes]) -> list[str]:
-        splits = [item.split for item in items]
+    def _assign_splits(self, store: Store) -> list[str]:
+        splits, digests = store.column("split"), store.column("digest")
         missing = [split for split in ("validation", "test") if split not in splits]
         pool = [row for row, split in enumerate(splits) if split == "train"]
         if missing:
-            taken = self.hold_out([items[row] for row in pool], [digests[row] for row in pool], missing)
-            for row, split in zip(pool, taken, strict=True):
+            for row, split in zip(pool, self.hold_out(store, pool, missing), strict=True):
                 splits[row] = split
         held_out = {digest for digest, split in zip(digests, splits, strict=True) if split != "train"}
         return [

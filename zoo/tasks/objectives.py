@@ -18,7 +18,7 @@ MetricSums = dict[str, float]  # by the objective's `sum_names`, over scored tar
 
 
 class Objective(ABC):
-    """Metrics are kept as sums, which add up over microbatches, steps and processes."""
+    """What a task minimises and reports. Metrics are sums, which add up over microbatches, steps and processes."""
 
     name: str  # which a run stores
     primary: Metric = LOSS

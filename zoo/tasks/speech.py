@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from zoo.data import holdout
 from zoo.data.decode import AUDIO_ENDINGS, decode_audio
-from zoo.data.items import Item
+from zoo.data.store import Store
 from zoo.models.encoders import WaveEncoder
 from zoo.tasks.base import register_task
 from zoo.tasks.classification import FileClassification
@@ -23,9 +23,16 @@ WORDS_IN_FULL_SET = 30  # in version 0.01; version 0.02 has 35
 
 @register_task("speech")
 class Speech(FileClassification):
-    """Classify Speech Commands, or your own clips, from strided frames or raw samples."""
+    """Classify Speech Commands, or your own clips, from strided frames or raw samples.
+
+    Args:
+        stride: The samples per token. 1 gives the 16,000 raw samples.
+        shift: Move training clips by up to this many samples.
+        **source: `path` and `classes`.
+    """
 
     endings = AUDIO_ENDINGS
+    shape, dtype = (SAMPLES,), np.int16
     hub = ("google/speech_commands", "v0.02/*.parquet", "a751309c0fd613e8a5d30d77900f30e8b42bc2da")
 
     def __init__(self, *, stride: int = 160, shift: int = 1600, **source: Any) -> None:
@@ -40,12 +47,12 @@ class Speech(FileClassification):
     def decode(self, content: bytes, name: str) -> np.ndarray:
         return decode_audio(content, name, RATE, SAMPLES)
 
-    def default_classes(self, found: list[str]) -> list[str]:
+    def default_classes(self, present: list[str]) -> list[str]:
         """The ten commands of the full data set, and every class of any other."""
-        return SC10 if len(found) >= WORDS_IN_FULL_SET and set(SC10) <= set(found) else found
+        return SC10 if len(present) >= WORDS_IN_FULL_SET and set(SC10) <= set(present) else present
 
-    def hold_out(self, items: Sequence[Item], digests: Sequence[bytes], missing: Sequence[str]) -> list[str]:
-        return holdout.by_speaker([item.speaker for item in items], missing)
+    def hold_out(self, store: Store, rows: list[int], missing: Sequence[str]) -> list[str]:
+        return holdout.by_speaker(store.column("speaker", rows), missing)
 
     def encoder(self, dim: int) -> nn.Module:
         return WaveEncoder(dim, self.stride, RATE)

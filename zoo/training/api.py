@@ -14,7 +14,7 @@ from zoo.training.logging import Display
 from zoo.training.microbatch import check_backbone, choose_micro_batch_size
 from zoo.training.preflight import check_decay_penalty, check_users_mixers
 from zoo.training.step import Stepper
-from zoo.training.trackers import check_tensorboard
+from zoo.training.trackers import check_trackers
 from zoo.training.trainer import Trainer
 from zoo.utils.seeding import global_seed
 
@@ -34,7 +34,7 @@ def fit(run: Run, settings: Mapping[str, Any], make_stepper: Callable[[Run, int]
     display = Display(run)
     run.folder.check_holds_no_other(run.config)
     if run.folder.is_finished():
-        is_named = run.folder.path.name != run.config.name
+        is_named = not run.folder.path.name.startswith(run.config.name)
         change = "choose another out=DIR" if is_named else "change an option, the seed or out=DIR"
         display.say(f"This run has finished already. For a new one, {change}.")
     else:
@@ -46,8 +46,7 @@ def fit(run: Run, settings: Mapping[str, Any], make_stepper: Callable[[Run, int]
 
 
 def _train(run: Run, display: Display, make_stepper: Callable[[Run, int], Stepper]) -> None:
-    if run.config.trainer.tensorboard:
-        check_tensorboard()
+    check_trackers(run.config.trainer)
     check_backbone(run)
     check_decay_penalty(run.config)
     micro_batch_size = choose_micro_batch_size(run)
@@ -61,7 +60,7 @@ def _train(run: Run, display: Display, make_stepper: Callable[[Run, int], Steppe
 def evaluate_run(path: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, float]]:
     """A run's scores on its validation and test data, or on the data at another `task.path`."""
     run = Run.open(path, settings)
-    if run.task.fingerprint() != run.config.data:
+    if not run.has_its_data():
         warnings.warn("These are not the data files that the run was trained with.", stacklevel=1)
     micro_batch_size, most = choose_micro_batch_size(run), run.config.trainer.eval_examples
     model = run.accelerator.prepare_model(run.model, evaluation_mode=True)

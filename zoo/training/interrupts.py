@@ -9,7 +9,7 @@ from types import FrameType
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """The event is set by the first signal. A second one interrupts at once."""
+    """Give an event that the first signal sets. A second one interrupts at once."""
     requested = threading.Event()
 
     def handle(number: int, frame: FrameType | None) -> None:

@@ -131,8 +131,8 @@ def _as_commands(commands: list[tuple[list[str], str]]) -> list[tuple[str, str]]
 
 def memory_use(audit: Mapping[str, Any]) -> str:
     """Entropy-ESS per channel, out of its ceiling."""
-    found = ((direction, audit[direction]) for direction in ("forward", "backward") if direction in audit)
-    return ", ".join(f"{ess['entropy']:.1f} of {ess['ceiling']:.1f} {direction}" for direction, ess in found)
+    audited = ((direction, audit[direction]) for direction in ("forward", "backward") if direction in audit)
+    return ", ".join(f"{ess['entropy']:.1f} of {ess['ceiling']:.1f} {direction}" for direction, ess in audited)
 
 
 def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:

@@ -10,7 +10,7 @@ from zoo.settings.schema import TrainerOptions
 
 
 def build_optimizer(model: nn.Module, options: TrainerOptions, lr: Tensor) -> torch.optim.AdamW:
-    """Biases, norms and whatever a module names in `no_weight_decay()` take no decay. Steps read `lr` on its device."""
+    """AdamW, which reads `lr` on its device. Vectors and what a module names in `no_weight_decay()` do not decay."""
     exempt = set()
     for module in model.modules():
         names: set[str] = getattr(module, "no_weight_decay", set)()
@@ -31,7 +31,7 @@ def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any], lr:
 
 
 def bind_lr(optimizer: torch.optim.Optimizer, lr: Tensor) -> None:
-    """Loading a state, as `accelerate` does too, leaves the optimizer with a copy."""
+    """Make the optimizer read `lr`. Loading a state, as `accelerate` does too, leaves it with a copy."""
     for group in optimizer.param_groups:
         group["lr"] = lr
 

@@ -22,7 +22,7 @@ from zoo.utils.seeding import seed_globals
 
 
 class Stepper:
-    """`advance` queues a step and never waits for the device. Only `read_metrics` does.
+    """Takes training steps. `advance` queues one and never waits for the device; only `read_metrics` does.
 
     A subclass that minimises something else gives its own `objective`, whose sums its `_loss` returns.
     """

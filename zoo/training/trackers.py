@@ -1,36 +1,72 @@
-"""TensorBoard, as an option."""
+"""Experiment trackers, through accelerate."""
 
+import os
 from collections.abc import Mapping
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-from zoo.utils.errors import needs_extra
+from accelerate.tracking import LOGGER_TYPE_TO_CLASS, GeneralTracker, get_available_trackers
+
+from zoo.runs.run import Run
+from zoo.settings.identity import identity
+from zoo.settings.schema import TrainerOptions
+from zoo.utils.errors import InputError, unknown
+from zoo.utils.formatting import as_typed
+
+PROJECT = "mixer-zoo"
 
 
-def check_tensorboard() -> None:
-    if find_spec("tensorboard") is None:
-        raise needs_extra("trainer.tensorboard", "tensorboard")
+def check_trackers(options: TrainerOptions) -> None:
+    """Refuse a tracker that is not installed, which accelerate would skip without a word."""
+    for name in _names(options):
+        if name not in LOGGER_TYPE_TO_CLASS:
+            raise unknown("tracker", name, LOGGER_TYPE_TO_CLASS)
+        if name not in map(str, get_available_trackers()):
+            raise InputError(f"The tracker {name} is not installed: pip install {name}")
 
 
-class TensorBoard:
-    def __init__(self, run: Path, history: list[dict[str, Any]]) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+class Trackers:
+    """A run's trackers. A killed attempt may have logged past its checkpoint, so each logs the whole history anew."""
 
-        # Events of a killed attempt may lie past its checkpoint, so the curves are laid down anew.
-        self.writer = SummaryWriter(str(run / "tensorboard"), purge_step=0)
+    def __init__(self, run: Run, history: list[dict[str, Any]]) -> None:
+        names = _names(run.config.trainer) if run.accelerator.is_main_process else []
+        self.trackers = [_create(name, run) for name in names]
+        for tracker in self.trackers:
+            tracker.start()
+            if tracker.name != "tensorboard":  # where it would show as a second run
+                tracker.store_init_configuration(_parameters(run))
         for row in history:
             self.log(row)
 
     def log(self, row: Mapping[str, Any]) -> None:
-        sections = {split: row.get(split, {}) for split in ("train", "validation")}
+        sections = {split: row.get(split, {}) for split in ("train", "validation", "test")}
         sections |= {f"ess/{direction}": row.get("ess", {}).get(direction, {}) for direction in ("forward", "backward")}
-        if "lr" in row:
-            self.writer.add_scalar("lr", row["lr"], row["step"])
-        for section, metrics in sections.items():
-            for metric, value in metrics.items():
-                self.writer.add_scalar(f"{section}/{metric}", value, row["step"])
-        self.writer.flush()
+        values = {f"{section}/{name}": value for section, scores in sections.items() for name, value in scores.items()}
+        for tracker in self.trackers:
+            tracker.log(values | ({"lr": row["lr"]} if "lr" in row else {}), step=row["step"])
 
     def close(self) -> None:
-        self.writer.close()
+        for tracker in self.trackers:
+            tracker.finish()
+
+
+def _names(options: TrainerOptions) -> list[str]:
+    return list(dict.fromkeys([*options.trackers, *(["tensorboard"] if options.tensorboard else [])]))
+
+
+def _parameters(run: Run) -> dict[str, Any]:
+    """The config as numbers and text. MLflow allows no brackets in a key."""
+    return {
+        key.replace("[", "_").replace("]", ""): value if isinstance(value, int | float) else as_typed(value)
+        for key, value in identity(run.config.to_dict()).items()
+    }
+
+
+def _create(name: str, run: Run) -> GeneralTracker:
+    tracker, folder = LOGGER_TYPE_TO_CLASS[name], run.folder.path.resolve()
+    if name == "tensorboard":
+        return tracker("tensorboard", folder, purge_step=0)
+    if name == "wandb":
+        return tracker(os.environ.get("WANDB_PROJECT", PROJECT), name=folder.name, dir=folder)
+    if name == "mlflow":
+        return tracker(PROJECT, run_name=folder.name)
+    return tracker(PROJECT, str(folder)) if tracker.requires_logging_directory else tracker(PROJECT)

@@ -6,12 +6,13 @@ EMA, the optimizer and `Progress` are all that a checkpoint needs for an exact r
 
 import math
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 
+from zoo.data.loader import in_order
 from zoo.runs.folder import Result
 from zoo.runs.memory_use import brief_audit
 from zoo.runs.model import count_parameters
@@ -22,7 +23,7 @@ from zoo.training.interrupts import deferred_interrupts
 from zoo.training.logging import Display
 from zoo.training.optimizer import learning_rate, load_optimizer
 from zoo.training.step import Stepper
-from zoo.training.trackers import TensorBoard
+from zoo.training.trackers import Trackers
 from zoo.utils.errors import InputError
 from zoo.utils.profiling import hardware
 
@@ -59,7 +60,6 @@ class Trainer:
         self.about = {"labels": self.model.labels, "objective": self.run.objective.name}
         self.progress = Progress()
         self.steps_between_reads = 1
-        self.tracker: TensorBoard | None = None
 
     def fit(self) -> None:
         params, device = count_parameters(self.model), self.accelerator.device.type
@@ -69,14 +69,15 @@ class Trainer:
         with ExitStack() as stack:
             self.interrupted = stack.enter_context(deferred_interrupts())
             self._save()
-            if self.options.tensorboard and self.accelerator.is_main_process:
-                self.tracker = TensorBoard(self.folder.path, self.progress.rows())
-                stack.callback(self.tracker.close)
+            self.trackers = stack.enter_context(closing(Trackers(self.run, self.progress.rows())))
+            steps = range(self.progress.step, self.options.max_steps)
+            self.batches = stack.enter_context(closing(in_order(self.stepper.batches, steps, self.options.workers)))
             self.display.start(self.progress.step)
             stack.callback(self.display.stop)
             self._train()
             self._save()
             test = self._evaluate("test")
+            self.trackers.log({"step": self.progress.step, "test": test})
         self.folder.write_weights(self.ema_model.state_dict(), self.about)
         result = Result(
             path=self.folder.path,
@@ -118,7 +119,7 @@ class Trainer:
         graph = self.stepper.graph
         was_eager = graph is None or graph.obstacle is not None
         for step in range(progress.step, progress.step + count):
-            self.stepper.advance(step, self.stepper.batches[step])
+            self.stepper.advance(step, next(self.batches))
         if graph is not None and graph.obstacle is not None and not was_eager:
             self.display.say(f"The step runs without a CUDA graph, since {graph.obstacle}.")
 
@@ -155,8 +156,7 @@ class Trainer:
     def _log(self, row: dict[str, Any]) -> None:
         self.folder.write_metrics(self.progress.rows())
         self.display.logged(row)
-        if self.tracker is not None:
-            self.tracker.log(row)
+        self.trackers.log(row)
 
     def _evaluate(self, split: str) -> dict[str, float]:
         # Several processes have different numbers of microbatches, so they could not agree to stop between them.

@@ -44,7 +44,7 @@ def check_choice(option: str, value: object, literal: Any) -> None:
 
 
 def check_positive(**options: float | None) -> None:
-    """None passes: it stands for a default."""
+    """Refuse an option that is not above 0. None passes: it stands for a default."""
     for option, value in options.items():
         if value is not None and not value > 0:
             raise InputError(f"{option} must be positive, not {value}.")

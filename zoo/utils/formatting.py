@@ -1,15 +1,34 @@
 """Settings and times as text, and a console that leaves users' text alone."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+PIPE_WIDTH = 10_000  # a file or a pipe gets each row on one line
 
 
 def plain_console(*, quiet: bool = False) -> Console:
-    """Users' names and paths are never read as markup, and never broken across lines."""
+    """A console that never reads users' names and paths as markup, and never breaks them across lines."""
     return Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def show_table(rows: Iterable[Sequence[str]], indent: int = 2) -> None:
+    """Print rows in columns, which wrap only on a terminal."""
+    console, table = plain_console(), Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    for column in table.columns:
+        column.overflow = "fold"
+    if not console.is_terminal:
+        console.width = PIPE_WIDTH
+    with console.capture() as printed:
+        console.print(Padding.indent(table, indent), soft_wrap=False)
+    console.print(*(line.rstrip() for line in printed.get().splitlines()), sep="\n")
 
 
 def as_words(settings: Mapping[str, Any]) -> list[str]:

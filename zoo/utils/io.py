@@ -1,56 +1,88 @@
-"""Reading files as people save them, and writing files that a kill cannot leave half done."""
+"""Reading users' files, and writing files that a kill cannot leave half done."""
 
-import codecs
+import io
 import os
-import warnings
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from zoo.utils.errors import InputError
 
 PARTIAL = ".partial"
+CHUNK_BYTES = 2**20
+REPLACE_WAITS = (0.01, 0.1, 0.5, 2.0)  # seconds
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on a name such as "~draft")
 
 
-def read_bytes(path: Path) -> bytes:
+def cache_folder(name: str) -> Path:
+    return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "mixer-zoo" / name
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[io.BufferedReader]:
     try:
-        return path.read_bytes()
+        with path.open("rb") as stream:
+            yield stream
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with reading(path) as stream:
+        return stream.read()
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 with a byte-order mark, or Windows-1252. Line ends become `\\n`."""
-    raw = read_bytes(path)
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16") if is_utf16 else _decode(raw, path)
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return "".join(read_text_chunks(path))
 
 
-def _decode(raw: bytes, path: Path) -> str:
-    """Windows-1252 is valid UTF-8 only by accident, so more right characters than wrong ones mean damaged UTF-8."""
+def read_text_chunks(path: Path) -> Iterator[str]:
+    """UTF-8, or UTF-16 with a byte-order mark. Line ends become `\\n`. No other encoding can be told for certain."""
+    import webencodings  # a layer needs only torch and einops
+
+    newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
+    with reading(path) as stream:
+        try:
+            for chunk in webencodings.iter_decode(iter(partial(stream.read, CHUNK_BYTES), b""), "utf-8", "strict")[0]:
+                if "\0" in chunk:
+                    raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+                line += chunk.count("\n")
+                yield newlines.decode(chunk)
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            raise InputError(f"{path} is not UTF-8 at line {line:,}. Save it as UTF-8.") from None
+    yield newlines.decode("", final=True)
+
+
+@contextmanager
+def writing_atomically(path: Path) -> Iterator[BinaryIO]:
+    unfinished = path.with_name(f".{path.name}{PARTIAL}")
     try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        readable, text = raw.decode("utf-8-sig", "ignore"), raw.decode("utf-8-sig", "replace")
-        if len(readable) - len(readable.encode("ascii", "ignore")) <= len(text) - len(readable):
-            return raw.decode("cp1252")
-        line = 1 + error.object.count(b"\n", 0, error.start)
-        warnings.warn(f"{path} has bytes that are not UTF-8, first on line {line}. They read as \ufffd.", stacklevel=1)
-        return text
+        with unfinished.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        _replace(unfinished, path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    partial = path.with_name(f".{path.name}{PARTIAL}")
-    with partial.open("wb") as stream:
+    with writing_atomically(path) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    partial.replace(path)
+
+
+def _replace(source: Path, target: Path) -> None:
+    for seconds in REPLACE_WAITS:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:  # Windows refuses while a reader holds the target
+            time.sleep(seconds)
+    source.replace(target)

@@ -11,17 +11,17 @@ from pathlib import Path
 
 import torch
 
-LEAST_ROUNDS = 3
+MIN_ROUNDS = 3
 
 
 def median_ms(
     contenders: Mapping[str, Callable[[], object]], *, rounds: int = 15, warm_up: int = 2, seconds: float = math.inf
 ) -> dict[str, float]:
-    """Contenders take turns, so that a slow spell of the machine hits them all. `seconds` cuts the rounds short."""
+    """Each contender's median time. They take turns, so that a slow spell hits them all. `seconds` cuts that short."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     deadline = time.perf_counter() + seconds
     for done in range(-warm_up, rounds):
-        if done >= LEAST_ROUNDS and time.perf_counter() > deadline:
+        if done >= MIN_ROUNDS and time.perf_counter() > deadline:
             break
         for name, work in contenders.items():
             start = _now()
@@ -31,7 +31,7 @@ def median_ms(
 
 
 def peak_mib(work: Callable[[], object], device: torch.device) -> float:
-    """Of tensors on a CPU or a CUDA device, above what was allocated before."""
+    """The peak memory of tensors on a CPU or a CUDA device, above what was allocated before."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -47,7 +47,7 @@ def peak_mib(work: Callable[[], object], device: torch.device) -> float:
 
 def hardware(device: str) -> str:
     threads = torch.get_num_threads()
-    names = {"cpu": f"{processor_name()}, {threads} thread{'s' * (threads > 1)}"}
+    names = {"cpu": f"{processor_name()}, {threads} {'thread' if threads == 1 else 'threads'}"}
     name = torch.cuda.get_device_name() if device == "cuda" else names.get(device, device)
     return f"{name}, torch {torch.__version__.partition('+')[0]}"
 

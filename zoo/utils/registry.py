@@ -62,15 +62,26 @@ def parameters_of(constructor: Callable[..., Any], *, inherited: bool = True) ->
     else:
         own = [vars(cls)["__init__"] for cls in constructor.__mro__[:-1] if "__init__" in vars(cls)]
         signatures = [_signature(partial(init, None)) for init in own]
-    found: dict[str, inspect.Parameter] = {}
+    by_name: dict[str, inspect.Parameter] = {}
     for signature in signatures:
         parameters = signature.parameters.values()
         for parameter in parameters:
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                found.setdefault(parameter.name, parameter)
+                by_name.setdefault(parameter.name, parameter)
         if not inherited or not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
             break
-    return found
+    return by_name
+
+
+def descriptions_of(constructor: Callable[..., Any]) -> dict[str, str]:
+    """What the docstrings of a constructor, and of its base classes, say about each argument."""
+    import docstring_parser  # a layer needs only torch and einops
+
+    owners = [constructor]
+    if inspect.isclass(constructor):
+        owners = [owner for cls in constructor.__mro__[:-1] for owner in (cls, vars(cls).get("__init__")) if owner]
+    arguments = [argument for owner in owners for argument in docstring_parser.parse(owner.__doc__ or "").params]
+    return {argument.arg_name: " ".join((argument.description or "").split()) for argument in reversed(arguments)}
 
 
 def check_options(kind: str, given: Iterable[str], known: Iterable[str]) -> None:

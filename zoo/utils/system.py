@@ -1,6 +1,7 @@
 """The process's memory: refusing work that cannot fit, and keeping what was freed."""
 
 import ctypes
+import os
 import platform
 from pathlib import Path
 
@@ -9,17 +10,29 @@ import torch
 
 from zoo.utils.errors import TooLargeError
 
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-LARGEST_SETTING = 2**31 - 1
+LARGEST_SETTING, LARGEST_OLD_MMAP_THRESHOLD = 2**31 - 1, 2**25  # the second for glibc 2.34 and older
 
 
 def available_bytes(device: torch.device | None = None) -> int:
     if device is not None and device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-    # In a container, psutil sees the host's memory.
-    limits = [Path(name).read_text().strip() for name in CGROUP_LIMITS if Path(name).exists()]
-    return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])
+    return min([psutil.virtual_memory().available, *_cgroup_limits()])  # psutil sees the host's memory
+
+
+def _cgroup_limits() -> list[int]:
+    """The limits of this process's cgroup and all above it. A container's is at the root, and Slurm's is nested."""
+    files = []
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        own = Path(group.lstrip("/"))
+        if not controllers:
+            files += [CGROUP_ROOT / folder / "memory.max" for folder in (own, *own.parents)]
+        elif "memory" in controllers.split(","):  # version 1
+            files += [CGROUP_ROOT / "memory" / folder / "memory.limit_in_bytes" for folder in (own, *own.parents)]
+    limits = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+    return [int(limit) for limit in limits if limit.isdigit()]
 
 
 def check_fits(what: str, size: float, fix: str, device: torch.device | None = None) -> None:
@@ -31,7 +44,10 @@ def check_fits(what: str, size: float, fix: str, device: torch.device | None = N
 
 
 def keep_freed_memory() -> None:
-    """Only for a process that is ours to tune. glibc hands large blocks back, and each step pays the page faults."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(setting, LARGEST_SETTING)
+    """Stop glibc from handing large blocks back, which costs each step page faults. Only for our own process."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    # Either setting stops the mmap threshold from adapting, so the trim threshold alone would slow a step down.
+    if mallopt(M_MMAP_THRESHOLD, LARGEST_SETTING) or mallopt(M_MMAP_THRESHOLD, LARGEST_OLD_MMAP_THRESHOLD):
+        mallopt(M_TRIM_THRESHOLD, LARGEST_SETTING)

@@ -19,14 +19,14 @@ from zoo.utils.io import read_text, user_path
 PREFIX = "hf:"
 INPUTS = 2
 SECONDS = 30  # every cut is measured, so that dips at single tokens show
-MOST_CHARACTERS_PER_TOKEN = 64
+MAX_CHARACTERS_PER_TOKEN = 64
 
 
 def text_for(name: str, options: AuditOptions) -> str:
     """As much of the file as the inputs can take, with its accents composed, as tokenizers learn them."""
     if options.text is None:
         raise InputError(f"A pretrained model needs a text to read: zoo audit {PREFIX}{name} text=FILE")
-    text = read_text(options.text)[: MOST_CHARACTERS_PER_TOKEN * (options.inputs or INPUTS) * options.tokens]
+    text = read_text(options.text)[: MAX_CHARACTERS_PER_TOKEN * (options.inputs or INPUTS) * options.tokens]
     if not text.strip():
         raise InputError(f"{options.text} holds no text.")
     return unicodedata.normalize("NFC", text)

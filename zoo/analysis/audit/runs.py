@@ -10,7 +10,8 @@ from zoo.data.batch import Batch
 from zoo.runs.memory_use import audit_model
 from zoo.runs.model import build_model
 from zoo.runs.run import Run
-from zoo.settings.schema import RunConfig, identity
+from zoo.settings.identity import identity
+from zoo.settings.schema import RunConfig
 from zoo.utils.errors import InputError
 
 
@@ -50,4 +51,4 @@ def _default_inputs(length: int) -> int:
 
 
 def _task_key(config: RunConfig) -> str:
-    return repr([item for item in identity(config.to_dict()).items() if item[0].startswith(("task", "data"))])
+    return repr([item for item in identity(config.to_dict()).items() if item[0].startswith(("task", "data", "loaded"))])

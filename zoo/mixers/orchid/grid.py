@@ -23,7 +23,17 @@ from zoo.utils.errors import InputError, check_positive
 
 
 class Orchid2d(Mixer):
-    """(B, H, W, D) -> (B, H, W, D). `size` sets the scale of the static filter, and is no limit."""
+    """Orchid on a grid, (B, H, W, D) -> (B, H, W, D): type 1, with the 2D DCT.
+
+    Args:
+        dim: The number of channels in and out.
+        size: The usual side, or height and width. It is no limit, and sets only the scale of the static filter.
+        short_conv: The side of the short depthwise convolution.
+        filter_width: The hidden width of the implicit filter's MLP.
+        filter_features: The positional features that the MLP reads: an odd number, at least 3.
+        filter_frequency: The initial frequency of the MLP's sine activations.
+        filter_decay: The range, over channels, of the rates at which the filter's window decays.
+    """
 
     def __init__(
         self,

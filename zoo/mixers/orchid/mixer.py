@@ -34,7 +34,27 @@ from zoo.utils.errors import InputError, check_choice, check_positive
 
 @register_mixer("orchid")
 class Orchid(StructuredMixer):
-    """A gated long convolution whose kernel depends on the input."""
+    """A gated long convolution whose kernel depends on the input.
+
+    Args:
+        dim: The number of channels in and out.
+        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        causal: It must be False: the kernel reads the whole input.
+        conditioning: How the kernel depends on the input: `type1` by a spectrum's magnitude, `type2` by the
+            cross-correlation of two, or `none` for the ablation.
+        transform: The transform in which the kernel is made and applied.
+        sigma: The nonlinearity of `type2`.
+        placement: The two conditioning convolutions: one in each domain (`both`), or both in `time` or in `frequency`.
+        conditioning_taps: The taps of each conditioning convolution.
+        conditioning_padding: With `circular` and the `dft`, the kernel is exactly shift-invariant.
+        residual: Add a second, ungated long convolution beside the main one. The authors' code has it on.
+        short_conv: The taps of the short depthwise convolution.
+        filter_width: The hidden width of the implicit filter's MLP.
+        filter_features: The positional features that the MLP reads: an odd number, at least 3. The authors' code has 3.
+        filter_frequency: The initial frequency of the MLP's sine activations.
+        filter_decay: The range, over channels, of the rates at which the filter's window decays.
+        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+    """
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ only its inputs for the backward pass.
 
 import ast
 from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -76,6 +77,8 @@ def _opaque_backward(
 
 
 def _unpack(tensors: list[Tensor], name: str, places: str, options: str) -> Call:
+    if name not in OPS:  # a saved export, in a process that has built no mixer
+        import_module("zoo.mixers")
     remaining = iter(tensors)
     return Call(OPS[name], [next(remaining) if place == "x" else None for place in places], _parse(options))
 

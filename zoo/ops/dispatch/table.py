@@ -15,7 +15,7 @@ import torch
 
 from zoo.ops.dispatch import hardware
 from zoo.utils.errors import InputError
-from zoo.utils.io import read_text, write_atomically
+from zoo.utils.io import cache_folder, read_bytes, write_atomically
 
 FORMAT = 1
 BACKENDS = ("torch", "triton")
@@ -27,8 +27,7 @@ Entry = dict[str, Any]  # "backend", and then "failure", or "error", "shape", "m
 def path_for(device: torch.device) -> Path:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     stem = re.sub(r"[^\w.]+", "-", f"{name} triton {hardware.triton_version()} {_revision()}")
-    cache_home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (Path.home raises)
-    return Path(cache_home, "mixer-zoo", "tuning", f"{stem}.json")
+    return cache_folder("tuning") / f"{stem}.json"
 
 
 @cache
@@ -44,8 +43,8 @@ def read(device: torch.device) -> dict[str, Entry]:
     path = path_for(device)
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises under a folder that cannot be read)
         return {}
-    with suppress(json.JSONDecodeError, LookupError, TypeError, AttributeError):
-        stored = json.loads(read_text(path))
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        stored = json.loads(read_bytes(path))
         if stored["format"] == FORMAT and all(map(_is_entry, stored["entries"].values())):
             return stored["entries"]
     raise InputError(f"{path} is not a tuning table of format {FORMAT}. Delete it.")

@@ -15,12 +15,13 @@ from zoo.ops.fftconv.bases import fast_size
 from zoo.ops.precision import no_autocast, upcast
 
 MAX_MATRIX_LENGTH = 768  # up to it, a matrix for each sample beats the four FFT passes of a chirp
-BLOCK = 16
+BLOCK, SIZE_STEP = 16, 256
 
 
 def ragged_transform(kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> "RaggedTransform":
     """For samples that lie from `starts` to `ends`, both (B,), in `length` positions. Products may use `dtype`."""
-    return (_ByMatrix if length <= MAX_MATRIX_LENGTH else _ByChirp)(kind, starts, ends, length, dtype)
+    is_short = not torch.compiler.is_exporting() and length <= MAX_MATRIX_LENGTH  # an export serves every length
+    return (_ByMatrix if is_short else _ByChirp)(kind, starts, ends, length, dtype)
 
 
 class RaggedTransform(ABC):
@@ -87,9 +88,13 @@ class _ByChirp(RaggedTransform):
 
     def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
         super().__init__(kind, starts, ends, length, dtype)
-        self.size = fast_size(length + len(self.k) - 1)
+        bins = self.k.shape[0]
+        if torch.compiler.is_compiling():  # a search for the fastest size would tie the graph to this length
+            self.size = (length + bins) // SIZE_STEP * SIZE_STEP + SIZE_STEP
+        else:
+            self.size = fast_size(length + bins - 1)
         t = torch.arange(self.size, device=ends.device)
-        lags = torch.where(t < len(self.k), t, t - self.size)
+        lags = torch.where(t < bins, t, t - self.size)
         self.gains = torch.fft.fft(self._turned(-lags.square()[None]))
         self.time_chirp = self._turned(t[None, :length].square())
         self.bin_chirp = self._turned(self.k * (self.k + self.twice_offset)) * self.scale

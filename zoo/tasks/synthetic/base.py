@@ -11,13 +11,18 @@ from zoo.utils.seeding import generator_for
 from zoo.utils.system import check_fits
 
 TOKENS_PER_DRAW = 2**22  # bounds the temporaries of `sample`
-MOST_FRUITLESS_DRAWS = 12  # each is twice the last
+MAX_FRUITLESS_DRAWS = 12  # each is twice the last
 
 
 class SyntheticTask(Task):
-    """A subclass gives `sample`. No held-out input is ever drawn for training.
+    """A task of generated token sequences. A subclass gives `sample`. No held-out input is ever drawn for training.
 
-    Training data is fresh at every step, unless `train_examples` fixes a set.
+    Args:
+        vocab: The number of distinct tokens.
+        seq_len: The tokens of an example.
+        train_examples: The size of a fixed training set. None draws fresh examples at every step.
+        validation_examples: The size of the validation split.
+        test_examples: The size of the test split.
     """
 
     def __init__(
@@ -79,7 +84,7 @@ class SyntheticTask(Task):
             targets.append(answers[unseen])
             missing -= len(unseen)
             fruitless = 0 if len(unseen) else fruitless + 1
-            if fruitless == MOST_FRUITLESS_DRAWS:
+            if fruitless == MAX_FRUITLESS_DRAWS:
                 raise InputError(
                     "The task has too few distinct examples to keep its splits apart. "
                     "Make it larger, or lower task.validation_examples and task.test_examples."

@@ -21,7 +21,13 @@ from zoo.utils.errors import InputError
 
 @register_task("compression")
 class Compression(SyntheticTask):
-    """Rebuild every token from the output at the last position. Needs no download."""
+    """Rebuild every token from the output at the last position. Needs no download.
+
+    Args:
+        vocab: The content tokens and a marker.
+        length: The tokens of an example, with the marker.
+        **sizes: The sizes of the splits, as for `SyntheticTask`.
+    """
 
     def __init__(self, *, vocab: int = 16, length: int = 32, **sizes: Any) -> None:
         if vocab < 3:

@@ -21,7 +21,14 @@ GAP_POWER = -0.99  # questions tend to come soon after the pairs
 
 @register_task("mqar")
 class MQAR(SyntheticTask):
-    """Multi-query associative recall: many questions about distinct pairs. Needs no download."""
+    """Multi-query associative recall: many questions about distinct pairs. Needs no download.
+
+    Args:
+        vocab: The first half are keys, and the second values. The paper has 8192.
+        length: The tokens of an example, at least four for each pair.
+        pairs: The key-value pairs, each of which is asked for once.
+        **sizes: The sizes of the splits, as for `SyntheticTask`.
+    """
 
     def __init__(self, *, vocab: int = 128, length: int = 64, pairs: int = 8, **sizes: Any) -> None:
         check_positive(pairs=pairs)

@@ -19,7 +19,13 @@ from zoo.utils.errors import InputError
 
 @register_task("recall")
 class Recall(SyntheticTask):
-    """Associative recall: name the value that went with a key. Needs no download."""
+    """Associative recall: name the value that went with a key. Needs no download.
+
+    Args:
+        vocab: Two special tokens, and then half keys and half values.
+        length: The tokens of the key-value pairs. A separator and the question follow.
+        **sizes: The sizes of the splits, as for `SyntheticTask`.
+    """
 
     def __init__(self, *, vocab: int = 20, length: int = 128, **sizes: Any) -> None:
         if vocab < 6 or vocab % 2:

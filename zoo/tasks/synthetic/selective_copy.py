@@ -19,7 +19,14 @@ from zoo.utils.errors import InputError, check_positive
 
 @register_task("selective_copy")
 class SelectiveCopy(SyntheticTask):
-    """Repeat, in order, the tokens that lie among blanks. Needs no download."""
+    """Repeat, in order, the tokens that lie among blanks. Needs no download.
+
+    Args:
+        vocab: The content tokens, a blank and a marker.
+        length: The tokens of an example, with the answer.
+        tokens: The content tokens to repeat.
+        **sizes: The sizes of the splits, as for `SyntheticTask`.
+    """
 
     def __init__(self, *, vocab: int = 16, length: int = 256, tokens: int = 16, **sizes: Any) -> None:
         check_positive(tokens=tokens)

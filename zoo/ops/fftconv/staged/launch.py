@@ -197,8 +197,10 @@ def _stage(
 def _inner(plan: Plan, x: Tensor, gains: Tensor, saved: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
     """The filtered `x`. With the forward pass's `x` as `saved`, the gradients of that and of the gains."""
     (batch, _, width), stage, is_half = x.shape, plan.inner, x.dtype == torch.bfloat16
-    (groups, size), channels = stage.sources.shape, _channels(width, 64 if is_half else 16)
-    tiles, is_shared = groups * cdiv(width, channels), len(gains) < batch
+    (groups, size), is_shared = stage.sources.shape, len(gains) < batch
+    half_channels = 32 if is_shared and saved is not None else 64  # the sums of the gains' gradient would spill
+    channels = _channels(width, half_channels if is_half else 16)
+    tiles = groups * cdiv(width, channels)
     samples = min(max(batch * tiles // MIN_PROGRAMS, MIN_SHARING if is_shared else 1), MAX_SAMPLES)
     runs, y, dgains = cdiv(batch, samples), torch.empty_like(x), None
     if saved is not None:
@@ -211,7 +213,7 @@ def _inner(plan: Plan, x: Tensor, gains: Tensor, saved: Tensor | None = None) ->
         SIZE=size,
         CHANNELS=channels,
         STAGES=2 if is_half and (is_shared or not plan.is_complex) else 1,  # else prefetching would spill
-        num_warps=8 if is_half and is_shared and saved is not None else 4,
+        num_warps=4,
     )
     return y, dgains.sum(0, keepdim=True) if dgains is not None and len(dgains) > len(gains) else dgains
 

@@ -1,0 +1,86 @@
+"""Finding the files of a data set, on disk or on the Hub."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from zoo.utils.errors import InputError
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+NOT_CLASSES = ("__MACOSX", "_background_noise_", "_silence_")
+SHARD = re.compile(r"(.*)-\d+-of-(\d+)")
+
+
+class File(NamedTuple):
+    name: str  # relative to the data set's folder, with "/" and composed accents
+    location: str
+    size: int
+    modified_ns: int
+    changed_ns: int  # unlike the time of modification, no copy or archive sets it back
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.name)[1].lower()  # noqa: PTH122 (a Path for each of a million files is slow)
+
+
+def list_files(root: Path) -> list[File]:
+    """The file `root`, or the files under it, by name. Hidden ones are left out."""
+    if not root.is_dir():
+        return [_file(root.name, str(root))]
+    files, visited = [], set()
+    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_refuse):
+        if (real := Path(folder).resolve()) in visited:  # a link may lead back
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in NOT_CLASSES)
+        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        files += [_file(prefix + name, f"{folder}{os.sep}{name}") for name in names if name[0] != "."]
+    return sorted(files)
+
+
+def _file(name: str, location: str) -> File:
+    try:
+        status = os.stat(location)  # noqa: PTH116
+    except OSError as error:
+        _refuse(error)
+    return File(unicodedata.normalize("NFC", name), location, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _refuse(error: OSError) -> NoReturn:
+    raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def split_in(name: str) -> str | None:
+    words = re.findall("[a-z]+", name.lower())
+    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
+
+
+def download(repository: str, pattern: str, revision: str | None, instead: str) -> Path:
+    """The folder with a data set's files from the Hub. `instead` says what `task.path` would be for a local copy."""
+    from huggingface_hub import snapshot_download
+
+    fix = f"To use a local copy, add task.path={instead}."
+    try:
+        root = Path(snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=pattern))
+    except Exception as error:  # the Hub's client lets its transport's own errors through
+        cause = type(error).__name__
+        raise InputError(f"Could not get {repository} from the Hugging Face Hub ({cause}). {fix}") from error
+    # Offline, the client returns whatever its cache holds.
+    shards = Counter(match.groups() for file in list_files(root) if (match := SHARD.match(file.name)))
+    for (name, total), count in shards.items():
+        if count < int(total) and fnmatch(f"{name}-0.parquet", pattern):
+            raise InputError(f"Only {count} of {int(total)} files of {repository}/{name} were downloaded. {fix}")
+    return root

@@ -1,0 +1,111 @@
+"""What makes two runs the same: their whole resolved configs and their data.
+
+The functions here take a config as `config.yaml` stores it.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from zoo.mixers.registry import MIXERS
+from zoo.models.backbone import as_specs
+from zoo.settings.options import mixer_parameters, task_parameters
+from zoo.tasks import TASKS
+
+Stored = Mapping[str, Any]
+
+# These change how a run is carried out and not what it is, so they may differ when it resumes.
+INCIDENTAL = (
+    "ess_every",
+    "accumulate",
+    "device",
+    "compile",
+    "cuda_graph",
+    "workers",
+    "trackers",
+    "tensorboard",
+    "quiet",
+)
+IN_WORDS = {
+    "data": "the data files differ",
+    "loaded": "the task's data differs",
+    "plugins": "the plugins' source differs",
+    "teacher": "one was distilled from a teacher that the other was not",
+}
+
+
+def identity(stored: Stored) -> dict[str, Any]:
+    """What decides the result, by dotted key. Files count by their content, so they may move."""
+    flat = {"seed": stored["seed"], "data": stored["data"], "plugins": sorted(p["sha256"] for p in stored["plugins"])}
+    flat |= {key: stored[key] for key in ("teacher", "loaded") if stored.get(key)}
+    mixers = as_specs(stored["mixer"])
+    sections = {"mixer" if len(mixers) == 1 else f"mixer[{n}]": spec for n, spec in enumerate(mixers)}
+    for section, options in (sections | {name: stored[name] for name in ("task", "model", "trainer")}).items():
+        flat |= {section if key == "name" else f"{section}.{key}": value for key, value in options.items()}
+    flat["mixer"] = "+".join(spec["name"] for spec in mixers)
+    ignored = [f"trainer.{name}" for name in INCIDENTAL] + (["task.path"] if stored["data"] else [])
+    return {key: value for key, value in flat.items() if key not in ignored}
+
+
+def digest(stored: Stored) -> str:
+    return hashlib.sha256(json.dumps(identity(stored), sort_keys=True).encode()).hexdigest()[:8]
+
+
+def short_digest(stored: Stored) -> str:
+    """The digest in a run's name. It leaves out what is implied, so that a release can add options.
+
+    Of a user's code it leaves out the defaults and the loaded data too. Only `differences` tells those apart.
+    """
+
+    def stated(section: str, options: Stored) -> dict[str, Any]:
+        omitted = _implied(section, options) or _users_defaults(section, options)
+        return {key: value for key, value in options.items() if key not in omitted or value != omitted[key]}
+
+    return digest(_by_section(stored, stated) | {"loaded": None})
+
+
+def with_implied(stored: Stored) -> dict[str, Any]:
+    """Add the options that are newer than a stored config."""
+    return _by_section(stored, lambda section, options: {**_implied(section, options), **options})
+
+
+def differences(stored: Stored, wanted: Stored) -> list[str]:
+    """How a stored run differs from a wanted one, in words. There is nothing to say if they are the same run."""
+    there, here = identity(with_implied(stored)), identity(wanted)
+    keys = ["mixer", "task", "plugins"]
+    if all(there[key] == here[key] for key in keys):  # or their options cannot be compared
+        keys = [key for key in here | there if key != "loaded" or key in there]  # release 0.1 did not store that
+    return [
+        IN_WORDS.get(key) or f"{key} is {there.get(key, 'not set')} there and {here.get(key, 'not set')} here"
+        for key in keys
+        if there.get(key) != here.get(key)
+    ]
+
+
+def _by_section(stored: Stored, change: Callable[[str, Stored], Stored]) -> dict[str, Any]:
+    changed = {section: change(section, stored[section]) for section in ("task", "model", "trainer")}
+    return {**stored, **changed, "mixer": [change("mixer", spec) for spec in as_specs(stored["mixer"])]}
+
+
+def _implied(section: str, options: Stored) -> dict[str, Any]:
+    values = _implied_table()[section]
+    return values.get(options["name"], {}) if section in ("mixer", "task") else values
+
+
+@cache
+def _implied_table() -> dict[str, Any]:
+    return yaml.safe_load(files("zoo.settings").joinpath("implied.yaml").read_text("utf-8"))
+
+
+def _users_defaults(section: str, options: Stored) -> dict[str, Any]:
+    if section not in ("mixer", "task"):
+        return {}
+    registry, parameters = (MIXERS, mixer_parameters) if section == "mixer" else (TASKS, task_parameters)
+    if registry.is_built_in(name := options["name"]):
+        return {}
+    return json.loads(json.dumps({key: p.default for key, p in parameters(name).items()}, default=str))
