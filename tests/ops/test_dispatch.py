@@ -114,6 +114,11 @@ def test_another_librarys_kernel_that_breaks_after_its_trial_gives_way(kernel, l
         assert not uses_kernel(kernel)
 
 
+def test_an_op_may_have_a_form_for_a_further_backend(kernel):
+    op, x = dataclasses.replace(kernel.op, others={"torch-fftconv": torch.abs}), torch.tensor([[-3.0]])
+    assert [run(op, backend, x)[0].item() for backend in ("torch-fftconv", "torch")] == [3, 9]
+
+
 def test_a_graph_takes_the_form_that_is_faster_on_the_device(kernel, monkeypatch):
     entry = {"backend": "torch", "device_ms": {"torch": 2, "triton": 1}}
     monkeypatch.setattr(auto, "trial", lambda call: entry)

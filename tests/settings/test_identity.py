@@ -1,10 +1,13 @@
 """A run is its whole resolved config and its data."""
 
+import shutil
+
+import numpy as np
 import pytest
 import yaml
 
 import zoo
-from tests.helpers import LEVEL, TINY
+from tests.helpers import LEVEL, TINY, write_text, write_tokenizer
 from zoo.settings import identity
 from zoo.settings.options import mixer_parameters
 from zoo.settings.resolve import resolve
@@ -70,3 +73,51 @@ def test_every_option_of_a_released_constructor_has_an_implied_value():
     assert all({"name", *options} == set(resolve({"task": name}).task) for name, options in table["task"].items())
     assert set(table["model"]) == set(stored["model"])
     assert {*table["trainer"], *identity.INCIDENTAL} == set(stored["trainer"])
+
+
+FOLDS = """
+import numpy as np, torch, zoo
+
+@zoo.register_task("folds")
+class Folds(zoo.Task):
+    seq_len, causal = 1, False
+
+    def __init__(self, objective="first"):
+        self.objective = objective
+
+    def load(self, seed):
+        targets = torch.from_numpy(np.load(f"fold{seed}.npy"))
+        self.labels = np.arange(200)
+
+        def draw(count, generator):
+            rows = torch.randint(len(targets), (count,), generator=generator)
+            return torch.zeros(count, 1, 1), targets[rows]
+
+        return {"train": draw} | dict.fromkeys(("validation", "test"), (torch.zeros(4, 1, 1), targets[:4]))
+
+    def encoder(self, dim):
+        return torch.nn.Linear(1, dim)
+
+    def head(self, dim):
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(dim, 200))
+"""
+
+
+def test_one_changed_row_behind_a_sampler_of_the_runs_own_seed_is_another_run(in_tmp):
+    (in_tmp / "folds.py").write_text(FOLDS)
+    targets, results = np.full(1000, 156, np.uint8), []  # 156 is -100 in uint8
+    for last in (156, 0):
+        targets[-1] = last
+        np.save("fold1.npy", targets)
+        results.append(zoo.train(mixer="identity", task="folds", plugins="folds.py", seed=1, trainer={"max_steps": 9}))
+    assert (results[0].path != results[1].path, results[0].test["accuracy"]) == (True, 1)
+    shutil.rmtree(results[0].path)
+    assert zoo.train(mixer="identity", task="folds", plugins="folds.py", seed=1, trainer={"max_steps": 9}) == results[1]
+
+
+def test_a_tokenizer_with_other_rules_is_another_run(in_tmp):
+    task = {"name": "lm", "path": write_text(in_tmp / "a.txt"), "tokenizer": "t.json", "length": 8}
+    file = write_tokenizer(in_tmp / "t.json")
+    first = zoo.train(mixer="gla", task=task, trainer={"max_steps": 1})
+    file.write_text(file.read_text().replace('"normalizer": null', '"normalizer": {"type": "NFD"}'))
+    assert zoo.train(mixer="gla", task=task, trainer={"max_steps": 1}).test["loss"] != first.test["loss"]

@@ -189,3 +189,11 @@ def test_bad_input_is_named(words, message, text, zoo_command):
     code, _, errors = zoo_command("train", "task=lm", f"task.path={text}", *words)
     assert code == 2
     assert message in errors
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_cached(text):
+    task = LanguageModel(path=text, length=8)
+    task.fingerprint()
+    text.write_text("other " * 2000)
+    with pytest.raises(InputError, match="changed while it was read"):
+        task.load(0)

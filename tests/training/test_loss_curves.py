@@ -1,9 +1,10 @@
 """A change to the ops or the loop must leave training as it was, to round-off.
 
-After a change that is meant to move the curves: python -m tests.training.test_loss_curves
+To record a new mixer's curve, or one that is meant to move: python -m tests.training.test_loss_curves NAME...
 """
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -32,5 +33,6 @@ def test_the_loss_curve_is_the_recorded_one(mixer, tmp_path):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        lines = [f' "{mixer}": {json.dumps(loss_curve(mixer, scratch))}' for mixer in zoo.list_mixers()]
+        curves = json.loads(RECORDED.read_text()) | {mixer: loss_curve(mixer, scratch) for mixer in sys.argv[1:]}
+    lines = [f' "{mixer}": {json.dumps(curve)}' for mixer, curve in sorted(curves.items())]
     RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -13,7 +13,6 @@ import ess
 from zoo.analysis.recurrences import audit_recurrences, peak_ess
 from zoo.runs.run import open_with_options
 from zoo.settings.plugins import PathLike
-from zoo.tasks.metrics import ACCURACY
 from zoo.training.distributed import refuse_several_processes
 from zoo.training.evaluate import score_split
 from zoo.utils.errors import InputError
@@ -45,7 +44,7 @@ def smallest_rank(
     """Find the rank by bisection, which takes it that a higher rank is no worse."""
     refuse_several_processes("Truncation", "runs in one process")
     options, run = open_with_options(path, settings, Options)
-    if run.objective.primary != ACCURACY:
+    if "correct" not in run.objective.sum_names:
         raise InputError("Truncation compares accuracies, and this run's task has none.")
     model, split = run.model.to(run.device), run.held_out("validation", options.examples)
     layers = audit_recurrences(run, "Truncation", options.examples)

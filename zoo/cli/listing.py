@@ -9,6 +9,7 @@ from zoo.cli.tune import default_device
 from zoo.mixers.registry import MIXERS
 from zoo.models import Backbone, Block
 from zoo.ops.dispatch import hardware, table
+from zoo.ops.dispatch.op import Backend
 from zoo.settings import presets
 from zoo.settings.options import Parameters, mixer_parameters, model_parameters, task_parameters
 from zoo.settings.schema import TrainerOptions
@@ -43,7 +44,7 @@ def _show_backends() -> None:
         "reference": "Short, slow forms that are written to be read.",
     }
     print("backends (mixer.backend)")
-    show_table(backends.items())
+    show_table((name, backends.get(name, "")) for name in get_args(Backend))
     print()
 
 
@@ -90,6 +91,8 @@ def _rows(
         choices = get_args(parameter.annotation) if get_origin(parameter.annotation) is Literal else ()
         if any(f"`{choice}`" not in description for choice in choices):
             description += f" ({' | '.join(map(str, choices))})"
+        if option in preset and parameter.default not in (parameter.empty, value):
+            description += f" From a preset; the constructor has {as_typed(parameter.default)}."
         text = description.replace("`", "").replace("None", "null").strip()
         rows.append((f"{section}.{option}={'VALUE' if value is parameter.empty else as_typed(value)}", text))
     return rows

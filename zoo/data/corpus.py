@@ -66,7 +66,7 @@ class Corpus:
         quote, forcing = ('"', "'") if has_single and not has_double else ("'", '"')
         yield quote
         for chunk in self.chunks(split):
-            yield repr(forcing + chunk)[2:-1]
+            yield repr(forcing + chunk)[2:-1]  # the added mark makes it choose the same quotes, and is cut off again
         yield quote
 
     @cached_property
@@ -116,7 +116,7 @@ def _regrouped(pieces: Iterable[str]) -> Iterator[str]:
         size += len(piece)
         if size >= CHUNK_CHARACTERS:
             text = "".join(waiting)
-            cut = text.rfind("\n") + 1 or max(text.rfind(" "), 0) or size
+            cut = next(place for place in (text.rfind("\n") + 1, text.rfind(" "), size) if place > 0)
             yield unicodedata.normalize("NFC", text[:cut])
             waiting, size = [text[cut:]], size - cut
     yield unicodedata.normalize("NFC", "".join(waiting))

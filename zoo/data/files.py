@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -49,6 +50,12 @@ def list_files(root: Path) -> list[File]:
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
         files += [_file(prefix + name, f"{folder}{os.sep}{name}") for name in names if name[0] != "."]
     return sorted(files)
+
+
+def check_unchanged(files: Iterable[File]) -> None:
+    for file in files:
+        if _file(file.name, file.location) != file:
+            raise InputError(f"{file.location} changed while it was read. Run the command again.")
 
 
 def _file(name: str, location: str) -> File:

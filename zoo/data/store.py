@@ -14,7 +14,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn
 
-from zoo.data.files import File
+from zoo.data.files import File, check_unchanged
 from zoo.utils.errors import InputError
 from zoo.utils.io import cache_folder, write_atomically, writing_atomically
 
@@ -25,14 +25,14 @@ SETTLED_SECONDS = 2  # a file that was changed this recently could change again 
 
 
 class Store:
-    """Rows that are computed once for a key. The key must name everything that they depend on."""
+    """Rows that are computed once from some files, for a key. The key must name everything that they depend on."""
 
-    def __init__(self, key: object, rows: Callable[[], Iterable[Row]]) -> None:
+    def __init__(self, files: Sequence[File], key: object, rows: Callable[[], Iterable[Row]]) -> None:
         import datasets  # it takes a second to load
 
         with _entry(key, ".arrow") as path:
             if not path.exists():
-                _write(path, rows())
+                _write(path, rows(), files)
         try:
             self.dataset = datasets.Dataset.from_file(str(path))
         except (OSError, ValueError) as error:
@@ -57,7 +57,9 @@ def fingerprint_once(files: Sequence[File], options: object, fingerprint: Callab
         return fingerprint()
     with _entry((options, files), ".txt") as path:
         if not path.exists():
-            write_atomically(path, fingerprint())
+            content = fingerprint()
+            check_unchanged(files)
+            write_atomically(path, content)
         return path.read_text()
 
 
@@ -81,7 +83,7 @@ def _revision() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()
 
 
-def _write(path: Path, rows: Iterable[Row]) -> None:
+def _write(path: Path, rows: Iterable[Row], files: Sequence[File]) -> None:
     import pyarrow
 
     console = Console(stderr=True)
@@ -92,6 +94,7 @@ def _write(path: Path, rows: Iterable[Row]) -> None:
         with writing_atomically(path) as stream, pyarrow.ipc.new_stream(stream, first.schema) as writer:
             for batch in chain([first], batches):
                 writer.write_batch(batch)
+            check_unchanged(files)  # or the key would name other content
 
 
 def _grouped(rows: Iterable[Row]) -> Iterator[list[Row]]:

@@ -29,7 +29,7 @@ class Tokens:
                 end += len(tokens)
                 yield {"values": tokens.tobytes(), "end": end}
 
-        self.store = Store((corpus.fingerprint(tokenizer.names), tokenizer.key, split), rows)
+        self.store = Store(corpus.files, (corpus.fingerprint(tokenizer.names), tokenizer.key, split), rows)
         self.ends = np.array(self.store.column("end"))
 
     def __len__(self) -> int:

@@ -36,6 +36,7 @@ class Cell:
     config: RunConfig
     lrs: Sequence[float]
     seeds: Sequence[int]
+    loaded: Mapping[int, str | None]  # the digest of the task's data, by seed
 
     def trials(self) -> list[Job]:
         """A job for each rate, on a seed of their own: the luck that picks a rate must not also be scored."""
@@ -56,10 +57,12 @@ class Cell:
         return [] if lr is None else [self._job(lr, seed) for seed in self.seeds]
 
     def possible_jobs(self) -> list[Job]:
-        return [self._job(lr, seed) for lr in self.lrs for seed in (TUNING_SEED, *self.seeds)]
+        return [self._job(lr, seed) for lr in self.lrs for seed in self.seeds] + self.trials()
 
     def _job(self, lr: float, seed: int) -> Job:
-        config = replace(self.config, seed=seed, trainer=replace(self.config.trainer, lr=lr))
+        config = replace(
+            self.config, seed=seed, loaded=self.loaded.get(seed), trainer=replace(self.config.trainer, lr=lr)
+        )
         title = f"{self.task}, {self.mixer}, lr {lr:g}, " + ("trial" if seed == TUNING_SEED else f"seed {seed}")
         return Job(config, config.name, title, self.settings | {"trainer.lr": lr, "seed": seed}, seed == TUNING_SEED)
 
@@ -84,11 +87,20 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
             if own := [path for path in plugins if path in needed]:
                 settings["plugins"] = own
             try:
-                config = Run.create(settings, digests=digests).config
-                cells.append(Cell(mixer, task, settings, config, suite.lrs, suite.seeds))
+                cells.append(_cell(mixer, task, settings, suite, digests))
             except InputError as error:
                 raise InputError(f"{mixer} on {task}: {str(error).replace('task.path', f'{task}.path')}") from error
     return cells
+
+
+def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict[str, str | None]) -> Cell:
+    def config_for(seed: int) -> RunConfig:
+        return Run.create(settings | {"seed": seed}, digests=digests).config
+
+    config = config_for(suite.seeds[0])
+    seeds = [*suite.seeds, TUNING_SEED] if len(suite.lrs) > 1 else suite.seeds
+    loaded = {seed: config_for(seed).loaded for seed in seeds} if config.loaded else {}
+    return Cell(mixer, task, settings, replace(config, seed=0), suite.lrs, suite.seeds, loaded)
 
 
 def _owners(plugins: Sequence[str]) -> dict[tuple[str, str], str]:

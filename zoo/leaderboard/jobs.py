@@ -33,7 +33,8 @@ def run_job(folder: Path, job: Job) -> None:
     try:
         run = Run.create({"trainer.quiet": True} | job.settings, parent=folder / RUNS)
         if differences(job.config.to_dict(), run.config.to_dict()):  # or one cell would mix two models
-            raise InputError("Its plugin or its data changed while the suite ran. Run the suite again.")
+            fix = "Run the suite again. A task whose load is not decided by its seed needs a fingerprint method."
+            raise InputError(f"Its plugin or its data changed while the suite ran. {fix}")
         record = _finished(job, run, api.fit(run, job.settings))
     except Exception as error:
         record = failed(job, error)
@@ -75,7 +76,7 @@ def time_task(folder: Path, cells: Sequence[Cell]) -> None:
     keep_freed_memory()
     steps: dict[str, Callable[[], object]] = {}
     speeds: dict[str, Speed] = {}
-    first = Run.create(cells[0].settings)
+    first = Run.create(cells[0].settings | {"seed": cells[0].seeds[0]})
     for cell in cells:
         try:
             load_plugins(cell.settings.get("plugins"))

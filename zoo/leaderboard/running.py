@@ -37,14 +37,16 @@ def leaderboard(settings: Mapping[str, Any]) -> None:
     launcher, cells = Launcher(settings, folder), cells_of(suite, settings.get("plugins", []))
     _check_folder(folder, suite)
     if only_list:
-        _list_jobs(cells, _without_stale(cells, read_board(folder).runs))
+        board = read_board(folder)
+        _drop_stale(cells, board)
+        _list_jobs(cells, board.runs)
         return
 
     folder.mkdir(parents=True, exist_ok=True)
     with editing(folder) as board:
         if "note" in settings:
             board.suite.note = note
-        board.runs = _without_stale(cells, board.runs)
+        _drop_stale(cells, board)
         for job in _to_do(_jobs(cells, board.runs), board.runs):
             board.runs.pop(job.name, None)  # an earlier failure
     progress = _Progress(suite, cells, folder)
@@ -102,10 +104,13 @@ def _jobs(cells: Sequence[Cell], records: Mapping[str, Record]) -> list[Job]:
     return [job for cell in cells for job in cell.trials() + cell.scored(records)]
 
 
-def _without_stale(cells: Sequence[Cell], records: Mapping[str, Record]) -> dict[str, Record]:
-    """Drop the records that have a job's name, and another config or other data."""
-    jobs = {job.name: job for cell in cells for job in cell.possible_jobs()}
-    return {name: record for name, record in records.items() if name not in jobs or jobs[name].is_described_by(record)}
+def _drop_stale(cells: Sequence[Cell], board: Board) -> None:
+    """Drop the records that have a job's name and another config or other data, and their cells' speeds."""
+    for cell in cells:
+        for job in cell.possible_jobs():
+            if job.name in board.runs and not job.is_described_by(board.runs[job.name]):
+                del board.runs[job.name]
+                board.speeds.get(cell.task, {}).pop(cell.config.name, None)
 
 
 def _status(job: Job, records: Mapping[str, Record]) -> str:

@@ -123,7 +123,7 @@ class StructuredMixer(Mixer, ABC):
         for name, (op, values) in realization.branches.items():
             y, states[name] = advance(op, values[:, :, old:], old, states.get(name), self.backend)
             mixed[name] = F.pad(y, (0, 0, old, 0))  # the readout takes every position of its operator
-        reach = sum(conv.kernel_size[0] - 1 for conv in self.modules() if isinstance(conv, nn.Conv1d))
+        reach = sum((m.kernel_size[0] - 1) * m.dilation[0] for m in self.modules() if isinstance(m, nn.Conv1d))
         conv_inputs = inputs[:, max(inputs.shape[1] - reach, 0) :].clone()
         return realization.readout(mixed)[:, old:], Cache(mixer_type, position + x.shape[1], conv_inputs, states)
 

@@ -164,8 +164,10 @@ class RunFolder:
 def folder_in(parent: Path, config: RunConfig) -> Path:
     """The folder of a run that was given none. Where another run has its name, it gets a longer one."""
     folder, wanted = RunFolder(parent / config.name), config.to_dict()
-    is_taken = (folder.path / CONFIG).exists() and differences(folder.read_config(), wanted)
-    return parent / f"{config.name}-{digest(wanted)}" if is_taken else folder.path
+    longer = parent / f"{config.name}-{digest(wanted)}"
+    if longer.exists() or ((folder.path / CONFIG).exists() and differences(folder.read_config(), wanted)):
+        return longer
+    return folder.path
 
 
 class FollowedFolder(RunFolder):

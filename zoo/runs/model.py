@@ -21,8 +21,7 @@ class Model(nn.Module):
 
     def __init__(self, config: RunConfig, task: Task) -> None:
         super().__init__()
-        self.task = task
-        self.labels = None if task.labels is None else [str(label) for label in task.labels]
+        self.task, self.labels = task, task.labels
         self.encoder = task.encoder(config.model["dim"])
         self.backbone = build_backbone(config.mixers, config.model)
         self.head = task.head(config.model["dim"])

@@ -23,7 +23,7 @@ from zoo.runs.model import Model, build_model
 from zoo.settings.options import complete
 from zoo.settings.plugins import PathLike, Plugins, load_plugins
 from zoo.settings.resolve import resolve_with_task
-from zoo.settings.schema import RunConfig, create_task
+from zoo.settings.schema import RunConfig
 from zoo.tasks.base import TASKS, Task, load_splits
 from zoo.tasks.objectives import OBJECTIVES, Objective
 from zoo.utils.errors import InputError
@@ -58,10 +58,11 @@ class Run:
 
         Runs that are created together share `digests`, so that the data of each task is hashed once.
         """
-        run, digests = cls(*resolve_with_task(settings), out, parent), {} if digests is None else digests
-        if (task := repr(run.config.task)) not in digests:
-            digests[task] = run.loaded_digest()
-        run.config = replace(run.config, loaded=digests[task])
+        run = cls(*resolve_with_task(settings), out, parent)
+        digests = {} if digests is None else digests
+        if (key := repr((run.config.task, run.config.seed))) not in digests:
+            digests[key] = run.loaded_digest()
+        run.config = replace(run.config, loaded=digests[key])
         return run
 
     @classmethod
@@ -77,7 +78,7 @@ class Run:
         weights, about = self.folder.read_weights()
         self.task.labels = about["labels"]
         if about["objective"] in OBJECTIVES:
-            self.objective = self.task.objective or OBJECTIVES[about["objective"]]
+            self.objective = self.task._objective or OBJECTIVES[about["objective"]]
         try:
             self.model = build_model(self.config, self.task).eval()
         except AttributeError:  # a user's encoder or head may need what `load` finds in the data
@@ -90,17 +91,13 @@ class Run:
 
     def has_its_data(self) -> bool:
         """Whether the task's data is still that which the config names."""
-        if self.config.loaded is not None:
-            return self.loaded_digest() == self.config.loaded
+        if self.config.loaded is not None and self.loaded_digest() != self.config.loaded:
+            return False
         return self.task.fingerprint() == self.config.data
 
     def loaded_digest(self) -> str | None:
-        """A hash of data that has no fingerprint. It is always that of seed 0, so that an experiment's seeds agree."""
-        if self.config.data is not None:
-            return None
-        if self.config.seed == 0:
-            return self.task._digest(lambda: self.splits)
-        return self.task._digest(lambda: load_splits(create_task(self.config.task, 0), 0))
+        """A hash of the data that the task's fingerprint does not cover."""
+        return self.task._digest(lambda: self.splits)
 
     def with_config(self, config: RunConfig, out: PathLike | None = None) -> "Run":
         """Another run on the same task and data."""
@@ -119,7 +116,7 @@ class Run:
 
     @cached_property
     def objective(self) -> Objective:
-        return self.task.objective or self.task.objective_for(self.examples(1).targets)
+        return self.task._objective or self.task._objective_for(self.examples(1).targets)
 
     @cached_property
     def accelerator(self) -> Accelerator:
@@ -132,15 +129,16 @@ class Run:
     @cached_property
     def output(self) -> Tensor:
         """Shaped like the outputs for one example. Only a user's head, which may read values, really runs."""
-        self.splits  # noqa: B018 (the head's size may come from the data)
+        has_mask = self.examples(1).mask is not None  # this loads the data, from which the head's size may come
         dim, is_built_in = self.config.model["dim"], TASKS.is_built_in(self.config.task["name"])
         device = torch.device("meta") if is_built_in else self.device
         with global_seed(self.config.seed, "probe"), torch.no_grad():
             with device if is_built_in else nullcontext():
                 head = self.task.head(dim).to(device).eval()
             x = torch.zeros(1, self.task.seq_len, dim, device=device)
-            has_mask = takes_mask(head) and self.examples(1).mask is not None
-            return head(x, mask=torch.ones_like(x[..., 0], dtype=torch.bool)) if has_mask else head(x)
+            if has_mask and takes_mask(head):
+                return head(x, mask=torch.ones_like(x[..., 0], dtype=torch.bool))
+            return head(x)
 
     def untrained_model(self) -> Model:
         self.splits  # noqa: B018 (the head's size may come from the data)

@@ -15,7 +15,7 @@ from zoo.utils.errors import InputError
 from zoo.utils.registry import Constructor, Registry
 from zoo.utils.seeding import generator_for, global_seed
 
-DRAWS = 16  # fresh examples that stand for all, in a digest
+DIGEST_TOKENS = 2**21  # of fresh examples, which stand for all in a digest
 
 Examples = tuple[Tensor, Tensor]  # inputs and targets, one row each
 Splits = Mapping[str, Examples | Batch | Split | Sampler]
@@ -27,7 +27,7 @@ class Task(ABC):
     seq_len: int  # the number of tokens that the encoder gives
     causal: bool | None = None  # the direction of every mixer; None leaves each its default
     labels: list[str] | None = None  # class names, which a run stores; `load` may set them
-    objective: Objective | None = None  # None goes by the dtype of the targets
+    _objective: Objective | None = None  # None goes by the dtype of the targets
 
     @abstractmethod
     def load(self, seed: int) -> Splits:
@@ -50,14 +50,14 @@ class Task(ABC):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over scored targets: cross-entropy for integers, squared error for floats."""
-        return self.objective_for(targets).loss(outputs, targets)
+        return self._objective_for(targets).loss(outputs, targets)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float | None:
         """The accuracy of a simple rule that ignores the question: by default, the largest class."""
-        return self.objective_for(targets).baseline([targets])
+        return self._objective_for(targets).baseline([targets])
 
-    def objective_for(self, targets: Tensor) -> Objective:
-        return self.objective or OBJECTIVES["regression" if targets.is_floating_point() else "classification"]
+    def _objective_for(self, targets: Tensor) -> Objective:
+        return self._objective or OBJECTIVES["regression" if targets.is_floating_point() else "classification"]
 
     def more_scores(self, split: Split, loss: float, loss_on: Callable[[Split], float]) -> dict[str, float]:
         """What to report of a split beside its `loss`. `loss_on` scores other examples, such as a part of it."""
@@ -76,12 +76,12 @@ class Task(ABC):
 
     def _digest(self, load: Callable[[], Mapping[str, Split | Sampler]]) -> str | None:
         """A hash of the data of a task without a fingerprint. A built-in task's follows from its options."""
-        if type(self).__module__.startswith("zoo."):
+        if type(self).__module__.startswith("zoo.") or self.fingerprint() is not None:
             return None
-        digest = hashlib.sha256()
+        digest, draws = hashlib.sha256(), max(DIGEST_TOKENS // max(self.seq_len, 128), 1)
         for split in load().values():
             with global_seed(0, "digest"):
-                batches = split.batches() if isinstance(split, Split) else [split(DRAWS, generator_for(0, "digest"))]
+                batches = split.batches() if isinstance(split, Split) else [split(draws, generator_for(0, "digest"))]
             for batch in batches:
                 for tensor in Batch(*batch).tensors():
                     digest.update(repr((tensor.shape, tensor.dtype)).encode())
@@ -93,6 +93,8 @@ def load_splits(task: Task, seed: int) -> dict[str, Split | Sampler]:
     """Call `task.load`, check what it gives, and wrap its tensors as splits."""
     with global_seed(seed, "load"):
         loaded = task.load(seed)
+    if task.labels is not None:
+        task.labels = [str(label) for label in task.labels]
     splits: dict[str, Split | Sampler] = {}
     for name in SPLITS:
         match loaded.get(name):

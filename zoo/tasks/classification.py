@@ -32,7 +32,7 @@ class FileClassification(Task):
     """
 
     causal = False
-    objective = Classification()
+    _objective = Classification()
     endings: Sequence[str]
     shape: tuple[int, ...]  # of a decoded file
     dtype: type[np.generic]
@@ -65,7 +65,11 @@ class FileClassification(Task):
 
     def load(self, seed: int) -> Splits:
         labels = self._settle_labels(self._source.classes())
-        store = Store((type(self).__name__, self._source.fingerprint, sorted(labels)), lambda: self._rows(labels))
+        store = Store(
+            self._source.tables + self._source.media,
+            (type(self).__name__, self._source.fingerprint, sorted(labels)),
+            lambda: self._rows(labels),
+        )
         numbers = {label: number for number, label in enumerate(labels)}
         targets = torch.tensor([numbers[label] for label in store.column("label")])
 

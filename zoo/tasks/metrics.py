@@ -19,12 +19,12 @@ class Metric:
 
 
 ACCURACY = Metric("accuracy", is_share=True, baseline="guessing")
-LOSS = Metric("loss", is_share=False, baseline="baseline_loss")
-METRICS = {metric.name: metric for metric in (ACCURACY, LOSS)}  # in order of precedence
+LOSS = Metric("loss", is_share=False, baseline="guessing")
+METRICS = {metric.name: metric for metric in (ACCURACY, LOSS)}  # scores are ranked by the first that they have
 
 
 def primary_metric(scores: Mapping[str, float]) -> Metric:
-    """What stored scores are ranked by, which is the `primary` of the objective that gave them."""
+    """What stored scores are ranked by. `METRICS` is ordered so that it is their objective's `primary`."""
     return next(metric for name, metric in METRICS.items() if name in scores)
 
 

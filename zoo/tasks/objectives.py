@@ -61,7 +61,7 @@ class Classification(Objective):
         _check_shapes(outputs, targets)
         if outputs.shape[-1] > 1:
             return F.cross_entropy(outputs.flatten(0, -2), targets.flatten().long(), ignore_index=IGNORE_INDEX)
-        scored = targets != IGNORE_INDEX
+        scored = _is_scored(targets)
         logits, labels = torch.where(scored, outputs[..., 0], 0), (targets * scored).to(outputs.dtype)
         return (F.binary_cross_entropy_with_logits(logits, labels, reduction="none") * scored).sum() / scored.sum()
 
@@ -71,7 +71,7 @@ class Classification(Objective):
         return [f"{labels[n] if labels else n} {probs[n]:.1%}" for n in likeliest]
 
     def count(self, targets: Tensor) -> Tensor:
-        return (targets != IGNORE_INDEX).sum()
+        return _is_scored(targets).sum()
 
     def sums(self, outputs: Tensor, targets: Tensor, loss: Tensor) -> list[Tensor]:
         _check_shapes(outputs, targets)
@@ -82,14 +82,14 @@ class Classification(Objective):
 
     def check(self, targets: Tensor, width: int) -> None:
         last = max(width - 1, 1)
-        strays = targets[(targets != IGNORE_INDEX) & ((targets < 0) | (targets > last))]
+        strays = targets[_is_scored(targets) & ((targets < 0) | (targets.long() > last))]
         if len(strays):
             raise InputError(f"The task has the target {int(strays[0])}, but its head has the classes 0 to {last}.")
 
     def baseline(self, targets: Iterable[Tensor]) -> float:
         counts: Counter[int] = Counter()
         for batch in targets:
-            counts.update(batch[batch != IGNORE_INDEX].tolist())
+            counts.update(batch[_is_scored(batch)].tolist())
         return max(counts.values()) / counts.total()
 
 
@@ -106,6 +106,10 @@ class Regression(Objective):
 
 
 OBJECTIVES = {objective.name: objective for objective in (Classification(), Regression())}
+
+
+def _is_scored(targets: Tensor) -> Tensor:
+    return targets.long() != IGNORE_INDEX  # which would wrap around to a class in uint8
 
 
 def _all_logits(outputs: Tensor) -> Tensor:

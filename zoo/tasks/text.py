@@ -36,7 +36,7 @@ class TextTask(Task):
         length: The tokens of a window.
     """
 
-    objective: Classification = Classification()
+    _objective: Classification = Classification()
     extra_tokens = 0  # that a window needs beyond the model's input
 
     def __init__(
@@ -71,7 +71,10 @@ class TextTask(Task):
         return None if self.path is None else self._corpus.fingerprint(self.tokenizer.names)
 
     def _digest(self, load: Any) -> str | None:
-        return None if self.dataset == WIKITEXT else self._corpus.fingerprint(self.tokenizer.names)
+        """What the fingerprint leaves out: the tokenizer's rules, and a data set on the Hub that could change."""
+        is_on_hub = self.path is None and self.dataset != WIKITEXT
+        parts = [self.tokenizer.key, self._corpus.fingerprint(None) if is_on_hub else None]
+        return " ".join(part[:16] for part in parts if part) or None
 
     def load(self, seed: int) -> Splits:
         size, self.labels = self.seq_len + self.extra_tokens, self.tokenizer.names
@@ -155,7 +158,7 @@ class LanguageModel(TextTask):
             return Batch(batch.inputs, batch.targets.where(recalled, IGNORE_INDEX)).select(recalled.any(1))
 
         part = Split(len(split), only_recalled)
-        count = sum(int(self.objective.count(batch.targets)) for batch in part.batches())
+        count = sum(int(self._objective.count(batch.targets)) for batch in part.batches())
         scores = {"perplexity": _perplexity(loss), "recall_tokens": count}
         return scores | ({"recall_perplexity": _perplexity(loss_on(part))} if count else {})
 

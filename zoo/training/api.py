@@ -25,6 +25,9 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
     A mapping stands for dotted keys:
 
         zoo.train(mixer={"name": "orchid", "transform": "dft"}, task="recall", trainer={"max_steps": 500})
+
+    The keys are `mixer`, `task`, `model`, `trainer`, `seed` and `plugins`, whose options `zoo list NAME` describes. The
+    result has the run's `path`, and its scores in `validation` and `test`.
     """
     return fit(Run.create(settings, out), settings)
 

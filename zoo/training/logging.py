@@ -44,7 +44,7 @@ class Display:
             f"{len(split):,} {name}" if isinstance(split, Split) else "fresh ones to train on"
             for name, split in run.splits.items()
         )
-        line, labels = f"Examples: {', '.join(sizes)}", [str(label) for label in run.task.labels or ()]
+        line, labels = f"Examples: {', '.join(sizes)}", run.task.labels or []
         if 0 < len(labels) <= MAX_CLASSES:
             line += f"; classes: {', '.join(labels[:CLASSES_SHOWN])}" + (", …" if len(labels) > CLASSES_SHOWN else "")
         self.say(line)

@@ -18,7 +18,8 @@ def build_optimizer(model: nn.Module, options: TrainerOptions, lr: Tensor) -> to
     decayed: dict[bool, list[nn.Parameter]] = {True: [], False: []}
     for parameter in model.parameters():
         decayed[parameter.ndim >= 2 and id(parameter) not in exempt].append(parameter)
-    groups = [{"params": group, "weight_decay": options.weight_decay * decays} for decays, group in decayed.items()]
+    rates = {True: options.weight_decay, False: 0.0}
+    groups = [{"params": group, "weight_decay": rates[decays]} for decays, group in decayed.items()]
     is_real = not any(parameter.is_complex() for parameter in model.parameters())
     return torch.optim.AdamW(groups, lr=lr, betas=(0.9, 0.98), fused=is_real, capturable=lr.is_cuda)
 

@@ -26,7 +26,7 @@ def run(op: Op, backend: str, *inputs: Tensor | None, **options: Any) -> Outputs
     if not is_traced(call.first):
         form, on_failure = _choose(call, backend)
         return passes.apply(form, call, on_failure)
-    if op.is_traceable and backend != "triton":
+    if op.is_traceable and backend != "triton" and backend not in op.others:
         return passes.apply(op.torch, call)
     present = [tensor for tensor in inputs if tensor is not None]
     places = "".join(["-" if tensor is None else "x" for tensor in inputs])
@@ -53,7 +53,7 @@ def _choose(call: Call, backend: str) -> tuple[Form, passes.OnFailure | None]:
             return call.kernel(), auto.DECISIONS.give_way
         except Exception as error:  # the table may come from a machine on which its library loads
             auto.DECISIONS.give_way(call, error)
-    return call.op.torch, None
+    return call.op.others.get(backend, call.op.torch), None
 
 
 @torch.library.custom_op("zoo::forward", mutates_args=())

@@ -1,7 +1,7 @@
 """What an op declares: its forms, and what the dispatcher must know about a call."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -51,6 +51,7 @@ class Op:
     per_sample: tuple[int, ...] = (0,)  # the inputs whose first axis is the batch, or 1
     constants: tuple[int, ...] = ()  # the float inputs that have no gradient
     make_valid: Callable[..., Inputs] = lambda *inputs, **options: inputs  # from normal noise, for a trial
+    others: Mapping[str, Form] = field(default_factory=dict)  # forms by backend. Any other name gets `torch`
     is_traceable: bool = False  # whether `torch.compile` should see the torch form, which it can then fuse
 
     def __post_init__(self) -> None:
