@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from zoo.analysis.distill import distill
+    from zoo.analysis.predict import embed, predict
     from zoo.mixers import Mixer, create_mixer, list_mixers, register_mixer
     from zoo.mixers.penalty import DecayPenalty
     from zoo.models import Backbone, Block
@@ -24,8 +25,10 @@ __all__ = [
     "Task",
     "create_mixer",
     "distill",
+    "embed",
     "list_mixers",
     "load",
+    "predict",
     "register_mixer",
     "register_task",
     "train",
@@ -36,6 +39,7 @@ _HOMES = {
     "zoo.mixers.penalty": ("DecayPenalty",),
     "zoo.models": ("Backbone", "Block"),
     "zoo.analysis.distill": ("distill",),
+    "zoo.analysis.predict": ("embed", "predict"),
     "zoo.tasks": ("SyntheticTask", "Task", "register_task"),
     "zoo.runs.run": ("load",),
     "zoo.training.api": ("train",),

@@ -14,4 +14,4 @@ mixers:  # their options bring the parameter counts together
   identity:
 tasks:
   recall: {task.vocab: 30, trainer.max_steps: 1500, trainer.eval_every: 150}
-  speech: {trainer.max_steps: 1200, trainer.eval_every: 120}
+  speech: {task.crop: true, task.shift: 1600, trainer.max_steps: 1200, trainer.eval_every: 120}

@@ -10,5 +10,5 @@ mixers:  # their options bring the parameter counts together, in one direction a
 tasks:
   recall: {task.vocab: 30, trainer.max_steps: 1500, trainer.eval_every: 150}
   mqar: {trainer.max_steps: 2000, trainer.eval_every: 200}
-  cifar10: {trainer.max_steps: 2000, trainer.eval_every: 200}
-  speech: {trainer.max_steps: 1200, trainer.eval_every: 120}
+  cifar10: {task.crop: true, task.flip: true, task.shift: 2, trainer.max_steps: 2000, trainer.eval_every: 200}
+  speech: {task.crop: true, task.shift: 1600, trainer.max_steps: 1200, trainer.eval_every: 120}

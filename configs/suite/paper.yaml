@@ -17,9 +17,10 @@ tasks:
   recall-length-8192: {task: recall, task.length: 8192, task.vocab: 30}
   recall-length-32768: {task: recall, task.length: 32768, task.vocab: 30}
   recall-length-131072: {task: recall, task.length: 131072, task.vocab: 30, task.test_examples: 1000}
-  cifar10-patch-4: {task: cifar10, task.patch: 4, model: base, trainer.max_steps: 70000, trainer.eval_every: 3500}
-  cifar10-patch-2: {task: cifar10, task.patch: 2, model: base, trainer.max_steps: 70000, trainer.eval_every: 3500}
-  cifar10-patch-1: {task: cifar10, task.patch: 1, model: base, trainer.max_steps: 70000, trainer.eval_every: 3500}
-  sc10-raw: {task: speech, task.stride: 1, model: base, trainer.max_steps: 40000}
+  cifar10-patch-4: &images {task: cifar10, task.patch: 4, task.crop: true, task.flip: true, task.shift: 2,
+    model: base, trainer.max_steps: 70000, trainer.eval_every: 3500}
+  cifar10-patch-2: {<<: *images, task.patch: 2}
+  cifar10-patch-1: {<<: *images, task.patch: 1}
+  sc10-raw: {task: speech, task.crop: true, task.shift: 1600, task.stride: 1, model: base, trainer.max_steps: 40000}
 settings: {trainer.max_steps: 25000, trainer.eval_every: 2500}
 lrs: [5.0e-4, 2.0e-3, 6.0e-3]

@@ -51,7 +51,7 @@ def test_list(zoo_command):
         ("trian", "Did you mean 'train'"),
         ("train orchid", "Write key=value"),
         ("train --mixer orchid", "as in mixer=orchid"),
-        ("train task.path=clips", "add task=cifar10"),
+        ("train task.path=clips", "add task=classify"),
         ("train task=speech task.classes=[yes]", "at least two names"),
         ("train mixer=orchd", "Did you mean 'orchid'"),
         ("train mixr=orchid", "Did you mean 'mixer'"),

@@ -2,13 +2,16 @@ import os
 import shutil
 
 import huggingface_hub.constants
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
 import torch
+from PIL import Image
 
 from tests.helpers import write_clips, write_images
-from zoo.data import sources, store
+from zoo.data import inputs, sources, store
+from zoo.settings.resolve import resolve
 from zoo.tasks.cifar10 import CIFAR10
 from zoo.tasks.speech import SC10, Speech
 from zoo.utils.errors import InputError
@@ -102,7 +105,8 @@ def test_split_folders_and_a_copy_of_a_test_image(tmp_path):
         (tmp_path / "Train" / colour / "0.png").rename(tmp_path / "test" / colour / "0.png")
     assert sizes(CIFAR10(path=tmp_path).load(0)) == [16, 2, 2]
     shutil.copy(tmp_path / "test/red/0.png", tmp_path / "Train/red/copy.png")
-    assert sizes(CIFAR10(path=tmp_path).load(0)) == [16, 2, 2]
+    with pytest.warns(UserWarning, match=r"1 copies of held-out records, such as .*copy\.png"):
+        assert sizes(CIFAR10(path=tmp_path).load(0)) == [16, 2, 2]
 
 
 def test_split_folders_are_never_taken_for_classes(tmp_path):
@@ -151,7 +155,7 @@ def test_split_lists_however_they_were_saved(tmp_path, encoding, newline, slash)
     [
         (lambda root: shutil.rmtree(root), "does not exist"),
         (lambda root: shutil.rmtree(root / "red"), "two or more class folders"),
-        (lambda root: [file.unlink() for file in root.glob("*/*")], "no Parquet files, and no folder per class"),
+        (lambda root: [file.unlink() for file in root.glob("*/*")], "no .parquet file, and no folder per class"),
         (lambda root: [file.unlink() for file in root.glob("*/[2-9].png")], "leaves no validation examples"),
         (lambda root: (root / "red/3.png").write_bytes(b"junk"), r"3\.png is not an image"),
         (lambda root: (root / "train.parquet").write_bytes(b"junk"), r"train\.parquet is not a readable Parquet"),
@@ -213,8 +217,8 @@ def test_files_are_read_once_until_one_changes(tmp_path, monkeypatch):
     first = task.fingerprint(), contents(task.load(0))
     with monkeypatch.context() as patch:
         patch.setattr(sources.Source, "_hash_content", None)
-        patch.setattr(CIFAR10, "decode", None)
-        again = CIFAR10(path=tmp_path, patch=2)
+        patch.setattr(inputs, "decode_image", None)
+        again = CIFAR10(path=tmp_path)
         assert again.fingerprint() == first[0]
         torch.testing.assert_close(contents(again.load(1)), first[1])
     shutil.copy(tmp_path / "red/0.png", tmp_path / "green/0.png")
@@ -231,3 +235,61 @@ def test_a_failed_decoding_leaves_nothing_half_done_in_the_cache(tmp_path, monke
     with pytest.raises(InputError, match="not an image"):
         CIFAR10(path=tmp_path / "data").load(0)
     assert list(tmp_path.glob("cache/**/*.arrow*")) == []
+
+
+def write_marked(root, names, suffix=".png"):
+    """Images whose brightness is the number that goes with their name."""
+    for name, number in names.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        noise = np.random.default_rng(len(name) + number).integers(-2, 3, (32, 32, 3))
+        Image.fromarray((5 + 6 * number + noise).astype(np.uint8)).save(root / f"{name}{suffix}")
+
+
+def marks(root):
+    splits = contents(CIFAR10(path=root).load(0))
+    return [set(((images.float().mean((1, 2, 3)) - 5) / 6).round().int().tolist()) for images, _ in splits]
+
+
+def test_twins_and_a_folder_inside_a_class_stay_in_one_split(tmp_path):
+    for suffix in (".png", ".jpg"):
+        write_marked(tmp_path / "twins", {f"{'ab'[n % 2]}/{n}": n for n in range(40)}, suffix)
+    write_marked(tmp_path / "groups", {f"{c}/s{n}/{'x' * k}": n for c in "ab" for n in range(40) for k in (1, 2)})
+    for root in ("twins", "groups"):
+        assert [len(numbers) for numbers in marks(tmp_path / root)] == [32, 4, 4]
+
+
+@pytest.mark.parametrize("layout", ["{s}/{c}", "{c}/{s}", "seg_{s}/seg_{s}/{c}", "{s}set/{c}/images"])
+def test_the_users_own_test_folder(layout, tmp_path):
+    folders = {n: layout.format(s="test" if n < 6 else "train", c=("Cat", "Dog")[n % 2]) for n in range(30)}
+    write_marked(tmp_path, {f"{folder}/{n}": n for n, folder in folders.items()})
+    assert marks(tmp_path)[2] == set(range(6))
+
+
+def test_classes_are_one_set_across_files_and_spellings(tmp_path):
+    write_marked(
+        tmp_path / "a", {f"{('train/Cat', 'train/Dog', 'test/cat', 'test/dog')[n % 4]}/{n}": n for n in range(20)}
+    )
+    files = [file.read_bytes() for file in sorted((tmp_path / "a").rglob("*.png"))]
+    (tmp_path / "b").mkdir()
+    for name, rows, labels in (("train", files[:16], [0, 1] * 8), ("test", files[16:], [0.0, 1.0, 1.0, np.nan])):
+        pyarrow.parquet.write_table(pyarrow.table({"image": rows, "label": labels}), tmp_path / f"b/{name}.parquet")
+    for root, labels, said in (("a", ["Cat", "Dog"], "is taken for"), ("b", ["0", "1"], "without a target")):
+        with pytest.warns(UserWarning, match=said):
+            (task := CIFAR10(path=tmp_path / root)).load(0)
+        assert task.labels == labels
+
+
+def test_images_of_twelve_bits_share_one_scale(tmp_path):
+    for n in range(20):
+        (tmp_path / "ab"[n % 2]).mkdir(exist_ok=True)
+        Image.fromarray(np.full((32, 32), (1000, 4000)[n % 2] + n, np.uint16)).save(tmp_path / f"{'ab'[n % 2]}/{n}.tif")
+    images, labels = contents(CIFAR10(path=tmp_path).load(0))[0]
+    assert images[:, 0, 0, 0].tolist() == pytest.approx([(64, 255)[label] for label in labels], abs=2)
+
+
+def test_only_the_hubs_data_is_cropped_flipped_and_shifted_by_default(tmp_path):
+    images, clips = write_images(tmp_path / "images"), write_clips(tmp_path / "clips")
+    for name, path, on in (("cifar10", images, {"flip": True, "shift": 2}), ("speech", clips, {"shift": 1600})):
+        hub, own = (resolve({"task": name, "task.path": where}).task for where in (None, path))
+        assert (on | {"crop": True}).items() < hub.items()
+        assert not any(own[option] for option in ("crop", *on))

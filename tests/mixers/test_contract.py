@@ -192,7 +192,7 @@ def test_one_compiled_graph_serves_all_lengths(name):
 def test_compile_with_a_changing_length(name):
     torch.compiler.reset()
     mixer = zoo.create_mixer(name, dim=8, seq_len=16)
-    compiled = torch.compile(mixer, fullgraph=True)
+    compiled = torch.compile(mixer, fullgraph=True, dynamic=True, backend="inductor" if name in SIX else "aot_eager")
     for length in (12, 45, 71):
         x = torch.randn(2, length, 8, requires_grad=True)
         assert_near_with_grads(compiled(x), mixer(x), [x, *mixer.parameters()], tolerance=1e-3)

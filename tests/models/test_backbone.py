@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 import zoo
 from tests.helpers import assert_near, randn, tone
-from zoo.models.encoders import PatchEncoder, WaveEncoder
+from zoo.models.encoders import PatchEncoder, TextEncoder, WaveEncoder
 from zoo.models.mlp import MLP
 
 
@@ -63,3 +63,12 @@ def test_waves_give_a_token_per_stride_at_any_loudness(stride, tokens):
 def test_images_may_be_bytes_or_floats():
     encoder, images = PatchEncoder(8, 32, 4), torch.randint(256, (2, 3, 32, 32), dtype=torch.uint8)
     assert_near(encoder(images / 255), encoder(images), 1e-6)
+
+
+def test_ngrams_reach_back_by_their_size_and_tokens_are_hidden_only_in_training():
+    encoder, tokens = TextEncoder(4, 256, (3,), 0.5), torch.randint(256, (1, 400))
+    hidden = (encoder(tokens)[0] == encoder.tokens.weight[256]).all(1)
+    assert 150 < hidden.sum() < 250
+    torch.nn.init.normal_(encoder.eval().hashed.weight)
+    changed = tokens.index_add(1, torch.tensor([5]), torch.ones(1, 1, dtype=torch.int64))
+    assert (encoder(tokens) != encoder(changed))[0].any(1).nonzero()[:, 0].tolist() == [5, 6, 7]

@@ -90,12 +90,23 @@ def test_small_chunks_change_neither_the_fingerprint_nor_the_windows(text, marks
     assert task.training_tokens.count_bigrams(torch.tensor(bigrams), 10**6).tolist() == list(counts)
 
 
-def test_a_folder_of_books_is_read_beside_other_tables_and_a_held_out_title_is_named(tmp_path):
+def test_a_folder_of_books_is_read_once_whatever_their_titles(tmp_path):
     pyarrow.parquet.write_table(pyarrow.table({"year": [1950]}), tmp_path / "catalogue.parquet")
-    for title in ("Emma", "The Turing Test"):
+    for title in ("Emma", "Night Train", "The Turing Test", "README"):
         (tmp_path / f"{title}.txt").write_text(f"{title}\n" * 40)
-    with pytest.warns(UserWarning, match="The Turing Test.txt is test text"):
-        assert read_corpus(tmp_path)["train"].startswith("Emma")
+    (tmp_path / "Emma (1).txt").write_text("Emma\n" * 40)
+    with pytest.warns(UserWarning, match="copies, and files of other types: 2"):
+        parts = read_corpus(tmp_path)
+    assert "".join(parts.values()) == "Emma\n" * 40 + "Night Train\n" * 40 + "The Turing Test\n" * 40
+    assert len(parts["test"]) < 100
+
+
+def test_the_text_that_the_splits_were_cut_from_is_not_trained_on(text):
+    whole = text.read_text(encoding="utf-8")
+    for name, part in (("train", whole[:3000]), ("test", whole[3000:])):
+        text.with_name(f"{name}.txt").write_text(part, encoding="utf-8")
+    with pytest.raises(InputError, match=r"story\.txt holds the text of .*test\.txt"):
+        read_corpus(text.parent)
 
 
 def test_a_hub_data_set_keeps_its_own_splits(tmp_path, monkeypatch):
@@ -106,7 +117,7 @@ def test_a_hub_data_set_keeps_its_own_splits(tmp_path, monkeypatch):
     asked = []
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *a, **k: asked.append((a, k)) or str(tmp_path))
     inputs, _ = held_out(LanguageModel(dataset="owner/name/raw", length=9), "test")
-    assert (asked[0][0], asked[0][1]["allow_patterns"]) == (("owner/name",), "raw/*.parquet")
+    assert (asked[0][0], asked[0][1]["allow_patterns"]) == (("owner/name",), ["raw/*.parquet"])
     assert bytes(inputs.flatten().tolist()) == b" = test = \nand mor"
 
 

@@ -63,7 +63,7 @@ class MatchingStepper(Stepper):
         students: Any = self.model.backbone.blocks
         teachers: Any = self.teacher.backbone.blocks
         with torch.no_grad():
-            streams = [self.teacher.encoder(batch.inputs)]
+            streams = [self.teacher.encode(batch.inputs, batch.mask)]
             for block in teachers[: self.layers[-1]]:
                 streams.append(block(streams[-1], batch.mask))
         for n in self.layers:

@@ -1,12 +1,14 @@
 """What each subcommand calls and prints."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from ess.errors import AuditError
 from ess.reporting.table import comparison, in_words
+from zoo.analysis import predict as predicting
 from zoo.analysis.audit import api as auditing
 from zoo.analysis.distill import distill as fit_student
 from zoo.analysis.generate import continue_prompt
@@ -21,7 +23,8 @@ from zoo.sweeps.sweep import run_sweep
 from zoo.training import api
 from zoo.training.logging import split_lines
 from zoo.utils.errors import InputError
-from zoo.utils.formatting import as_typed, plain_console
+from zoo.utils.formatting import as_typed, counted, plain_console, printable
+from zoo.utils.io import user_path
 from zoo.utils.registry import check_options
 from zoo.utils.system import keep_freed_memory
 
@@ -39,6 +42,7 @@ def run(command: str, words: Sequence[str], multirun: bool) -> None:
         "train": sweep if multirun else train,
         "eval": evaluate,
         "predict": predict,
+        "embed": embed,
         "generate": generate,
         "audit": audit,
         "leaderboard": leaderboard,
@@ -90,8 +94,9 @@ def _refuse_names(names: list[str], example: str) -> None:
 
 
 def evaluate(names: list[str], settings: Settings) -> None:
-    run = _one_run(names, "eval")
-    plain_console().print(f"{run}\n{split_lines(api.evaluate_run(run, settings))}")
+    run, files = _one_run(names[:1], "eval"), names[1:]
+    scores = api.evaluate_files(run, files, settings) if files else api.evaluate_run(run, settings)
+    plain_console().print(f"{run}\n{split_lines(scores)}")
 
 
 def generate(names: list[str], settings: Settings) -> None:
@@ -123,14 +128,30 @@ def _one_run(names: list[str], command: str) -> str:
 
 
 def predict(names: list[str], settings: Settings) -> None:
+    run, files, out = _run_and_files(names, settings, "zoo predict runs/my-run new.fasta")
+    if out is not None:
+        plain_console().print(f"Wrote {counted(predicting.write_table(run, files, out), 'prediction')} to {out}")
+        return
+    for ids, outputs in predicting.outputs(run, files):
+        for name, output in zip(ids, outputs, strict=True):
+            words = [] if output.isnan().all() else run.objective.describe(output, run.model.labels)
+            print(*(printable(word).replace("\n", " ") for word in (name, *words)), sep="\t")
+
+
+def embed(names: list[str], settings: Settings) -> None:
+    example = "zoo embed runs/my-run new.fasta out=vectors.npy"
+    run, files, out = _run_and_files(names, settings, example)
+    if out is None:
+        raise InputError(f"Name a file for the vectors, as in: {example}")
+    plain_console().print(f"Wrote an array of {predicting.write_embeddings(run, files, out)} to {out}")
+
+
+def _run_and_files(names: list[str], settings: Settings, example: str) -> tuple[Run, list[str], Path | None]:
     if len(names) < 2:
-        raise InputError("Name a run folder and some files, as in: zoo predict runs/my-run cat.png")
-    check_options("key", settings, ["plugins"])
-    run, files = Run.open(names[0], settings), names[1:]
-    for file, inputs in zip(files, run.model.preprocess(*files), strict=True):
-        with torch.no_grad():
-            output = run.model(inputs[None])[0]
-        print(file, *run.objective.describe(output, run.model.labels), sep="\t")
+        raise InputError(f"Name a run folder and some files, as in: {example}")
+    check_options("key", settings, ["out", "plugins", "trainer.device"])
+    out = settings.pop("out", None)
+    return Run.open(names[0], settings), names[1:], None if out is None else user_path(out)
 
 
 def audit(names: list[str], settings: Settings) -> None:

@@ -9,14 +9,15 @@ from importlib import metadata
 from typing import Any
 
 from zoo.utils.errors import InputError, is_out_of_memory, unknown
+from zoo.utils.formatting import printable
 
 EXAMPLES = """examples:
   zoo train mixer=orchid                       train on associative recall; needs no download
-  zoo train mixer=mamba task=speech task.path=my_clips
+  zoo train task=classify task.path=my.fasta   train on your own sequences, series or texts
   zoo list                                     the mixers and tasks
   zoo list orchid                              one's options and their defaults
   zoo eval runs/my-run
-  zoo predict runs/my-run yes.wav no.flac
+  zoo predict runs/my-run new.fasta out=predictions.csv
   zoo audit runs/my-run                        how much memory each layer uses
   zoo leaderboard suite=smoke                  train, audit and rank the six mixers
 
@@ -37,7 +38,8 @@ COMMANDS = {
         "[-m] [mixer=orchid] [task=recall] [seed=0] [out=DIR] [plugins=[FILE.py]] [SECTION.OPTION=VALUE ...]",
         """  zoo train mixer=orchid
   zoo train mixer=orchid mixer.transform=dft task.vocab=40 seed=1
-  zoo train mixer=gla task=cifar10 task.path=my_images trainer.max_steps=2000 out=runs/gla
+  zoo train mixer=gla task=classify task.path=train.csv task.test_path=test.csv out=runs/gla
+  zoo train task=regress task.path=assay.parquet task.input=sequence task.target=[ph,tm]
   zoo train mixer=[mamba,attention] model.depth=4 mixer.attention.window=32
   zoo train mixer=mine plugins=[mine.py]
   zoo train -m mixer=orchid,hyena seed=0,1,2 hydra/launcher=joblib
@@ -46,14 +48,21 @@ COMMANDS = {
 The sections are mixer, task, model and trainer. `zoo list NAME` shows the options of each.""",
     ),
     "eval": (
-        "score a run on its validation and test data",
-        "RUN [task.path=DIR] [plugins=[FILE.py]] [trainer.device=cpu]",
-        "  zoo eval runs/my-run",
+        "score a run on its validation and test data, or on new labelled files",
+        "RUN [FILE_OR_DIR ...] [task.path=DIR] [plugins=[FILE.py]] [trainer.device=cpu]",
+        """  zoo eval runs/my-run                  task.path= says where its data has moved
+  zoo eval runs/my-run new.fasta        every record that it was not trained on""",
     ),
     "predict": (
-        "label images or audio files with a run",
-        "RUN FILE ... [plugins=[FILE.py]]",
-        "  zoo predict runs/my-run cat.png dog.jpg",
+        "predict a class or a number for every record of some files",
+        "RUN FILE_OR_DIR ... [out=FILE.csv] [trainer.device=cpu] [plugins=[FILE.py]]",
+        """  zoo predict runs/my-run new.fasta out=predictions.csv    id, prediction and the probabilities
+  zoo predict runs/my-run cat.png dog.jpg                  the likeliest labels, separated by tabs""",
+    ),
+    "embed": (
+        "give a vector for every record of some files",
+        "RUN FILE_OR_DIR ... out=FILE.npy [trainer.device=cpu] [plugins=[FILE.py]]",
+        "  zoo embed runs/my-run new.fasta out=vectors.npy    (records, dim), in the files' order",
     ),
     "generate": (
         "continue a text with a language-model run",
@@ -175,9 +184,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(printable(f"warning: {message}"), file=sys.stderr)
 
 
 def _fail(message: str, code: int) -> int:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     return code

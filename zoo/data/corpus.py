@@ -2,21 +2,23 @@
 
 import hashlib
 import unicodedata
-import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from zoo.data import parquet
-from zoo.data.files import File, list_files, split_in
+from zoo.data.files import NOTES, File, list_files, warn_of
+from zoo.data.formats import parquet
+from zoo.data.names import stated_splits
 from zoo.data.splits import SPLITS
-from zoo.data.store import fingerprint_once
+from zoo.data.store import once
 from zoo.utils.errors import InputError
-from zoo.utils.io import read_text_chunks
+from zoo.utils.io import read_text_chunks, reading
 
 ENDINGS = (".txt", ".text", ".md", ".raw", ".tokens")
 HELD_OUT_SHARE = 0.05
 CHUNK_CHARACTERS = 2**21
+PASSAGE = 200  # characters, which two texts do not share by chance
 
 
 class Corpus:
@@ -25,15 +27,19 @@ class Corpus:
     def __init__(self, root: Path) -> None:
         if not root.exists():
             raise InputError(f"task.path: {root} does not exist. Name a text or Parquet file, or a folder of them.")
-        files = sorted(list_files(root), key=lambda file: file.path)
+        self.root, files = root, sorted(list_files(root), key=lambda file: file.path)
         tables = [file for file in files if file.suffix == ".parquet"]
         plain = [file for file in files if file.suffix in ENDINGS or (root.is_file() and not tables)]
-        self.root = root
         self.files = plain if plain and not any(parquet.text_column(file.path) for file in tables) else tables
-        self._stated = {file: split_in(file.name) if root.is_dir() else None for file in self.files}
-        for file, split in self._stated.items():
-            if split and "train" not in self._stated.values():  # perhaps a title, such as "The Turing Test"
-                warnings.warn(f"By its name, {file.path} is {split} text, and is not trained on.", stacklevel=1)
+        if root.is_dir():
+            self.files = _without_copies([file for file in self.files if not NOTES.fullmatch(file.name)])
+            used = set(self.files)
+            others = [file for file in files if file not in used and file.suffix and not NOTES.fullmatch(file.name)]
+            warn_of("copies, and files of other types", [file.path for file in others])
+        self._stated, hints = stated_splits([file.name for file in self.files] if root.is_dir() else [])
+        if hints and len(hints) < len(self.files):
+            fix = "If so, call it test or validation. If not, rename it."
+            raise InputError(f"By its name, {root / hints[0]} may be held out. {fix}")
 
     def chunks(self, split: str) -> Iterator[str]:
         """The text of a split, in pieces that end with a line where they can."""
@@ -58,7 +64,7 @@ class Corpus:
             digest.update(f"}}, {vocabulary!r})".encode(errors="replace"))
             return digest.hexdigest()[:16]
 
-        return fingerprint_once(self.files, ("text", self.root.is_dir(), vocabulary), hash_content)
+        return once(self.files, ("text", self.root.is_dir(), vocabulary), hash_content)
 
     def _repr(self, split: str) -> Iterator[str]:
         """`repr` of a split's text, in pieces. It takes double quotes for a text that has only single ones."""
@@ -75,6 +81,7 @@ class Corpus:
         sizes = {split: sum(map(len, _regrouped(self._read(split)))) for split in SPLITS}
         if not any(chunk.strip() for chunk in self._read("train")):
             raise InputError(f"task.path: {self.root} has no training text, in Parquet or {', '.join(ENDINGS)} files.")
+        self._check_held_out_text_is_apart()
         spans = {split: (split, 0, size) for split, size in sizes.items()}
         end, size = sizes["train"], int(HELD_OUT_SHARE * sizes["train"])
         for split in ("test", "validation"):
@@ -82,16 +89,46 @@ class Corpus:
                 spans[split], end = ("train", end - size, end), end - size
         return spans | {"train": ("train", 0, end)}
 
+    def _check_held_out_text_is_apart(self) -> None:
+        """Refuse a file of no stated split, such as the whole text, from which held-out files were cut."""
+        passages = {}
+        for file in self.files:
+            if self._stated.get(file.name) in ("validation", "test"):
+                text = next(_regrouped(_read_file(file)))
+                passages[text[len(text) // 2 :][:PASSAGE]] = file
+        unstated = [file for file in self.files if self._stated.get(file.name) is None] if passages else []
+        for file in unstated:
+            before = ""
+            for chunk in _regrouped(_read_file(file)):
+                for passage, held_out in passages.items():
+                    if len(passage) == PASSAGE and passage in before + chunk:
+                        raise InputError(f"{file.path} holds the text of {held_out.path}. Move it away.")
+                before = chunk[-PASSAGE:]
+
     def _read(self, split: str) -> Iterator[str]:
         """The text of the files that are stated to be of a split. Each file and each row ends with a line end."""
         for file in self.files:
-            if (self._stated[file] or "train") == split:
+            if (self._stated.get(file.name) or "train") == split:
                 yield from _read_file(file)
 
 
 def clean(text: str) -> str:
     """One spelling for line ends and for accents."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _without_copies(files: list[File]) -> list[File]:
+    """Keep one of equal files: one that is held out, or else the first."""
+    sizes = Counter(file.size for file in files)
+    kept: dict[object, File] = {}
+    splits = stated_splits([file.name for file in files])[0]
+    for file in sorted(files, key=lambda file: splits[file.name] in (None, "train")):
+        key: object = file
+        if sizes[file.size] > 1:
+            with reading(file.path) as stream:
+                key = hashlib.file_digest(stream, "sha256").digest()
+        kept.setdefault(key, file)
+    return sorted(kept.values(), key=lambda file: file.path)
 
 
 def _read_file(file: File) -> Iterator[str]:

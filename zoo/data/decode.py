@@ -1,24 +1,52 @@
-"""Images and audio, however they were saved, as arrays of one shape."""
+"""Images and audio, however they were saved, as arrays.
+
+With `crop`, they are read as release 0.1 read them: an image's centre square, and a clip's loudest second.
+"""
 
 import io
+import re
 
 import numpy as np
 
 from zoo.utils.errors import InputError
+from zoo.utils.io import ending
 
 IMAGE_ENDINGS = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 AUDIO_ENDINGS = (".aif", ".aiff", ".au", ".caf", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav")
+KINDS = {**dict.fromkeys(IMAGE_ENDINGS, "image"), **dict.fromkeys(AUDIO_ENDINGS, "audio"), ".txt": "text"}
 WRONG_KIND = "Replace or remove it, or check the task: cifar10 reads images, and speech reads audio."
+BLOCK_FRAMES = 2**18
+CANCELLED = 0.1  # of the channels' energy is left in their mean
+UNKNOWN_SIZE = 2**31 - 2**13  # and above, in the header of a file that was written to a pipe
 
 
-def decode_image(content: bytes, name: str, size: int) -> np.ndarray:
-    """(3, size, size) uint8: upright, on white where transparent, and cropped to the centre square."""
+def media_kind(name: str) -> str | None:
+    return KINDS.get(ending(name))
+
+
+def is_audio(content: bytes) -> bool:
+    import soundfile
+
+    try:
+        return bool(soundfile.info(io.BytesIO(content)))
+    except soundfile.LibsndfileError:
+        return False
+
+
+def decode_image(content: bytes, name: str, size: int, *, crop: bool) -> np.ndarray:
+    """(3, size, size) uint8: upright, and on white where transparent.
+
+    An image of more than 8 bits keeps its own values as float32, since only the whole data set shows their range.
+    """
     from PIL import Image, ImageOps
 
     try:
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
         if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these at 255
-            grey = np.asarray(image, dtype=np.float64)
+            grey = np.nan_to_num(np.asarray(image, dtype=np.float64))
+            if not crop:
+                resized = Image.fromarray(grey.astype(np.float32)).resize((size, size), Image.Resampling.BILINEAR)
+                return np.stack([np.asarray(resized)] * 3)
             scale = 1 / 257 if image.mode != "F" else 255 if grey.max() <= 1 else 1
             image = Image.fromarray((grey * scale).round().clip(0, 255).astype(np.uint8))
         if image.has_transparency_data:
@@ -29,29 +57,46 @@ def decode_image(content: bytes, name: str, size: int) -> np.ndarray:
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{name} is a broken image ({error}). Replace or remove it.") from error
     if image.size != (size, size):
-        image = ImageOps.fit(image, (size, size))
+        image = ImageOps.fit(image, (size, size)) if crop else image.resize((size, size))
     return np.asarray(image).transpose(2, 0, 1).copy()
 
 
-def decode_audio(content: bytes, name: str, rate: int, samples: int) -> np.ndarray:
-    """(samples,) int16, mono at `rate`. A short clip is padded; a long one gives its loudest stretch."""
-    import soundfile
+def decode_audio(content: bytes, name: str, rate: int, max_seconds: float, *, crop: bool) -> np.ndarray:
+    """(samples,) int16, mono at `rate`. Reading stops just past `max_seconds`."""
     import soxr
 
+    channels, own_rate = _read_audio(content, name, max_seconds, allow_cut=crop)
+    wave, energies = channels.mean(1), np.square(channels, dtype=np.float64).sum(0)
+    if not crop and np.square(wave, dtype=np.float64).sum() < CANCELLED * energies.mean():
+        wave = np.ascontiguousarray(channels[:, energies.argmax()])  # they are in opposite phase
+    if own_rate != rate:
+        wave = soxr.resample(wave, own_rate, rate)
+    if crop and len(wave) > rate:
+        energy = np.concatenate([[0], np.square(wave, dtype=np.float64).cumsum()])
+        start = int((energy[rate:] - energy[:-rate]).argmax())
+        wave = wave[start : start + rate]
+    wave = wave / np.abs(wave).max(initial=1)  # float files may pass full scale
+    return (wave * 2**15).round().clip(-(2**15), 2**15 - 1).astype(np.int16)
+
+
+def _read_audio(content: bytes, name: str, max_seconds: float, *, allow_cut: bool) -> tuple[np.ndarray, int]:
+    """(frames, channels), in blocks, since a header may not know the length."""
+    import soundfile
+
+    blocks: list[np.ndarray] = []
     try:
-        channels, own_rate = soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)
+        with soundfile.SoundFile(io.BytesIO(content)) as file:
+            while not blocks or len(blocks[-1]) == BLOCK_FRAMES:
+                blocks.append(file.read(BLOCK_FRAMES, dtype="float32", always_2d=True))
+                if len(blocks) * BLOCK_FRAMES > (max_seconds + 1) * file.samplerate:
+                    break
+            rate, sizes = file.samplerate, re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info)
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".")
         raise InputError(f"{name} is not audio that libsndfile can read ({reason}). {WRONG_KIND}") from error
+    if sizes and int(sizes[2]) + 8 < int(sizes[1]) < UNKNOWN_SIZE and not allow_cut:
+        raise InputError(f"{name} is cut short: it has {sizes[2]} of its {sizes[1]} bytes. Replace or remove it.")
+    channels = np.concatenate(blocks)
     if not len(channels) or not np.isfinite(channels).all():
         raise InputError(f"{name} holds no samples, or some that are not finite. Replace or remove it.")
-    wave = channels.mean(1)
-    if own_rate != rate:
-        wave = soxr.resample(wave, own_rate, rate)
-    if len(wave) > samples:
-        energy = np.concatenate([[0], np.square(wave, dtype=np.float64).cumsum()])
-        start = int((energy[samples:] - energy[:-samples]).argmax())
-        wave = wave[start : start + samples]
-    wave = np.pad(wave, (0, samples - len(wave)))
-    wave = wave / max(1, np.abs(wave).max())  # float files may pass full scale
-    return (wave * 2**15).round().clip(-(2**15), 2**15 - 1).astype(np.int16)
+    return channels, rate

@@ -3,20 +3,21 @@
 import os
 import re
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from zoo.utils.errors import InputError
+from zoo.utils.io import ending
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 NOT_CLASSES = ("__MACOSX", "_background_noise_", "_silence_")
+NOTES = re.compile(  # files that come with data, and hold none
+    r"(.*/)?((readme|licen[cs]e|citation)(\.(md|txt|rst|cff))?|(dataset_\w+|state)\.json|sample_?submission.*)",
+    re.IGNORECASE,
+)
 SHARD = re.compile(r"(.*)-\d+-of-(\d+)")
 
 
@@ -33,7 +34,7 @@ class File(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        return os.path.splitext(self.name)[1].lower()  # noqa: PTH122 (a Path for each of a million files is slow)
+        return ending(self.name)
 
 
 def list_files(root: Path) -> list[File]:
@@ -48,7 +49,7 @@ def list_files(root: Path) -> list[File]:
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in NOT_CLASSES)
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        files += [_file(prefix + name, f"{folder}{os.sep}{name}") for name in names if name[0] != "."]
+        files += [_file(prefix + name, f"{folder}{os.sep}{name}") for name in names if not name.startswith((".", "~$"))]
     return sorted(files)
 
 
@@ -56,6 +57,11 @@ def check_unchanged(files: Iterable[File]) -> None:
     for file in files:
         if _file(file.name, file.location) != file:
             raise InputError(f"{file.location} changed while it was read. Run the command again.")
+
+
+def warn_of(what: str, skipped: Sequence[object]) -> None:
+    if skipped:
+        warnings.warn(f"Skipped {what}: {len(skipped):,}, such as {skipped[0]}.", stacklevel=1)
 
 
 def _file(name: str, location: str) -> File:
@@ -70,24 +76,19 @@ def _refuse(error: OSError) -> NoReturn:
     raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
-def split_in(name: str) -> str | None:
-    words = re.findall("[a-z]+", name.lower())
-    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
-
-
-def download(repository: str, pattern: str, revision: str | None, instead: str) -> Path:
+def download(repository: str, patterns: list[str], revision: str | None, instead: str) -> Path:
     """The folder with a data set's files from the Hub. `instead` says what `task.path` would be for a local copy."""
     from huggingface_hub import snapshot_download
 
     fix = f"To use a local copy, add task.path={instead}."
     try:
-        root = Path(snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=pattern))
+        root = Path(snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=patterns))
     except Exception as error:  # the Hub's client lets its transport's own errors through
         cause = type(error).__name__
         raise InputError(f"Could not get {repository} from the Hugging Face Hub ({cause}). {fix}") from error
     # Offline, the client returns whatever its cache holds.
     shards = Counter(match.groups() for file in list_files(root) if (match := SHARD.match(file.name)))
     for (name, total), count in shards.items():
-        if count < int(total) and fnmatch(f"{name}-0.parquet", pattern):
+        if count < int(total) and any(fnmatch(f"{name}-0.parquet", pattern) for pattern in patterns):
             raise InputError(f"Only {count} of {int(total)} files of {repository}/{name} were downloaded. {fix}")
     return root

@@ -1,5 +1,6 @@
 """Training batches as a function of the seed and the step, so that a resumed run needs no data state."""
 
+import math
 import multiprocessing
 import signal
 from collections.abc import Callable, Generator
@@ -14,6 +15,8 @@ from zoo.data.batch import Batch
 from zoo.data.splits import Sampler, Split
 from zoo.utils.errors import InputError
 from zoo.utils.seeding import generator_for, seed_globals
+
+POOL_BATCHES = 16  # sorted together. More would pad less, but lengths may go with classes
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class TrainingBatches(Dataset[Batch]):
         own = shard_for_rank(self.size, self.rank, self.world_size)
         rows = own if len(own) else torch.tensor([0])
         if isinstance(self.train, Split):
-            batch = self.train.get(self._indices(step, len(self.train))[rows])
+            batch = self.train.get(self._indices(step, self.train)[rows])
         else:
             batch = Batch(*self.train(self.size, generator)).select(rows)
         if self.rank:  # or every process would augment alike
@@ -41,9 +44,12 @@ class TrainingBatches(Dataset[Batch]):
         # A process with no examples still owes the others its gradients. It gets an input without a target.
         return Batch(self.augment(batch.inputs, generator), batch.targets[: len(own)], batch.mask)
 
-    def _indices(self, step: int, count: int) -> Tensor:
+    def _indices(self, step: int, split: Split) -> Tensor:
         """A batch may span the end of one epoch and the start of the next."""
-        start = step * self.size
+        start, count = step * self.size, len(split)
+        if split.lengths is not None:
+            epoch, place = divmod(step, math.ceil(count / self.size))
+            return _grouped_by_length(split, self.size, self.seed, epoch)[place]
         epochs = range(start // count, (start + self.size - 1) // count + 1)
         orders = [_order(count, self.seed, epoch)[max(start - epoch * count, 0) :][: self.size] for epoch in epochs]
         return torch.cat(orders)[: self.size]
@@ -79,3 +85,13 @@ def shard_for_rank(count: int, rank: int, world_size: int) -> Tensor:
 @lru_cache(maxsize=4)
 def _order(count: int, seed: int, epoch: int) -> Tensor:
     return torch.randperm(count, generator=generator_for(seed, "order", epoch))
+
+
+@lru_cache(maxsize=2)
+def _grouped_by_length(split: Split, size: int, seed: int, epoch: int) -> Tensor:
+    """An epoch's batches, (steps, size). The last is filled up with examples from the first."""
+    assert split.lengths is not None
+    steps = math.ceil(len(split) / size)
+    order = _order(len(split), seed, epoch)[torch.arange(steps * size) % len(split)]
+    pools = [pool[split.lengths[pool].argsort(stable=True)] for pool in order.split(POOL_BATCHES * size)]
+    return torch.cat(pools).view(steps, size)[torch.randperm(steps, generator=generator_for(seed, "batches", epoch))]

@@ -1,109 +1,136 @@
-"""Labelled files: in Parquet tables, or in a folder per class."""
+"""The records under one path: those of its tables, or its files in a folder per class."""
 
 import hashlib
-import re
-import unicodedata
-import warnings
+import os
+import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
-from zoo.data import parquet
-from zoo.data.files import NOT_CLASSES, File, list_files, split_in
-from zoo.data.items import Item, speaker_of
-from zoo.data.store import fingerprint_once
+from zoo.data import folders
+from zoo.data.decode import media_kind
+from zoo.data.files import NOTES, File, list_files, warn_of
+from zoo.data.formats import READERS, arrays, parquet
+from zoo.data.names import stated_splits
+from zoo.data.rows import Row
+from zoo.data.store import once
 from zoo.utils.errors import InputError
-from zoo.utils.io import read_text, reading
+from zoo.utils.io import reading
 
-SPLIT_LISTS = {"validation_list.txt": "validation", "testing_list.txt": "test"}  # as in Speech Commands
-CLUTTER = (".db", ".ini", ".txt", ".md", ".csv", ".json", "")  # skipped without a word
+CLUTTER = (".db", ".ini", ".md", ".pdf", ".html", ".py", ".ipynb", ".fai")  # skipped without a word
+SAMPLE_ROWS, MIN_SAMPLE_ROWS = 400, 8  # in all, and of each table
 
 
 class Source:
-    """The files under `root`: its Parquet files if it has any, and otherwise those with these endings."""
+    """Parquet files come first, then files with the `media` endings in folders, and then other tables.
 
-    def __init__(self, root: Path, endings: Sequence[str]) -> None:
+    `option` names the path in messages. A `split` is that of all records, whatever the files say. The
+    paths in `held_out` have sources of their own, though they may lie under this one.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        option: str,
+        tables: Sequence[str],
+        media: Sequence[str],
+        split: str | None = None,
+        held_out: Sequence[Path] = (),
+    ) -> None:
         if not root.exists():
-            raise InputError(f"task.path: {root} does not exist. Name a folder of Parquet files or of classes.")
-        self.root, files = root, list_files(root)
-        self.tables = [file for file in files if file.suffix == ".parquet"]
-        in_folders = [file for file in files if "/" in file.name]
-        self.media = [] if self.tables else [file for file in in_folders if file.suffix in endings]
-        self.lists = [file for file in files if file.name.lower() in SPLIT_LISTS]
-        self.unread = [file.location for file in in_folders if file.suffix not in (*endings, *CLUTTER)]
+            raise InputError(f"{option}: {root} does not exist.")
+        self.root, self.split = root, split
+        files = [file for file in list_files(root) if root.is_file() or not NOTES.fullmatch(file.name)]
+        for path in held_out:
+            if path != root:
+                files = [file for file in files if not f"{file.location}{os.sep}".startswith(f"{path}{os.sep}")]
+        self.lists = [file for file in files if file.name.lower() in folders.SPLIT_LISTS]
+        parquets = [file for file in files if file.suffix == ".parquet"]
+        self.media = [] if parquets else _commonest([f for f in files if "/" in f.name and f.suffix in media])
+        has_one_folder = len({file.name.rpartition("/")[0] for file in self.media}) == 1
+        if has_one_folder and any(file.suffix in tables for file in files):  # of notes, beside the tables
+            self.media = []
+        self.tables = [] if self.media else parquets or [file for file in files if file.suffix in tables]
         if not self.tables and not self.media:
-            raise InputError(
-                f"task.path: {root} has no Parquet files, and no folder per class with {', '.join(endings)} files."
-            )
+            formats = f"no {', '.join(tables)} file, and no folder per class with {', '.join(media)} files"
+            raise InputError(f"{option}: {root} has {formats}.")
+        partners = {arrays.targets_beside(file.path) for file in self.tables if file.suffix == ".npy"} - {None}
+        self.tables = [file for file in self.tables if file.path not in partners]
+        self.files = self.tables + self.media + [list_files(path)[0] for path in sorted(filter(None, partners))]
+        used = {file.location for file in self.files + self.lists}
+        self.unread = [file.location for file in files if file.location not in used and file.suffix not in CLUTTER]
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint_once(self.tables + self.media + self.lists, "labelled files", self._hash_content)
+        return once(self.files + self.lists, "records", self._hash_content)
 
-    def classes(self) -> list[str]:
-        """The class names, in the source's own order."""
-        if not self.tables:
-            return sorted({item.label for item in self._folder_items})
-        declared = dict.fromkeys(name for file in self.tables for name in parquet.declared_classes(file.path))
-        present = {label for file in self.tables for label in parquet.read_labels(file.path)} - set(NOT_CLASSES)
-        undeclared = sorted(present - set(declared), key=lambda name: (int(name) if name.isdecimal() else -1, name))
-        return [name for name in declared if name in present] + undeclared
+    @cached_property
+    def samples(self) -> dict[File, list[Row]]:
+        """Some rows of each table, from all over it: it may be sorted by class or by split."""
+        count = max(SAMPLE_ROWS // max(len(self.tables), 1), MIN_SAMPLE_ROWS)
+        return once(self.files, "samples", lambda: {file: _sample(self._read(file), count) for file in self.tables})
 
-    def items(self) -> Iterator[Item]:
-        for file in self.tables:
-            yield from parquet.read_items(file.path, split_in(file.name) or "train")
-        if not self.tables:
-            yield from self._folder_items
+    def rows(self, tables: Sequence[File]) -> Iterator[Row]:
+        """Those of the folders and of these tables, each with the split that is stated for it."""
+        for row in self.folder_rows:
+            row.split = self.split or row.split
+            yield row
+        for file in tables:
+            for row in self._read(file):
+                row.split = self.split or row.split or self.table_splits[file.name]
+                yield row
+
+    def declared_classes(self, column: str) -> list[str]:
+        parquets = [file.path for file in self.tables if file.suffix == ".parquet"]
+        return [name for path in parquets for name in parquet.declared_classes(path).get(column, [])]
+
+    @cached_property
+    def folder_rows(self) -> list[Row]:
+        warn_of("files of other types", self.unread)
+        return folders.read(self.root, self.media, self.lists) if self.media else []
+
+    @cached_property
+    def table_splits(self) -> dict[str, str | None]:
+        if self.root.is_file() or self.split:
+            return {file.name: None for file in self.tables}
+        splits, hints = stated_splits([file.name for file in self.tables])
+        if hints and len(hints) < len(self.tables):
+            fix = "If so, call it test or validation, or name it as task.test_path. If not, rename it."
+            raise InputError(f"By its name, {self.root / hints[0]} may be held out. {fix}")
+        return splits
+
+    def _read(self, file: File) -> Iterator[Row]:
+        """Among several files, a record's class may be the name of its file, or of its folder."""
+        folder, _, name = file.name.rpartition("/")
+        about = {"file_name": name.partition(".")[0], "folder_name": folder.rpartition("/")[2]}
+        for row in READERS[file.suffix](file.path):
+            if len(self.tables) > 1:
+                row.cells = row.cells | about
+            yield row
 
     def _hash_content(self) -> str:
         digest = hashlib.sha256()
-        for file in self.tables + self.media:
+        for file in self.files:
             with reading(file.path) as stream:
                 digest.update(file.name.encode(errors="replace") + hashlib.file_digest(stream, "sha256").digest())
-        digest.update(repr([(file.name.lower(), sorted(lines)) for file, lines in self._listed().items()]).encode())
+        listed = [(file.name.lower(), sorted(lines)) for file, lines in folders.listed_names(self.lists).items()]
+        digest.update(repr(listed).encode())
         return digest.hexdigest()[:16]
 
-    @cached_property
-    def _folder_items(self) -> list[Item]:
-        _warn_of("files of other types", self.unread)
-        paths = {file: file.name.split("/") for file in self.media}
-        # A class may be called "train", so a split is a folder of that name with folders inside.
-        if any(len(parts) > 2 and split_in(parts[0]) for parts in paths.values()):
-            return self._items_in_split_folders(paths)
-        keys = {file: _key(file.name) for file in paths} if self.lists else {}
-        splits: dict[str | None, str] = {}
-        for file, lines in self._listed().items():
-            absent = sorted(lines - set(keys.values()))
-            if len(absent) == len(lines):
-                raise InputError(f"{file.path} names none of the files. A line must be like {self.media[0].name}.")
-            _warn_of(f"lines of {file.path} that name no file", absent)
-            splits |= dict.fromkeys(lines, SPLIT_LISTS[file.name.lower()])
-        return [_file_item(file, parts[0], splits.get(keys.get(file), "train")) for file, parts in paths.items()]
 
-    def _items_in_split_folders(self, paths: dict[File, list[str]]) -> list[Item]:
-        _warn_of("files that are in no class folder", [file.path for file, parts in paths.items() if len(parts) == 2])
-        items = []
-        for file, (folder, *inside) in paths.items():
-            if (split := split_in(folder)) is None:
-                raise InputError(f"{self.root / folder} is not a train, validation or test folder. Move it away.")
-            if len(inside) > 1:
-                items.append(_file_item(file, inside[0], split))
-        return items
-
-    def _listed(self) -> dict[File, set[str]]:
-        return {file: {_key(line) for line in read_text(file.path).split("\n") if line.strip()} for file in self.lists}
+def _sample(rows: Iterator[Row], count: int) -> list[Row]:
+    """Reservoir sampling, in the rows' order."""
+    kept, generator = list(enumerate(islice(rows, count))), random.Random(0)
+    for number, row in enumerate(rows, count):
+        if (place := generator.randrange(number + 1)) < count:
+            kept[place] = number, row
+    return [row for _, row in sorted(kept, key=lambda item: item[0])]
 
 
-def _key(line: str) -> str:
-    """A listed file, without what differs between systems or after converting its format."""
-    path = unicodedata.normalize("NFC", line).strip().strip('"').replace("\\", "/").removeprefix("./")
-    return re.sub(r"\.\w+$", "", path).casefold()
-
-
-def _file_item(file: File, label: str, split: str) -> Item:
-    return Item(file.location, file.location, label, split, speaker_of(file.location))
-
-
-def _warn_of(what: str, skipped: Sequence[object]) -> None:
-    if skipped:
-        warnings.warn(f"Skipped {what}: {len(skipped):,}, such as {skipped[0]}.", stacklevel=1)
+def _commonest(files: list[File]) -> list[File]:
+    """The files of one kind, since images may have their notes or transcripts beside them."""
+    kinds = Counter(media_kind(file.name) for file in files)
+    kind = max(kinds, key=lambda kind: (kind != "text", kinds[kind]), default=None)
+    return [file for file in files if media_kind(file.name) == kind]

@@ -14,10 +14,11 @@ SPLITS = ("train", "validation", "test")
 Sampler = Callable[[int, torch.Generator], tuple[Tensor, Tensor] | Batch]  # draws that many fresh examples
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Split:
     length: int
     get: Callable[[Tensor], Batch]  # the examples at these indices
+    lengths: Tensor | None = None  # in tokens, where examples differ in that
 
     @classmethod
     def in_memory(cls, examples: Batch) -> "Split":
@@ -32,11 +33,28 @@ class Split:
     def batches(self, size: int = 256) -> Iterator[Batch]:
         return (self.get(indices) for indices in torch.arange(self.length).split(size) if len(indices))
 
+    def microbatches(self, size: int, seq_len: int) -> Iterator[Batch]:
+        """All examples, with similar lengths together, in as many tokens at a time as `size` examples of `seq_len`."""
+        if self.lengths is None:
+            return self.batches(size)
+        return map(self.get, by_length(self.lengths, size * seq_len))
+
     def select(self, rows: Tensor) -> "Split":
-        return Split(len(rows), lambda indices: self.get(rows[indices]))
+        return Split(
+            len(rows), lambda indices: self.get(rows[indices]), None if self.lengths is None else self.lengths[rows]
+        )
 
     def sample(self, most: int | None) -> "Split":
         """At most that many examples, the same every time. Not the first ones: files may be sorted by class."""
         if most is None or most >= self.length:
             return self
         return self.select(torch.randperm(self.length, generator=generator_for(0, "order", -1))[:most])
+
+
+def by_length(lengths: Tensor, tokens: int) -> Iterator[Tensor]:
+    """The indices of batches that have at most that many tokens once they are padded, or one example."""
+    order = lengths.argsort(descending=True, stable=True)
+    while len(order):
+        size = max(tokens // int(lengths[order[0]]), 1)
+        yield order[:size]
+        order = order[size:]

@@ -19,25 +19,31 @@ class Bytes:
         return bytes(tokens).decode(errors="replace")
 
 
-class Subwords:
-    """A `tokenizer.json`: that file, its folder, or a model on the Hub."""
+def read_tokenizer(name: str) -> str:
+    """The content of a `tokenizer.json`: that file, its folder, or a model on the Hub."""
+    if find_spec("tokenizers") is None:
+        raise needs_extra("task.tokenizer", "hf")
+    from huggingface_hub import hf_hub_download
 
-    def __init__(self, name: str) -> None:
+    path = user_path(name)
+    try:
+        if not path.exists():
+            path = user_path(hf_hub_download(name, "tokenizer.json"))
+        return Subwords(read_text(path / "tokenizer.json" if path.is_dir() else path)).inner.to_str()
+    except Exception as error:  # both libraries raise plain exceptions
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"task.tokenizer: {name} is not a tokenizer.json, its folder, or a model on the Hub with one. {reason}"
+        ) from error
+
+
+class Subwords:
+    def __init__(self, content: str) -> None:
         if find_spec("tokenizers") is None:
-            raise needs_extra("task.tokenizer", "hf")
-        from huggingface_hub import hf_hub_download
+            raise needs_extra("A tokenizer", "hf")
         from tokenizers import Tokenizer
 
-        path = user_path(name)
-        try:
-            if not path.exists():
-                path = user_path(hf_hub_download(name, "tokenizer.json"))
-            self.inner = Tokenizer.from_str(read_text(path / "tokenizer.json" if path.is_dir() else path))
-        except Exception as error:  # both libraries raise plain exceptions
-            reason = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"task.tokenizer: {name} is not a tokenizer.json, its folder, or a model on the Hub with one. {reason}"
-            ) from error
+        self.inner = Tokenizer.from_str(content)
         self.inner.no_truncation()
         self.inner.no_padding()
         self.key = hashlib.sha256(self.inner.to_str().encode()).hexdigest()

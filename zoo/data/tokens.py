@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from zoo.data.corpus import Corpus
-from zoo.data.store import Row, Store
+from zoo.data.store import Store, StoredRow
 from zoo.data.tokenizers import Bytes, Subwords
 
 HASH_SIZE = 2**22
@@ -21,7 +21,7 @@ class Tokens:
         self.vocab = len(tokenizer.names or range(256))
         self.dtype = np.min_scalar_type(self.vocab - 1)
 
-        def rows() -> Iterator[Row]:
+        def rows() -> Iterator[StoredRow]:
             yield {"values": b"", "end": 0}
             end = 0
             for chunk in corpus.chunks(split):
@@ -30,7 +30,7 @@ class Tokens:
                 yield {"values": tokens.tobytes(), "end": end}
 
         self.store = Store(corpus.files, (corpus.fingerprint(tokenizer.names), tokenizer.key, split), rows)
-        self.ends = np.array(self.store.column("end"))
+        self.ends = self.store.numbers("end")
 
     def __len__(self) -> int:
         return int(self.ends[-1])

@@ -12,6 +12,7 @@ from zoo.settings.identity import differences
 from zoo.settings.plugins import load_plugins
 from zoo.settings.schema import RunConfig
 from zoo.tasks import TASKS
+from zoo.tasks.metrics import merit
 from zoo.utils.errors import InputError
 
 
@@ -49,7 +50,7 @@ class Cell:
         trials = dict(zip(self.lrs, (records.get(job.name) for job in self.trials()), strict=True))
         if not all(map(is_final, trials.values())):
             return None
-        merits = {lr: _merit(trial) for lr, trial in trials.items() if isinstance(trial, Finished)}
+        merits = {lr: merit(trial.validation) for lr, trial in trials.items() if isinstance(trial, Finished)}
         return max(merits, key=merits.__getitem__, default=None)
 
     def scored(self, records: Mapping[str, Record]) -> list[Job]:
@@ -65,11 +66,6 @@ class Cell:
         )
         title = f"{self.task}, {self.mixer}, lr {lr:g}, " + ("trial" if seed == TUNING_SEED else f"seed {seed}")
         return Job(config, config.name, title, self.settings | {"trainer.lr": lr, "seed": seed}, seed == TUNING_SEED)
-
-
-def _merit(trial: Finished) -> tuple[float, float]:
-    """The primary metric, with the loss to break ties."""
-    return trial.metric.merit(trial.validation[trial.metric.name]), -trial.validation["loss"]
 
 
 def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich import box
 from rich.table import Table
@@ -12,7 +12,7 @@ from rich.text import Text
 
 from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH
 from zoo.leaderboard.records import Averages, Board, Summary
-from zoo.utils.formatting import counted, duration, plain_console
+from zoo.utils.formatting import counted, duration, not_a_formula, plain_console
 
 MARKS = {
     "↗": f"still improving: validation gained over a point (or 2% of the loss) after {LATE_SHARE:.0%} of the steps",
@@ -42,19 +42,14 @@ def by_task(board: Board) -> dict[str, list[Summary]]:
 def score(cell: Summary) -> Entry:
     if not cell.scores:
         return Entry(cell.status)
-    scale, digits = _scale(cell), 1 if cell.primary.is_share else 3
-    text = f"{scale * cell.mean:.{digits}f}"
+    text = cell.primary.number(cell.mean)
     if cell.spread is not None:
-        text += f" ± {scale * cell.spread:.{digits}f}"
+        text += f" ± {cell.primary.number(cell.spread)}"
     if cell.improving:
         text += " ↗"
     if cell.status != "finished":
         text += f" ({counted(len(cell.scores), 'seed')}; {cell.status})"
     return Entry(text, cell.mean)
-
-
-def _scale(cell: Summary) -> int:
-    return 100 if cell.primary.is_share else 1
 
 
 def rank(cell: Summary) -> Entry:
@@ -178,7 +173,7 @@ def markdown_overview(board: Board) -> str:
         for mixer, scores in overview(board).items()
     ]
     firsts = [cells[0] for cells in by_task(board).values()]
-    guesses = [_entry(cell.guessing and cell.guessing * _scale(cell), "{:.1f}").text for cell in firsts]
+    guesses = ["–" if cell.guessing is None else cell.primary.number(cell.guessing) for cell in firsts]
     return _markdown_table(["mixer", *map(_escaped, by_task(board))], [*rows, ["*guessing*", *guesses]])
 
 
@@ -231,9 +226,5 @@ def as_csv(board: Board) -> str:
             | {"hardware": "; ".join(cell.hardware), "notes": " ".join(own_notes(board))}
         )
     stream = io.StringIO()
-    csv.writer(stream).writerows([rows[0], *(map(_not_a_formula, values.values()) for values in rows)])
+    csv.writer(stream).writerows([rows[0], *(map(not_a_formula, values.values()) for values in rows)])
     return "\ufeff" + stream.getvalue()
-
-
-def _not_a_formula(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value

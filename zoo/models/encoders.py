@@ -1,12 +1,41 @@
-"""From images and waveforms to sequences, (B, L, D)."""
+"""From tokens, images, series and waveforms to sequences, (B, L, D)."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from zoo.ops.precision import no_autocast
 from zoo.utils.errors import InputError
+
+
+class TextEncoder(nn.Module):
+    """An embedding of each of (B, L) tokens, plus those of the hashed n-grams that end there, as in fastText.
+
+    In training, a share `dropout` of the tokens is replaced by a mask token, whose number is `vocab`.
+    """
+
+    BUCKETS, BASE, MODULUS = 4096, 257, 1_000_003
+
+    def __init__(self, dim: int, vocab: int, ngrams: Sequence[int], dropout: float) -> None:
+        super().__init__()
+        self.vocab, self.ngrams, self.dropout = vocab, ngrams, dropout
+        self.tokens = nn.Embedding(vocab + 1, dim)
+        nn.init.normal_(self.tokens.weight, std=0.3)
+        if ngrams:
+            self.hashed = nn.Embedding(self.BUCKETS, dim)
+            nn.init.zeros_(self.hashed.weight)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if self.training and self.dropout:
+            tokens = tokens.masked_fill(torch.rand(tokens.shape, device=tokens.device) < self.dropout, self.vocab)
+        x, code = self.tokens(tokens), tokens
+        for n in range(2, max(self.ngrams, default=0) + 1):
+            code = (nn.functional.pad(code, (1, -1)) * self.BASE + tokens) % self.MODULUS
+            if n in self.ngrams:
+                x = x + self.hashed((31 * code + n) % self.BUCKETS)
+        return x
 
 
 class PatchEncoder(nn.Module):
@@ -33,6 +62,17 @@ class PatchEncoder(nn.Module):
         return {"positions"}
 
 
+class SeriesEncoder(nn.Module):
+    """A token for each step of (B, L, channels) scaled values. NaN is a missing value, which the model is told of."""
+
+    def __init__(self, dim: int, channels: int) -> None:
+        super().__init__()
+        self.proj = nn.Linear(2 * channels, dim)
+
+    def forward(self, series: Tensor) -> Tensor:
+        return self.proj(torch.cat([series.nan_to_num(), series.isnan()], dim=-1).to(self.proj.weight.dtype))
+
+
 class WaveEncoder(nn.Module):
     """One token for every `stride` samples of (B, samples) waveforms: int16, or floats from -1 to 1.
 
@@ -48,12 +88,19 @@ class WaveEncoder(nn.Module):
         self.filters = None if stride == 1 else nn.Parameter(_filterbank(self.BANDS, 5 * stride // 2, sample_rate))
         self.proj = nn.Linear(1 if stride == 1 else self.BANDS, dim)
 
-    def forward(self, waves: Tensor) -> Tensor:
+    def forward(self, waves: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`mask` is over tokens."""
         if waves.ndim != 2:
             raise InputError(f"Waveforms must be (batch, samples), not {tuple(waves.shape)}.")
         waves = waves.float() / (1 if waves.is_floating_point() else 2**15)
-        waves = waves - waves.mean(-1, keepdim=True)
-        waves = waves * torch.rsqrt(waves.square().mean(-1, keepdim=True) + 1e-8)  # loudness says nothing
+        if mask is None:
+            waves = waves - waves.mean(-1, keepdim=True)
+            power = waves.square().mean(-1, keepdim=True)
+        else:
+            real = mask.repeat_interleave(self.stride, dim=1)
+            waves = (waves - (waves * real).sum(-1, keepdim=True) / real.sum(-1, keepdim=True)) * real
+            power = waves.square().sum(-1, keepdim=True) / real.sum(-1, keepdim=True)
+        waves = waves * torch.rsqrt(power + 1e-8)  # loudness says nothing
         if self.filters is None:
             return self.proj(waves[..., None].to(self.proj.weight.dtype))
         with no_autocast(waves.device):

@@ -25,6 +25,7 @@ from zoo.utils.io import PARTIAL, read_text, write_atomically
 
 CONFIG, METRICS, WEIGHTS = "config.yaml", "metrics.jsonl", "model.safetensors"
 CHECKPOINT, RESULT, LOCK = "checkpoint.pt", "result.json", ".lock"
+ABOUT = ("labels", "objective", "task", "seq_len")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,8 @@ class Result:
     device: str
     hardware: str = ""  # that the run ended on
     threads: int | None = None  # on a CPU, where they decide the order of sums
+    best_step: int | None = None  # whose weights were kept, with `trainer.keep=best`
+    details: dict[str, dict[str, float]] = field(default_factory=dict)  # test scores by class or by target
     ess: dict[str, Any] = field(default_factory=dict)  # a brief audit, by direction, with a "note"
 
 
@@ -130,11 +133,13 @@ class RunFolder:
         self._write(CHECKPOINT, content.getvalue())
 
     def read_weights(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The final weights, or else the checkpoint's, and the "labels" and the "objective" that go with them."""
+        """The final weights, or else the checkpoint's, and what goes with them, by the keys in `ABOUT`."""
         if not (self.path / WEIGHTS).exists() and (checkpoint := self.read_checkpoint()):
             step = checkpoint["progress"]["step"]
             warnings.warn(f"{self.path} has no final weights. Using its checkpoint of step {step}.", stacklevel=1)
-            return checkpoint["average"], {"labels": checkpoint["labels"], "objective": checkpoint.get("objective")}
+            return checkpoint.get("best") or checkpoint["average"], {"objective": None} | {
+                key: checkpoint[key] for key in ABOUT if key in checkpoint
+            }
         with self._reading(WEIGHTS) as file, safetensors.safe_open(file, "pt") as stored:
             about = _check_format(file, json.loads(stored.metadata()["zoo"]))
             weights = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118

@@ -27,7 +27,7 @@ class _ByLayer(nn.Module):
         self.model = model
 
     def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.model.backbone(self.model.encoder(inputs), mask)
+        return self.model.features(inputs, mask)
 
 
 def inputs_to_audit(model: Model, *, least: int) -> int:

@@ -1,9 +1,8 @@
 """The model of a run: a task's encoder and head around the backbone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from zoo.mixers.base import takes_mask
@@ -25,10 +24,20 @@ class Model(nn.Module):
         self.encoder = task.encoder(config.model["dim"])
         self.backbone = build_backbone(config.mixers, config.model)
         self.head = task.head(config.model["dim"])
-        self.head_takes_mask = takes_mask(self.head)
+        self.encoder_takes_mask, self.head_takes_mask = takes_mask(self.encoder), takes_mask(self.head)
+        self.to_units: Callable[[Tensor], Tensor] = _unchanged  # `zoo.load` sets it, for scaled targets
 
     def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        x = self.backbone(self.encoder(inputs), mask)
+        return self.to_units(self.read_out(self.features(inputs, mask), mask))
+
+    def encode(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.encoder(inputs, mask=mask) if self.encoder_takes_mask and mask is not None else self.encoder(inputs)
+
+    def features(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The backbone's output, (B, L, dim)."""
+        return self.backbone(self.encode(inputs, mask), mask)
+
+    def read_out(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         if mask is None:
             return self.head(x)
         if self.head_takes_mask:
@@ -39,11 +48,18 @@ class Model(nn.Module):
         return outputs
 
     def preprocess(self, *files: PathLike) -> Tensor:
-        """Image or audio files as a batch of inputs, read as in training."""
+        """The records of some files as a batch of inputs, read as in training."""
         if not files:
             raise InputError("Name at least one file.")
-        device = next(self.parameters()).device
-        return torch.stack([self.task.read(user_path(file)) for file in files]).to(device)
+        records = [record for file in files for _, record in self.task._read_records(user_path(file))]
+        inputs, mask = self.task._collate([record for record in records if record is not None])
+        if mask is not None and not mask.all():
+            raise InputError("These inputs differ in length. Give one file at a time, or use zoo.predict.")
+        return inputs.to(next(self.parameters()).device)
+
+
+def _unchanged(outputs: Tensor) -> Tensor:
+    return outputs
 
 
 def build_model(config: RunConfig, task: Task) -> Model:

@@ -20,6 +20,7 @@ from zoo.models.backbone import as_specs
 from zoo.runs.devices import is_main_process, start_accelerator
 from zoo.runs.folder import FollowedFolder, RunFolder, folder_in
 from zoo.runs.model import Model, build_model
+from zoo.settings.identity import PATHS
 from zoo.settings.options import complete
 from zoo.settings.plugins import PathLike, Plugins, load_plugins
 from zoo.settings.resolve import resolve_with_task
@@ -34,7 +35,7 @@ from zoo.utils.seeding import global_seed
 Options = TypeVar("Options")
 
 RUNS = Path("runs")
-RUN_KEYS = ("plugins", "task.path", "task.tokenizer", "trainer.device")  # for any command that opens a run
+RUN_KEYS = ("plugins", *PATHS, "task.tokenizer", "trainer.device")  # for any command that opens a run
 EVAL_KEYS = (*RUN_KEYS, "trainer.precision", "trainer.eval_examples", "trainer.accumulate")
 
 
@@ -77,8 +78,10 @@ class Run:
         """Set `model` from the folder's weights. Its labels also number the classes of any data that loads later."""
         weights, about = self.folder.read_weights()
         self.task.labels = about["labels"]
-        if about["objective"] in OBJECTIVES:
-            self.objective = self.task._objective or OBJECTIVES[about["objective"]]
+        self.task._restore(about.get("task"))
+        self.task.seq_len = about.get("seq_len", self.task.seq_len)
+        if objective := self.task._objective or OBJECTIVES.get(about["objective"]):
+            self.objective = objective
         try:
             self.model = build_model(self.config, self.task).eval()
         except AttributeError:  # a user's encoder or head may need what `load` finds in the data
@@ -116,7 +119,7 @@ class Run:
 
     @cached_property
     def objective(self) -> Objective:
-        return self.task._objective or self.task._objective_for(self.examples(1).targets)
+        return self.task._objective_for(self.examples(1).targets)
 
     @cached_property
     def accelerator(self) -> Accelerator:
@@ -168,7 +171,10 @@ def load(run: PathLike, *, plugins: Plugins | None = None) -> Model:
 
     A run that used plugins needs them named again: opening a run never imports code by itself.
     """
-    return Run.open(run, {"plugins": plugins}).model
+    opened = Run.open(run, {"plugins": plugins})
+    if opened.task._objective is not None:
+        opened.model.to_units = opened.task._objective.to_units
+    return opened.model
 
 
 def open_with_options(path: PathLike, settings: Mapping[str, Any], kind: type[Options]) -> tuple[Options, Run]:

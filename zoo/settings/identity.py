@@ -31,6 +31,7 @@ INCIDENTAL = (
     "tensorboard",
     "quiet",
 )
+PATHS = ["task.path", "task.test_path", "task.validation_path"]
 IN_WORDS = {
     "data": "the data files differ",
     "loaded": "the task's data differs",
@@ -48,7 +49,7 @@ def identity(stored: Stored) -> dict[str, Any]:
     for section, options in (sections | {name: stored[name] for name in ("task", "model", "trainer")}).items():
         flat |= {section if key == "name" else f"{section}.{key}": value for key, value in options.items()}
     flat["mixer"] = "+".join(spec["name"] for spec in mixers)
-    ignored = [f"trainer.{name}" for name in INCIDENTAL] + (["task.path"] if stored["data"] else [])
+    ignored = [f"trainer.{name}" for name in INCIDENTAL] + (PATHS if stored["data"] else [])
     return {key: value for key, value in flat.items() if key not in ignored}
 
 

@@ -25,14 +25,14 @@ mixer:
   wla: {seq_len: 1024, causal: true, heads: 4, state_size: null, gate: static, s6_alpha: 16.0, short_conv: 0,
     rotary: false, backend: auto}
 task:
-  cifar10: {patch: 4, flip: true, shift: 2, path: null, classes: null}
+  cifar10: {patch: 4, flip: true, shift: 2, path: null, classes: null, crop: true}
   compression: {vocab: 16, length: 32, train_examples: null, validation_examples: 1000, test_examples: 2000}
   lm: {rare: 10, path: null, dataset: Salesforce/wikitext/wikitext-2-raw-v1, tokenizer: null, length: 128}
   mlm: {masked: 0.3, path: null, dataset: Salesforce/wikitext/wikitext-2-raw-v1, tokenizer: null, length: 128}
   mqar: {vocab: 128, length: 64, pairs: 8, train_examples: null, validation_examples: 1000, test_examples: 2000}
   recall: {vocab: 20, length: 128, train_examples: null, validation_examples: 1000, test_examples: 2000}
   selective_copy: {vocab: 16, length: 256, tokens: 16, train_examples: null, validation_examples: 1000, test_examples: 2000}
-  speech: {stride: 160, shift: 1600, path: null, classes: null}
+  speech: {stride: 160, shift: 1600, path: null, classes: null, crop: true}
 model: {dim: 64, depth: null, mlp: dense, mlp_ratio: 2.0, mlp_blocks: 4, dropout: 0.0, drop_path: 0.0}
 trainer: {max_steps: 2000, batch_size: 32, lr: 0.006, warmup_steps: 100, weight_decay: 0.05, decay_penalty: 0.0,
-  clip_norm: 1.0, average_decay: 0.98, precision: auto, target_accuracy: null, eval_every: 100, eval_examples: null}
+  clip_norm: 1.0, average_decay: 0.98, precision: auto, target_accuracy: null, eval_every: 100, eval_examples: null, keep: last}

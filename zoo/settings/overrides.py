@@ -33,7 +33,7 @@ def _parse_value(key: str, text: str) -> Any:
     """Parse a value. Paths and prose stay as they are: Hydra would want spaces, commas and accents quoted."""
     if not text:
         raise InputError(f"{key}= needs a value.")
-    if key in VERBATIM_KEYS or key.endswith((".path", ".dataset")):
+    if key in VERBATIM_KEYS or key.endswith((".path", "_path", ".dataset")):
         return _unquote(text)
     if key == "plugins":
         return _split_list(text)

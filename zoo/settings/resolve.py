@@ -49,6 +49,7 @@ def resolve_with_task(settings: Mapping[str, Any]) -> tuple[RunConfig, Task]:
     task_spec = complete_named("task", {"name": choices["task"], **composed[0]["task"], **options["task"]})
     seed = convert("seed", settings.get("seed", 0), int)
     task = create_task(task_spec, seed)
+    adapted = task._adapt()
     config = RunConfig.from_dict(
         {
             "seed": seed,
@@ -56,9 +57,9 @@ def resolve_with_task(settings: Mapping[str, Any]) -> tuple[RunConfig, Task]:
                 _mixer_spec(spec, preset["mixer"], options["mixer"], task)
                 for spec, preset in zip(specs, composed, strict=True)
             ],
-            "task": task_spec,
+            "task": task_spec | adapted.get("task", {}),
             "model": composed[0]["model"] | options["model"],
-            "trainer": composed[0]["trainer"] | options["trainer"],
+            "trainer": adapted.get("trainer", {}) | composed[0]["trainer"] | options["trainer"],
             "plugins": plugins,
             "data": task.fingerprint(),
         }
@@ -100,7 +101,7 @@ def _unknown_key(key: str, keys: list[str]) -> InputError:
     if misplaced := [known for known in keys if known.rpartition(".")[2] == option]:
         return InputError(f"Unknown key {key!r}. Did you mean {misplaced[0]!r}?")
     if key == "task.path":
-        return InputError("This task reads no files. For task.path, add task=cifar10 (images), speech (audio) or lm.")
+        return InputError("This task reads no files. For task.path, add task=classify, regress or lm.")
     siblings = {known for known in keys if known.rpartition(".")[0] == section}
     return unknown("key", key, siblings or {known for known in keys if "." not in known})
 

@@ -36,6 +36,7 @@ class TrainerOptions:
         target_accuracy: Stop when validation reaches this, from 0 to 1. None takes every step.
         eval_every: Steps between validations.
         eval_examples: A cap on the validation and test examples.
+        keep: The weights that are tested and saved: the `last`, or those that were `best` on validation.
         ess_every: Steps between brief audits.
         accumulate: Gradient accumulation: the number of microbatches in a batch. None picks microbatches that fit.
         device: `auto` takes the best that is present.
@@ -59,6 +60,7 @@ class TrainerOptions:
     target_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
     eval_every: PositiveInt = 100
     eval_examples: PositiveInt | None = None
+    keep: Literal["last", "best"] = "last"
     ess_every: PositiveInt | None = None
     accumulate: PositiveInt | None = None
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"

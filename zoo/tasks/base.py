@@ -2,8 +2,9 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from zoo.utils.errors import InputError
 from zoo.utils.registry import Constructor, Registry
 from zoo.utils.seeding import generator_for, global_seed
 
+MAX_BATCH_TOKENS = 2**14  # of predictions
 DIGEST_TOKENS = 2**21  # of fresh examples, which stand for all in a digest
 
 Examples = tuple[Tensor, Tensor]  # inputs and targets, one row each
@@ -63,9 +65,9 @@ class Task(ABC):
         """What to report of a split beside its `loss`. `loss_on` scores other examples, such as a part of it."""
         return {}
 
-    def read(self, file: Path) -> Tensor:
-        """One input from a file, for `zoo predict`."""
-        raise InputError("This run's task does not read files. Predictions need a run on images or audio.")
+    def read(self, file: Path) -> Tensor | tuple[Tensor, Tensor]:
+        """One input from a file, or an input and its mask, for `zoo predict`."""
+        raise InputError("This run's task does not read files. Predictions need a run on records, images or audio.")
 
     def fingerprint(self) -> str | None:
         """A hash of the files behind the task. It stands in for `task.path` in a run's identity.
@@ -73,6 +75,39 @@ class Task(ABC):
         Without one, a run loads the data and hashes that.
         """
         return None
+
+    def _adapt(self) -> dict[str, dict[str, Any]]:
+        """Settle what depends on the data, for a new run. Returns options of the task, and trainer defaults."""
+        return {}
+
+    def _state(self) -> dict[str, Any] | None:
+        """What a run stores, beside the labels, to read new data as it read its own."""
+        return None
+
+    def _restore(self, state: Mapping[str, Any] | None) -> None:  # noqa: B027
+        """Take that state back, in a run that is opened."""
+
+    def _notes(self) -> Iterable[str]:
+        """What the task chose, to be shown when training starts."""
+        return ()
+
+    def _read_records(self, file: Path) -> Iterator[tuple[str, Any]]:
+        """The id and the input of each record of a file. An empty record has None."""
+        yield str(file), self.read(file)
+
+    def _padded_length(self, batch: Batch) -> int:
+        """The tokens in each row of a batch."""
+        return self.seq_len
+
+    def _length(self, record: Any) -> int:
+        return MAX_BATCH_TOKENS  # a user's inputs go one at a time, since they may differ in shape
+
+    def _collate(self, records: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
+        """A batch of those inputs, and its mask."""
+        if isinstance(records[0], Tensor):
+            return torch.stack(list(records)), None
+        inputs, masks = zip(*records, strict=True)
+        return torch.stack(inputs), torch.stack(masks)
 
     def _digest(self, load: Callable[[], Mapping[str, Split | Sampler]]) -> str | None:
         """A hash of the data of a task without a fingerprint. A built-in task's follows from its options."""

@@ -11,7 +11,13 @@ class Metric:
     baseline: str  # the key of what a rule scores that ignores the question
 
     def show(self, value: float) -> str:
-        return f"{value:.1%}" if self.is_share else f"{value:.3f}"
+        return f"{value:.1%}" if self.is_share else self.number(value)
+
+    def number(self, value: float) -> str:
+        """As in a table, where a share is in percent."""
+        if self.is_share:
+            return f"{100 * value:.1f}"
+        return f"{value:.3f}" if self.name == "loss" else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
     def merit(self, value: float) -> float:
         """The value with a sign, so that higher is better."""
@@ -20,12 +26,29 @@ class Metric:
 
 ACCURACY = Metric("accuracy", is_share=True, baseline="guessing")
 LOSS = Metric("loss", is_share=False, baseline="guessing")
-METRICS = {metric.name: metric for metric in (ACCURACY, LOSS)}  # scores are ranked by the first that they have
+MICRO_F1 = Metric("micro_f1", is_share=True, baseline="baseline_micro_f1")
+RMSE = Metric("rmse", is_share=False, baseline="baseline_rmse")
+# Scores are ranked by the first that they have.
+METRICS = {metric.name: metric for metric in (MICRO_F1, ACCURACY, RMSE, LOSS)}
 
 
 def primary_metric(scores: Mapping[str, float]) -> Metric:
     """What stored scores are ranked by. `METRICS` is ordered so that it is their objective's `primary`."""
     return next(metric for name, metric in METRICS.items() if name in scores)
+
+
+def merit(scores: Mapping[str, float]) -> tuple[float, float]:
+    """What chooses between weights or learning rates; higher is better. The loss weighs several targets alike."""
+    metric = primary_metric(scores)
+    return scores[metric.name] if metric.is_share else 0, -scores["loss"]
+
+
+def beats_baseline(scores: Mapping[str, float]) -> bool:
+    """True also where there is none."""
+    metric = primary_metric(scores)
+    if metric.baseline not in scores or metric is LOSS:
+        return True
+    return metric.merit(scores[metric.name]) > metric.merit(scores[metric.baseline])
 
 
 def in_words(scores: Mapping[str, float]) -> str:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -31,6 +32,22 @@ class Objective(ABC):
     @abstractmethod
     def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
         """One example's prediction, in words."""
+
+    @abstractmethod
+    def columns(self, outputs: Tensor, labels: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
+        """A batch's predictions as the columns of a table, whose first is named `prediction` or starts so."""
+
+    def to_units(self, outputs: Tensor) -> Tensor:
+        """Undo any scaling of the targets."""
+        return outputs
+
+    def essentials(self, outputs: Tensor) -> Tensor | None:
+        """What `report` needs of a batch's outputs, with a row for each example. None where there is no report."""
+        return None
+
+    def report(self, essentials: Tensor, targets: Tensor) -> dict[str, Any]:
+        """The metrics of a whole split that are no sums. "details" has a mapping for each class or target."""
+        return {}
 
     def count(self, targets: Tensor) -> Tensor:
         """The number of scored targets."""
@@ -66,16 +83,22 @@ class Classification(Objective):
         return (F.binary_cross_entropy_with_logits(logits, labels, reduction="none") * scored).sum() / scored.sum()
 
     def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
-        probs = _all_logits(output).softmax(-1)
+        probs = all_logits(output).softmax(-1)
         likeliest = probs.argsort(descending=True)[:LABELS_SHOWN].tolist()
         return [f"{labels[n] if labels else n} {probs[n]:.1%}" for n in likeliest]
+
+    def columns(self, outputs: Tensor, labels: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
+        probs = all_logits(outputs).softmax(-1)
+        names = labels or [str(number) for number in range(probs.shape[-1])]
+        predictions = [names[number] for number in probs.argmax(-1).tolist()]
+        return [("prediction", predictions), *zip(names, probs.T.tolist(), strict=True)]
 
     def count(self, targets: Tensor) -> Tensor:
         return _is_scored(targets).sum()
 
     def sums(self, outputs: Tensor, targets: Tensor, loss: Tensor) -> list[Tensor]:
         _check_shapes(outputs, targets)
-        return [*super().sums(outputs, targets, loss), (_all_logits(outputs).argmax(-1) == targets).sum()]
+        return [*super().sums(outputs, targets, loss), (all_logits(outputs).argmax(-1) == targets).sum()]
 
     def means(self, sums: MetricSums) -> dict[str, float]:
         return super().means(sums) | {"accuracy": sums["correct"] / sums["scored"]}
@@ -102,7 +125,13 @@ class Regression(Objective):
         return F.mse_loss(outputs.reshape(targets.shape), targets)
 
     def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
-        return [f"{value:.6g}" for value in output.flatten().tolist()]
+        return [f"{value:.8g}" for value in self.to_units(output).flatten().tolist()]
+
+    def columns(self, outputs: Tensor, labels: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
+        values = self.to_units(outputs).reshape(len(outputs), -1).T.tolist()
+        if len(values) == 1:
+            return [("prediction", values[0])]
+        return [(f"prediction_{labels[n] if labels else n}", column) for n, column in enumerate(values)]
 
 
 OBJECTIVES = {objective.name: objective for objective in (Classification(), Regression())}
@@ -112,7 +141,7 @@ def _is_scored(targets: Tensor) -> Tensor:
     return targets.long() != IGNORE_INDEX  # which would wrap around to a class in uint8
 
 
-def _all_logits(outputs: Tensor) -> Tensor:
+def all_logits(outputs: Tensor) -> Tensor:
     return F.pad(outputs, (1, 0)) if outputs.shape[-1] == 1 else outputs
 
 

@@ -15,7 +15,7 @@ from zoo.data.batch import Batch
 from zoo.data.corpus import Corpus
 from zoo.data.files import download
 from zoo.data.splits import SPLITS, Split
-from zoo.data.tokenizers import Bytes, Subwords
+from zoo.data.tokenizers import Bytes, Subwords, read_tokenizer
 from zoo.data.tokens import Tokens
 from zoo.tasks.base import Splits, Task, register_task
 from zoo.tasks.objectives import IGNORE_INDEX, Classification
@@ -54,7 +54,7 @@ class TextTask(Task):
 
     @cached_property
     def tokenizer(self) -> Bytes | Subwords:
-        tokenizer = Bytes() if self.tokenizer_name is None else Subwords(self.tokenizer_name)
+        tokenizer = Bytes() if self.tokenizer_name is None else Subwords(read_tokenizer(self.tokenizer_name))
         if self.labels not in (None, tokenizer.names):
             raise InputError(f"task.tokenizer: {self.tokenizer_name} is not the one that this run was trained with.")
         return tokenizer
@@ -120,7 +120,7 @@ class TextTask(Task):
         if len(parts) < 2:
             raise InputError(f"task.dataset must be OWNER/NAME or OWNER/NAME/FOLDER, not {self.dataset!r}.")
         pattern = "/".join([*parts[2:], "*.parquet"])
-        return download("/".join(parts[:2]), pattern, None, instead="FILE, with a text").joinpath(*parts[2:])
+        return download("/".join(parts[:2]), [pattern], None, instead="FILE, with a text").joinpath(*parts[2:])
 
 
 @register_task("lm")

@@ -1,21 +1,26 @@
 """Training a run, and scoring a trained one."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from zoo.data.splits import SPLITS
 from zoo.runs.folder import Result
 from zoo.runs.run import Run
+from zoo.settings.identity import PATHS
 from zoo.settings.plugins import PathLike
-from zoo.training.evaluate import evaluate
+from zoo.tasks.records import RecordTask
+from zoo.training.evaluate import evaluate, score_split
 from zoo.training.logging import Display
 from zoo.training.microbatch import check_backbone, choose_micro_batch_size
 from zoo.training.preflight import check_decay_penalty, check_users_mixers
 from zoo.training.step import Stepper
 from zoo.training.trackers import check_trackers
 from zoo.training.trainer import Trainer
+from zoo.utils.errors import InputError
+from zoo.utils.io import user_path
 from zoo.utils.seeding import global_seed
 
 
@@ -60,14 +65,30 @@ def _train(run: Run, display: Display, make_stepper: Callable[[Run, int], Steppe
     run.accelerator.wait_for_everyone()
 
 
-def evaluate_run(path: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+def evaluate_run(path: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """A run's scores on its validation and test data, or on the data at another `task.path`."""
     run = Run.open(path, settings)
     if not run.has_its_data():
-        warnings.warn("These are not the data files that the run was trained with.", stacklevel=1)
+        message = "These are not the data files that the run was trained with, and they are split anew."
+        warnings.warn(f"{message} To score all of some files: zoo eval RUN FILE", stacklevel=1)
     micro_batch_size, most = choose_micro_batch_size(run), run.config.trainer.eval_examples
     model = run.accelerator.prepare_model(run.model, evaluation_mode=True)
     return {
         split: evaluate(model, run, split, micro_batch_size) | run.baseline(run.held_out(split, most))
         for split in ("validation", "test")
     }
+
+
+def evaluate_files(path: PathLike, files: Sequence[str], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A run's scores on all records of each labelled file or folder, except those that it was trained on."""
+    run = Run.open(path, settings)
+    if not isinstance(run.task, RecordTask):
+        raise InputError(f"Name one run folder. A run on {run.config.task['name']} takes no labelled files.")
+    paths = [run.config.task.get(key.removeprefix("task.")) for key in PATHS]
+    has_data = all(path.exists() for path in paths if path) and run.has_its_data()
+    model, scores = run.accelerator.prepare_model(run.model, evaluation_mode=True), {}
+    for file in files:
+        split = run.task.labelled(user_path(file), has_training_data=has_data)
+        run.splits = dict.fromkeys(SPLITS, split)
+        scores[file] = score_split(model, run, split, choose_micro_batch_size(run)) | run.baseline(split)
+    return scores

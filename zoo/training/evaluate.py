@@ -1,8 +1,10 @@
 """Scoring a model, a microbatch at a time."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from torch import Tensor, nn
 
 from zoo.data.batch import Batch
@@ -15,9 +17,8 @@ from zoo.utils.errors import InputError
 from zoo.utils.seeding import global_seed
 
 
-def forward(model: nn.Module, run: Run, batch: Batch) -> tuple[Tensor, Tensor]:
+def sums_of(outputs: Tensor, run: Run, batch: Batch) -> tuple[Tensor, Tensor]:
     """A microbatch's mean loss and the objective's sums, with no host sync."""
-    outputs = model(batch.inputs, batch.mask)
     loss, dtype = run.task.loss(outputs, batch.targets), sum_dtype(outputs.device)
     sums = run.objective.sums(outputs.detach(), batch.targets, loss.detach().reshape(()).to(dtype))
     return loss, torch.stack([value.to(dtype) for value in sums])
@@ -37,10 +38,10 @@ def sum_dtype(device: torch.device) -> torch.dtype:
 
 def evaluate(
     model: nn.Module, run: Run, name: str, micro_batch_size: int, pause: Callable[[], None] = lambda: None
-) -> dict[str, float]:
-    """The scores on a held-out split, with the task's further ones. `pause` is called between microbatches."""
+) -> dict[str, Any]:
+    """The scores on a held-out split, and any "details" by class. `pause` is called between microbatches."""
 
-    def scores_on(split: Split) -> dict[str, float]:
+    def scores_on(split: Split) -> dict[str, Any]:
         return score_split(model, run, split, micro_batch_size, pause)
 
     with global_seed(run.config.seed, name):
@@ -52,14 +53,20 @@ def evaluate(
 @torch.no_grad()
 def score_split(
     model: nn.Module, run: Run, split: Split, micro_batch_size: int, pause: Callable[[], None] = lambda: None
-) -> dict[str, float]:
+) -> dict[str, Any]:
     model.eval()
     objective, accelerator = run.objective, run.accelerator
     own = split.select(shard_for_rank(len(split), accelerator.process_index, accelerator.num_processes))
     sums = torch.zeros(len(objective.sum_names), dtype=sum_dtype(run.device), device=run.device)
-    for batch in own.batches(micro_batch_size):
+    kept = []
+    for batch in own.microbatches(micro_batch_size, run.task.seq_len):
         objective.check(batch.targets, run.output.shape[-1])
         if objective.count(batch.targets):
-            sums += forward(model, run, batch.to(run.device))[1]
+            on_device = batch.to(run.device)
+            outputs = model(on_device.inputs, on_device.mask)
+            sums += sums_of(outputs, run, on_device)[1]
+            if (essentials := objective.essentials(outputs.float())) is not None:
+                kept.append((essentials.cpu(), batch.targets))
         pause()
-    return objective.means(read_sums(sums, objective, run))
+    scores, kept = objective.means(read_sums(sums, objective, run)), gather_object(kept)
+    return scores | (objective.report(*map(torch.cat, zip(*kept, strict=True))) if kept else {})

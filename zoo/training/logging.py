@@ -12,12 +12,14 @@ from zoo.runs.devices import is_main_process
 from zoo.runs.folder import Result
 from zoo.runs.run import Run
 from zoo.tasks import Task
-from zoo.tasks.metrics import in_words, primary_metric
+from zoo.tasks.metrics import RMSE, beats_baseline, in_words, primary_metric
+from zoo.tasks.records import RecordTask
 from zoo.tasks.text import LanguageModel
 from zoo.utils.formatting import as_words, duration, plain_console
 
 SECONDS_BETWEEN_LINES = 30  # where there is no bar, and validations are far apart
 CLASSES_SHOWN, MAX_CLASSES = 12, 200  # more are a vocabulary
+WEAKEST_SHOWN = 4
 
 
 class Display:
@@ -45,9 +47,9 @@ class Display:
             for name, split in run.splits.items()
         )
         line, labels = f"Examples: {', '.join(sizes)}", run.task.labels or []
-        if 0 < len(labels) <= MAX_CLASSES:
+        if 0 < len(labels) <= MAX_CLASSES and run.objective.primary.is_share:
             line += f"; classes: {', '.join(labels[:CLASSES_SHOWN])}" + (", …" if len(labels) > CLASSES_SHOWN else "")
-        self.say(line)
+        self.say("\n".join([*run.task._notes(), line]))
 
     def start(self, step: int) -> None:
         self.first_step = step
@@ -82,7 +84,9 @@ class Display:
             False: f"Did not reach the target of {target or 0:.1%} validation accuracy in",
         }[result.reached_target]
         self.say(f"\n{ending} {result.steps:,} steps ({duration(result.seconds)}).")
-        self.say(split_lines({"validation": result.validation, "test": result.test}))
+        if result.best_step not in (None, result.steps):
+            self.say(f"The weights of step {result.best_step:,} were the best on validation, and are kept.")
+        self.say(split_lines({"validation": result.validation, "test": result.test | {"details": result.details}}))
         used, note = memory_use(result.ess), result.ess.get("note", "")
         self.say(f"  {'ESS':10}  {used}  ({note.rstrip('.')})" if used else f"  {note}")
         self.say(f"The run is in {result.path}\n\nNext:")
@@ -96,8 +100,8 @@ class Display:
         if "forward" in result.ess:
             commands.insert(0, (["audit", str(result.path), *plugins], "see how much memory each layer uses"))
         task = self.run.task
-        if type(task).read is not Task.read:
-            commands.append((["predict", str(result.path), "FILE", *plugins], "label your own files"))
+        if type(task).read is not Task.read or isinstance(task, RecordTask):
+            commands.append((["predict", str(result.path), "FILE", *plugins], "predict for your own files"))
         if isinstance(task, LanguageModel):
             commands.append((["generate", str(result.path), "prompt=The", *plugins], "continue a text"))
         if self.config.teacher:
@@ -135,13 +139,20 @@ def memory_use(audit: Mapping[str, Any]) -> str:
     return ", ".join(f"{ess['entropy']:.1f} of {ess['ceiling']:.1f} {direction}" for direction, ess in audited)
 
 
-def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
+def split_lines(splits: Mapping[str, Mapping[str, Any]]) -> str:
     lines = []
     for split, metrics in splits.items():
         primary, guessing = primary_metric(metrics), ""
         if primary.baseline in metrics:
-            guessing = f"; guessing scores {primary.show(metrics[primary.baseline])}"
+            rule = "the training mean" if primary is RMSE else "guessing"
+            guessing = f"; {rule} scores {primary.show(metrics[primary.baseline])}"
         lines.append(f"  {split:10}  {in_words(metrics)}  ({metrics['examples']:,} examples{guessing})")
+        if further := _further_scores(metrics):
+            lines.append(f"{'':14}{further}")
+        if split != "validation" and len(metrics.get("details", ())) > 1:
+            lines.append(f"{'':14}{_details(metrics['details'])}")
+        if split != "validation" and not beats_baseline(metrics):
+            lines.append(f"{'':14}This run does not beat that baseline.")
         if "perplexity" in metrics:
             lines.append(f"{'':14}perplexity {metrics['perplexity']:.2f}")
         if "recall_perplexity" in metrics:
@@ -149,3 +160,19 @@ def split_lines(splits: Mapping[str, Mapping[str, float]]) -> str:
             recalled = "token that repeats" if count == 1 else f"{count:,} tokens that repeat"
             lines[-1] += f", and {metrics['recall_perplexity']:.2f} on the {recalled} a rare bigram"
     return "\n".join(lines)
+
+
+def _further_scores(metrics: Mapping[str, Any]) -> str:
+    """Each with its baseline."""
+    baselines = {"mcc": 0, "auroc": 0.5, "r2": 0} | {
+        name.removeprefix("baseline_"): value for name, value in metrics.items() if name.startswith("baseline_")
+    }
+    shown = [name for name in ("macro_f1", "mcc", "auroc", "mae", "r2") if name in metrics]
+    return ", ".join(f"{name} {RMSE.number(metrics[name])} (baseline {RMSE.number(baselines[name])})" for name in shown)
+
+
+def _details(details: Mapping[str, Mapping[str, float]]) -> str:
+    """The weakest classes or targets. `result.json` has all."""
+    metric = "f1" if "f1" in next(iter(details.values())) else "r2"
+    weakest = sorted(details, key=lambda name: details[name][metric])[:WEAKEST_SHOWN]
+    return f"lowest {metric}: " + ", ".join(f"{name} {details[name][metric]:.2f}" for name in weakest)

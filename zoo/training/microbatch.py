@@ -11,6 +11,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
+from zoo.data.splits import Split
 from zoo.runs.model import build_backbone, count_parameters, for_the_cpu
 from zoo.runs.run import Run
 from zoo.tasks import TASKS
@@ -47,6 +48,10 @@ def choose_micro_batch_size(run: Run) -> int:
     else:
         microbatches = options.accumulate
     examples = math.ceil(options.batch_size / microbatches)
+    if isinstance(train := run.splits["train"], Split) and train.lengths is not None:
+        longest = int(train.lengths.max())
+        size = fixed + per_example * longest / task.seq_len
+        check_fits(f"A record of {longest:,} tokens", size, "Set task.max_length, or lower model.dim.", device)
     fix = "Raise trainer.accumulate, or leave it out." if examples > 1 else "Use a shorter task or a smaller model."
     check_fits(f"A microbatch of {examples} × {task.seq_len:,} tokens", fixed + examples * per_example, fix, device)
     return examples

@@ -15,7 +15,7 @@ from zoo.runs.run import Run
 from zoo.tasks.objectives import MetricSums, Objective
 from zoo.training.cuda_graph import GraphedStep, Recorder
 from zoo.training.ema import ema_weight, update_ema
-from zoo.training.evaluate import forward, read_sums, sum_dtype
+from zoo.training.evaluate import read_sums, sum_dtype, sums_of
 from zoo.training.optimizer import bind_lr, build_optimizer, learning_rate
 from zoo.utils.errors import InputError
 from zoo.utils.seeding import seed_globals
@@ -51,7 +51,8 @@ class Stepper:
         """Check this process's share of a batch on the host, and queue `train_step`. It seeds the global generators."""
         run, rank = self.run, self.run.accelerator.process_index
         run.objective.check(batch.targets, run.output.shape[-1])
-        microbatches = [part for part in batch.split(self.micro_batch_size) if self.objective.count(part.targets)]
+        size = max(self.micro_batch_size * run.task.seq_len // run.task._padded_length(batch), 1)
+        microbatches = [part for part in batch.split(size) if self.objective.count(part.targets)]
         if not microbatches:
             if run.accelerator.num_processes == 1:
                 raise InputError(f"{type(run.task).__name__} gave a batch in which no target is scored.")
@@ -91,7 +92,7 @@ class Stepper:
         """A microbatch's mean loss, and its sums."""
         if not len(batch.targets):  # this process has nothing to score, but must take part in the all-reduce
             return self.prepared(batch.inputs, batch.mask).sum(), torch.zeros_like(self._unread[:-1])
-        loss, sums = forward(self.prepared, self.run, batch)
+        loss, sums = sums_of(self.prepared(batch.inputs, batch.mask), self.run, batch)
         if self.penalty is not None:
             loss = loss + self.options.decay_penalty * self.penalty()
         return loss, sums

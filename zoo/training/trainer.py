@@ -11,11 +11,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from zoo.data.loader import in_order
 from zoo.runs.folder import Result
 from zoo.runs.memory_use import brief_audit
 from zoo.runs.model import count_parameters
+from zoo.tasks.metrics import merit
 from zoo.tasks.objectives import MetricSums
 from zoo.training.distributed import all_reduce_sum
 from zoo.training.evaluate import evaluate
@@ -57,7 +59,9 @@ class Trainer:
         self.stepper, self.display, self.run = stepper, display, stepper.run
         self.config, self.options, self.folder = self.run.config, self.run.config.trainer, self.run.folder
         self.accelerator, self.model, self.ema_model = self.run.accelerator, stepper.model, stepper.ema_model
-        self.about = {"labels": self.model.labels, "objective": self.run.objective.name}
+        self.about: dict[str, Any] = {"labels": self.model.labels, "objective": self.run.objective.name}
+        self.about |= {"task": self.run.task._state(), "seq_len": self.run.task.seq_len}
+        self.best_weights: dict[str, Tensor] | None = None  # with `keep=best`
         self.progress = Progress()
         self.steps_between_reads = 1
 
@@ -76,7 +80,9 @@ class Trainer:
             stack.callback(self.display.stop)
             self._train()
             self._save()
-            test = self._evaluate("test")
+            if self.best_weights is not None:
+                self.ema_model.load_state_dict(self.best_weights)  # no step follows, so the last EMA is not needed
+            test, details = self._evaluate("test")
             self.trackers.log({"step": self.progress.step, "test": test})
         self.folder.write_weights(self.ema_model.state_dict(), self.about)
         result = Result(
@@ -87,12 +93,14 @@ class Trainer:
             params=params,
             steps=self.progress.step,
             seconds=round(time.monotonic() - self.started, 2),
-            validation=self.progress.history[-1]["validation"] | self._baseline("validation"),
+            validation=self._kept_row()["validation"] | self._baseline("validation"),
             test=test | self._baseline("test"),
             reached_target=None if self.options.target_accuracy is None else self._has_reached_target(),
             device=device,
             hardware=hardware(device),
             threads=torch.get_num_threads() if device == "cpu" else None,
+            best_step=self._kept_row()["step"] if self.options.keep == "best" else None,
+            details=details,
             ess=brief_audit(self.ema_model, self.run),
         )
         self.folder.write_result(result)
@@ -140,10 +148,12 @@ class Trainer:
             "step": progress.step,
             "lr": learning_rate(progress.step - 1, self.options),
             "train": self._train_scores(),
-            "validation": self._evaluate("validation"),
+            "validation": self._evaluate("validation")[0],
             "seconds": round(time.monotonic() - self.started, 2),
         }
         progress.history.append(row)
+        if self.options.keep == "best" and row is self._kept_row():
+            self.best_weights = {key: value.to("cpu", copy=True) for key, value in self.ema_model.state_dict().items()}
         progress.since_validation = {}
         self._log(row)
 
@@ -158,12 +168,17 @@ class Trainer:
         self.display.logged(row)
         self.trackers.log(row)
 
-    def _evaluate(self, split: str) -> dict[str, float]:
+    def _evaluate(self, split: str) -> tuple[dict[str, float], dict[str, Any]]:
+        """The scores, and those by class."""
         # Several processes have different numbers of microbatches, so they could not agree to stop between them.
         pause = self._save_if_due if self.accelerator.num_processes == 1 else lambda: None
         metrics = evaluate(self.ema_model, self.run, split, self.stepper.micro_batch_size, pause)
         self._check_finite(f"{split} loss", metrics["loss"])
-        return metrics
+        return metrics, metrics.pop("details", {})
+
+    def _kept_row(self) -> dict[str, Any]:
+        history = self.progress.history
+        return max(history, key=lambda row: merit(row["validation"])) if self.options.keep == "best" else history[-1]
 
     def _train_scores(self) -> dict[str, float]:
         return self.stepper.objective.means(self.progress.since_validation)
@@ -203,6 +218,7 @@ class Trainer:
             {
                 "model": self.model.state_dict(),
                 "average": self.ema_model.state_dict(),
+                "best": self.best_weights,
                 **self.about,
                 "optimizer": self.stepper.optimizer.state_dict(),
                 "scaler": None if scaler is None else scaler.state_dict(),
@@ -219,6 +235,7 @@ class Trainer:
             load_optimizer(self.stepper.optimizer, checkpoint["optimizer"], self.stepper.lr)
             if checkpoint["scaler"] and self.accelerator.scaler is not None:
                 self.accelerator.scaler.load_state_dict(checkpoint["scaler"])
+            self.best_weights = checkpoint.get("best")
             self.progress = Progress(**checkpoint["progress"])
             self.display.say(f"Resuming from step {self.progress.step}.")
         self.saved_step = self.progress.step

@@ -1,6 +1,7 @@
 """Settings and times as text, and a console that leaves users' text alone."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,12 +10,23 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 PIPE_WIDTH = 10_000  # a file or a pipe gets each row on one line
+
+
+def printable(text: str) -> str:
+    """Control characters, which a terminal would obey, as escapes. Line ends stay."""
+    return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+class _PlainConsole(Console):
+    def print(self, *objects: Any, **options: Any) -> None:
+        super().print(*(printable(item) if isinstance(item, str) else item for item in objects), **options)
 
 
 def plain_console(*, quiet: bool = False) -> Console:
     """A console that never reads users' names and paths as markup, and never breaks them across lines."""
-    return Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return _PlainConsole(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def show_table(rows: Iterable[Sequence[str]], indent: int = 2) -> None:
@@ -50,6 +62,12 @@ def as_typed(value: Any) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def not_a_formula(value: Any) -> Any:
+    """A cell that a spreadsheet shows as text. A negative number is harmless."""
+    is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+    return f"'{value}" if is_formula and not re.fullmatch(r"-[\d.]+", value) else value
 
 
 def duration(seconds: float) -> str:

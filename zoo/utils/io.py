@@ -1,23 +1,34 @@
 """Reading users' files, and writing files that a kill cannot leave half done."""
 
+import bz2
+import gzip
 import io
+import lzma
 import os
 import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from zoo.utils.errors import InputError
 
 PARTIAL = ".partial"
-CHUNK_BYTES = 2**20
+CHUNK_BYTES, MAX_LINE = 2**20, 2**24
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 REPLACE_WAITS = (0.01, 0.1, 0.5, 2.0)  # seconds
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on a name such as "~draft")
+
+
+def ending(name: str) -> str:
+    """A file's suffix in lower case, before any of compression."""
+    stem, suffix = os.path.splitext(name.lower())  # noqa: PTH122 (a Path for each of a million files is slow)
+    return ending(stem) if suffix in DECOMPRESSORS else suffix
 
 
 def cache_folder(name: str) -> Path:
@@ -47,7 +58,7 @@ def read_text_chunks(path: Path) -> Iterator[str]:
     import webencodings  # a layer needs only torch and einops
 
     newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
-    with reading(path) as stream:
+    with reading(path) as file, DECOMPRESSORS.get(path.suffix.lower(), nullcontext)(file) as stream:
         try:
             for chunk in webencodings.iter_decode(iter(partial(stream.read, CHUNK_BYTES), b""), "utf-8", "strict")[0]:
                 if "\0" in chunk:
@@ -57,7 +68,22 @@ def read_text_chunks(path: Path) -> Iterator[str]:
         except UnicodeDecodeError as error:
             line += error.object.count(b"\n", 0, error.start)
             raise InputError(f"{path} is not UTF-8 at line {line:,}. Save it as UTF-8.") from None
+        except (EOFError, lzma.LZMAError, zlib.error) as error:
+            raise InputError(f"{path} is a damaged archive ({error}).") from None
     yield newlines.decode("", final=True)
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Each with its line end."""
+    rest, count = "", 0
+    for chunk in read_text_chunks(path):
+        *lines, rest = (rest + chunk).split("\n")
+        yield from (f"{line}\n" for line in lines)
+        count += len(lines)
+        if len(rest) > MAX_LINE:
+            raise InputError(f"{path}, line {count + 1:,} has over {MAX_LINE:,} characters. Split its record.")
+    if rest:
+        yield f"{rest}\n"
 
 
 @contextmanager

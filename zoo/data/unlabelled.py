@@ -1,0 +1,86 @@
+"""New records to predict, which may come in another format than the training data."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from zoo.data.columns import ID_NAME, MIN_WIDE_COLUMNS, Columns, Table, with_further_steps
+from zoo.data.decode import media_kind
+from zoo.data.files import NOTES, list_files, warn_of
+from zoo.data.formats import READERS
+from zoo.data.inputs import Audio, Image, Inputs, Series, Text
+from zoo.data.rows import INPUT_NAMES, Media, Row, plain_name
+from zoo.data.sources import CLUTTER, SAMPLE_ROWS
+from zoo.utils.errors import InputError
+from zoo.utils.io import ending, read_lines
+
+FITTING = {Text: ("text", "dna", "protein", "list"), Series: ("array",), Image: ("media",), Audio: ("media",)}
+
+
+def unlabelled_rows(path: Path, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, Row, list[str]]]:
+    """The id, the row and the input columns of each record of a file, or of the files in a folder."""
+    is_file_input = isinstance(inputs, Image | Audio)
+    if path.is_dir():
+        files = [file for file in list_files(path) if not NOTES.fullmatch(file.name)]
+        kinds = {Image: "image", Audio: "audio", Text: "text"}
+        own = [file for file in files if media_kind(file.name) == kinds.get(type(inputs), "")]
+        own = own or [file for file in files if file.suffix in READERS]
+        used = set(own)
+        warn_of("files of other types", [f.location for f in files if f not in used and f.suffix not in CLUTTER])
+        for file in own:
+            yield from unlabelled_rows(file.path, columns, inputs)
+    elif ending(path.name) in READERS:
+        yield from _table_rows(path, columns, inputs)
+    elif isinstance(inputs, Text) and media_kind(path.name) == "text" and columns.inputs != ["file"]:
+        for number, line in enumerate(read_lines(path), 1):
+            if line.strip():
+                row = Row({"text": line}, str(path), f"line {number}")
+                yield row.where, row, ["text"]
+    elif is_file_input or (isinstance(inputs, Text) and media_kind(path.name) == "text"):
+        yield str(path), Row({"file": Media(path.name, path)}, str(path)), ["file"]
+    else:
+        cause = "is in no format that is read" if path.exists() else "does not exist"
+        raise InputError(f"{path} {cause}. This run takes {inputs.describe()}, from {', '.join(READERS)} files.")
+
+
+def _table_rows(path: Path, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, Row, list[str]]]:
+    rows = READERS[ending(path.name)](path)
+    if not (sample := list(islice(rows, SAMPLE_ROWS))):
+        raise InputError(f"{path} has no records.")
+    names = input_columns(Table(sample, str(path)), columns, inputs)
+    cells = [name for name in sample[0].cells if name not in names]
+    ids = [name for name in cells if plain_name(name) in (plain_name(columns.id or "id"), "id")]
+    ids += [name for name in reversed(cells) if ID_NAME.fullmatch(plain_name(name)) and name != columns.group]
+    for row in chain(sample, rows):
+        name = row[ids[0]] if ids else None
+        yield row.where if name is None or name == "" else str(name).strip(), row, names
+
+
+def input_columns(table: Table, columns: Columns, inputs: Inputs) -> list[str]:
+    """The columns of a new table that hold the input: those of training, or else the only ones of a fitting kind."""
+    present, is_numbered = set(map(plain_name, table.names)), columns.inputs[0].startswith("column")
+    is_one_series = isinstance(inputs, Series) and inputs.channels == 1
+    others = [c for c in table.columns.values() if not ID_NAME.fullmatch(plain_name(c.name))]
+    others = [column for column in others if is_numbered or column.name not in columns.targets]
+    fitting = [column.name for column in others if column.kind in FITTING[type(inputs)]]
+    if is_one_series and plain_name(columns.inputs[0]) in present and not is_numbered:
+        return with_further_steps(columns.inputs, table.names, columns.targets)
+    # Without a header, a name is only a place, which holds if the table is as wide as in training.
+    has_same_places = len(table.names) == len(columns.inputs) + len(columns.targets) and len(fitting) != 1
+    if present >= set(map(plain_name, columns.inputs)) and (has_same_places or not is_numbered):
+        names = columns.inputs
+    elif is_one_series and not fitting and len(table.steps(others)) >= MIN_WIDE_COLUMNS:
+        names = table.steps(others)
+        if is_numbered and len(names) != len(columns.inputs):
+            raise InputError(f"{table.name} has {len(names)} columns and no header, so its steps cannot be told.")
+    # A lone column may have no header, and its first record would be lost.
+    elif len(fitting) == 1 and (len(present) > 1 or present <= {*INPUT_NAMES, "column1"}):
+        names = fitting
+    else:
+        wanted, has = ", ".join(columns.inputs[:20]), ", ".join(name[:40] for name in table.names[:20])
+        raise InputError(f"{table.name} needs the column {wanted}, as in training. It has {has}.")
+    if isinstance(inputs, Text) and inputs.letters and plain_name(names[0]) in table.columns:
+        kind = table[names[0]].kind
+        if kind == "text" or (kind, inputs.letters) == ("protein", "dna"):
+            raise InputError(f"This run reads {inputs.describe()}, and {names[0]} of {table.name} holds others.")
+    return names
