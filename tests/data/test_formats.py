@@ -184,9 +184,10 @@ def test_a_fault_is_named(name, content, message, tmp_path):
     [
         (table([(f"text {n}", f"1,{n:03}") for n in range(20)], ";"), "line 2: label is '1,000', whose comma"),
         (wide() + "1,2,3,oops,5,6,7\n", "line 22: t3 is 'oops'"),
+        (wide(lambda x: f"({-x})" if x < 0 else x), r"line 2: t\d is '\(.*not a number"),
         (wide() + "Total,2,3,4,5,6,7\n", "line 22 sums up"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_number_that_is_in_doubt_is_named(content, message, tmp_path):
     with pytest.raises(InputError, match=message):

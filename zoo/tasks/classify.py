@@ -134,7 +134,8 @@ class Classify(RecordTask):
 
     def _inputs(self, columns: list[Column]) -> Inputs:
         kinds, first = {column.kind for column in columns}, columns[0]
-        if len(columns) > 1 and sum(column.kind == "number" for column in columns) > len(columns) / 3:
+        # Several columns are inferred only as steps. Where one holds no numbers, reading it will name the cell.
+        if len(columns) > 1 and (not self.input or (kinds <= {"number", "word"} and "number" in kinds)):
             return Series(channels=1, max_length=self.max_length)
         if kinds == {"array"}:
             return self._series(columns)
