@@ -76,6 +76,14 @@ def _refuse(error: OSError) -> NoReturn:
     raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
+def parse_dataset(dataset: str) -> tuple[str, list[str]]:
+    """The repository that `task.dataset` names, and the folders inside it."""
+    parts = dataset.strip("/").split("/")
+    if len(parts) < 2:
+        raise InputError(f"task.dataset must be OWNER/NAME or OWNER/NAME/FOLDER, not {dataset!r}.")
+    return "/".join(parts[:2]), parts[2:]
+
+
 def download(repository: str, patterns: list[str], revision: str | None, instead: str) -> Path:
     """The folder with a data set's files from the Hub. `instead` says what `task.path` would be for a local copy."""
     from huggingface_hub import snapshot_download

@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo.data.columns import Column, Columns, Table, with_further_steps
 from zoo.data.decode import KINDS, is_audio, media_kind
-from zoo.data.files import download
+from zoo.data.files import download, parse_dataset
 from zoo.data.formats import READERS
 from zoo.data.inputs import MAX_LENGTH, Audio, Image, Inputs, Series, Text
 from zoo.data.names import split_word_in
@@ -103,11 +103,9 @@ class Classify(RecordTask):
         return [Source(path, options[split], list(READERS), list(KINDS), split, taken) for split, path in paths.items()]
 
     def _download(self) -> Path:
-        parts = (self.dataset or "").strip("/").split("/")
-        if len(parts) < 2:
-            raise InputError(f"task.dataset must be OWNER/NAME or OWNER/NAME/FOLDER, not {self.dataset!r}.")
-        patterns = ["/".join([*parts[2:], f"*{ending}{archive}"]) for ending in READERS for archive in ("", ".gz")]
-        root = download("/".join(parts[:2]), patterns, None, "FILE_OR_DIR").joinpath(*parts[2:])
+        repository, folders = parse_dataset(self.dataset or "")
+        patterns = ["/".join([*folders, f"*{ending}{archive}"]) for ending in READERS for archive in ("", ".gz")]
+        root = download(repository, patterns, None, "FILE_OR_DIR").joinpath(*folders)
         subsets = sorted(path.name for path in root.glob("[!.]*/") if path.is_dir() and not split_word_in(path.name)[0])
         if len(subsets) > 1:
             fix = f"Name one, as in task.dataset={self.dataset}/{subsets[0]}."

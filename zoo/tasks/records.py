@@ -150,7 +150,8 @@ class RecordTask(Task):
         rows = {name: torch.from_numpy(np.flatnonzero(splits == number)) for number, name in enumerate(SPLITS)}
         self._records, self._trained = records, rows["train"].numpy()
         self.train_lengths = torch.from_numpy(records.lengths[self._trained])
-        return {name: _as_split(records, targets).select(own) for name, own in rows.items()}
+        everything = _as_split(records, targets)
+        return {name: everything.select(own) for name, own in rows.items()}
 
     def labelled(self, path: Path, *, has_training_data: bool) -> Split:
         """All records of a new file or folder that the run can be scored on."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from zoo.data.batch import Batch
 from zoo.data.corpus import Corpus
-from zoo.data.files import download
+from zoo.data.files import download, parse_dataset
 from zoo.data.splits import SPLITS, Split
 from zoo.data.tokenizers import Bytes, Subwords, read_tokenizer
 from zoo.data.tokens import Tokens
@@ -116,11 +116,9 @@ class TextTask(Task):
         return Corpus(self.path or self._download())
 
     def _download(self) -> Path:
-        parts = self.dataset.strip("/").split("/")
-        if len(parts) < 2:
-            raise InputError(f"task.dataset must be OWNER/NAME or OWNER/NAME/FOLDER, not {self.dataset!r}.")
-        pattern = "/".join([*parts[2:], "*.parquet"])
-        return download("/".join(parts[:2]), [pattern], None, instead="FILE, with a text").joinpath(*parts[2:])
+        repository, folders = parse_dataset(self.dataset)
+        pattern = "/".join([*folders, "*.parquet"])
+        return download(repository, [pattern], None, instead="FILE, with a text").joinpath(*folders)
 
 
 @register_task("lm")
