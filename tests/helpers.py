@@ -1,5 +1,6 @@
 """Relative comparisons, mixer variants and small data sets that several test files share."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -200,3 +201,7 @@ class Level(zoo.Task):
     def read(self, file):
         return torch.ones(4, 1)
 """
+
+
+def board_in(folder):
+    return json.loads((folder / "leaderboard.json").read_text())
