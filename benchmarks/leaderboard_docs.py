@@ -14,7 +14,7 @@ from zoo.leaderboard.records import Board
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks/results"
-HEADLINE = "short"
+HEADLINE = "cpu"
 SLOT = re.compile(r"(<!-- (?!end)(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -28,6 +28,7 @@ def filled(page: str) -> str:
 def picture(board: Board) -> Figure:
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     styles, rows = plots.styles_for(board), plots.comparable_rows(board)
+    del rows["identity"]  # far below, it would flatten the others
     for axes, axis in zip(figure.subplots(1, 2, sharey=True), (plots.ESS, plots.SPEED), strict=True):
         plots.mean_score_against(styles, axis, axes, rows)
         axes.spines[["top", "right"]].set_visible(False)
