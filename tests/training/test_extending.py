@@ -71,6 +71,13 @@ def test_a_run_that_has_levelled_off_stops_for_good(in_tmp, monkeypatch):
     assert train(10, "rising", patience=3).levelled_off is False
 
 
+@pytest.mark.parametrize(("schedule", "steps"), [("constant", 45), ("cosine", 35)])
+def test_the_warm_up_uses_up_no_patience(in_tmp, monkeypatch, schedule, steps):
+    monkeypatch.setattr(Recall, "guessing", lambda *_: -1)
+    result = train(200, lr=1e-9, patience=3, warmup_steps=30, schedule=schedule)
+    assert (result.steps, result.levelled_off) == (steps, True)
+
+
 def test_a_run_at_guessing_goes_on_however_flat(in_tmp):
     result = train(40, lr=1e-9, patience=3)
     assert (result.steps, result.levelled_off) == (40, False)
@@ -103,5 +110,5 @@ def test_levelling_off(metric, values, is_level):
     ],
 )
 def test_luck_below_guessing_is_no_rise(values, how):
-    history = [{"validation": {"accuracy": value}} for value in values]
+    history = [{"step": 100 * n, "validation": {"accuracy": value}} for n, value in enumerate(values, start=1)]
     assert ending(history, TrainerOptions(patience=2, target_accuracy=0.99), {"guessing": 0.5}) == how

@@ -37,11 +37,18 @@ def bind_lr(optimizer: torch.optim.Optimizer, lr: Tensor) -> None:
         group["lr"] = lr
 
 
+def warmup_steps(options: TrainerOptions) -> int:
+    """The length of the warm-up, which a cosine cuts to a tenth of the run."""
+    if options.schedule == "constant":
+        return options.warmup_steps
+    return min(options.warmup_steps, options.max_steps // 10)
+
+
 def learning_rate(step: int, options: TrainerOptions) -> float:
     """A linear warm-up, and then a constant or a cosine down to 0."""
+    warmup = warmup_steps(options)
     if options.schedule == "constant":
-        return options.lr * min((step + 1) / max(options.warmup_steps, 1), 1)
-    warmup = min(options.warmup_steps, options.max_steps // 10)
+        return options.lr * min((step + 1) / max(warmup, 1), 1)
     if step < warmup:
         return options.lr * (step + 1) / warmup
     return options.lr * (1 + math.cos(math.pi * (step - warmup) / (options.max_steps - warmup))) / 2

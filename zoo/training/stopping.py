@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from zoo.settings.schema import TrainerOptions
 from zoo.tasks.metrics import merit, primary_metric
+from zoo.training.optimizer import warmup_steps
 
 History = Sequence[Mapping[str, Any]]
 Ending = Literal["solved", "levelled off", "at guessing"]  # the last is flat too, but goes on to the cap
@@ -18,7 +19,8 @@ def has_reached_target(history: History, options: TrainerOptions) -> bool:
 
 
 def is_flat(history: History, options: TrainerOptions, margins: int = 1) -> bool:
-    if options.patience is None or not history:
+    """Whether the score has stopped gaining. The warm-up, whose rate is too low to tell, uses up no patience."""
+    if options.patience is None or sum(row["step"] >= warmup_steps(options) for row in history) <= options.patience:
         return False
     metric = primary_metric(history[-1]["validation"])
     return metric.is_flat([row["validation"][metric.name] for row in history], options.patience, margins)
@@ -30,13 +32,19 @@ def is_at_guessing(history: History, baseline: Mapping[str, float]) -> bool:
     return metric.is_guessing(metric.best(row["validation"][metric.name] for row in history), baseline)
 
 
+def has_levelled_off(history: History, options: TrainerOptions, baseline: Mapping[str, float]) -> bool:
+    return is_flat(history, options) and not is_at_guessing(history, baseline)
+
+
 def ending(history: History, options: TrainerOptions, baseline: Mapping[str, float]) -> Ending | None:
     """How a run stands at its last validation. None if it is still rising."""
     if has_reached_target(history, options):
         return "solved"
-    if is_at_guessing(history, baseline):
-        return "at guessing" if is_flat(history, options, margins=LUCK) else None
-    return "levelled off" if is_flat(history, options) else None
+    if has_levelled_off(history, options, baseline):
+        return "levelled off"
+    if is_at_guessing(history, baseline) and is_flat(history, options, margins=LUCK):
+        return "at guessing"
+    return None
 
 
 def kept_row(history: History, options: TrainerOptions) -> Mapping[str, Any]:

@@ -26,7 +26,7 @@ from zoo.training.interrupts import deferred_interrupts
 from zoo.training.logging import Display
 from zoo.training.optimizer import learning_rate, load_optimizer
 from zoo.training.step import Stepper
-from zoo.training.stopping import has_reached_target, is_at_guessing, is_flat, kept_row
+from zoo.training.stopping import has_levelled_off, has_reached_target, kept_row
 from zoo.training.trackers import Trackers
 from zoo.utils.errors import InputError
 from zoo.utils.profiling import hardware
@@ -202,8 +202,7 @@ class Trainer:
         return has_reached_target(self.progress.history, self.options)
 
     def _has_levelled_off(self) -> bool:
-        history = self.progress.history
-        return is_flat(history, self.options) and not is_at_guessing(history, self._validation_baseline)
+        return has_levelled_off(self.progress.history, self.options, self._validation_baseline)
 
     def _check_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):
