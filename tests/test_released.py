@@ -5,8 +5,10 @@ import re
 import shutil
 import subprocess
 
+import pandas as pd
 import pytest
 import safetensors.torch
+import torch
 
 import ess
 import zoo
@@ -15,18 +17,23 @@ from zoo.leaderboard import running
 from zoo.runs.run import Run
 from zoo.training.api import evaluate_run
 
+FIRST, SECOND = RELEASES = ["777c587", "d39c251"]
 
-@pytest.fixture(params=["777c587"])
-def release(request, real_data, in_tmp):
-    return shutil.copytree(real_data.parent / "released" / request.param, in_tmp / "release")
+
+@pytest.fixture(params=RELEASES)
+def release(request, real_data, in_tmp, monkeypatch):
+    copy = shutil.copytree(real_data.parent / "released" / request.param, in_tmp / "release")
+    monkeypatch.chdir(copy)  # its paths are relative
+    return copy
 
 
 def test_every_run_gives_its_outputs(release):
     stored = safetensors.torch.load_file(release / "outputs.safetensors")
-    finished = [result.parent for result in release.glob("runs/*/result.json")]
-    assert 2 * len(finished) == len(stored) > 0
-    for run in finished:
-        assert_near(zoo.load(run)(stored[f"{run.name}.input"]), stored[f"{run.name}.output"], 1e-4)
+    finished = {result.parent.name for result in release.glob("runs/*/result.json")}
+    names = finished - {file.stem for file in release.glob("predictions/*.csv")}
+    assert 2 * len(names) == len(stored) > 0
+    for name in names:
+        assert_near(zoo.load(f"runs/{name}")(stored[f"{name}.input"]), stored[f"{name}.output"], 1e-4)
 
 
 def test_the_unfinished_run_resumes(release, zoo_command):
@@ -52,6 +59,28 @@ def test_the_leaderboard_continues_without_training(release, zoo_command, monkey
     assert not (board.parent / "runs").exists()
 
 
+@pytest.mark.parametrize("release", [SECOND], indirect=True)
+def test_every_run_gives_its_predictions(release):
+    for name, file in json.loads((release / "predictions/inputs.json").read_text()).items():
+        zoo.predict(f"runs/{name}", file, out=f"{name}.csv")
+        now, then = pd.read_csv(f"{name}.csv"), pd.read_csv(f"predictions/{name}.csv")
+        pd.testing.assert_frame_equal(now, then, rtol=1e-4)
+
+
+@pytest.mark.parametrize("release", [SECOND], indirect=True)
+def test_the_exported_model_gives_the_predictions_of_its_run(release):
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    import zoo.hf  # noqa: F401
+
+    model = AutoModelForSequenceClassification.from_pretrained("exported")
+    records = (release / "files/reads.fasta").read_text().split(">")[1:]
+    sequences = ["".join(record.splitlines()[1:]) for record in records]
+    logits = model(**AutoTokenizer.from_pretrained("exported")(sequences, padding=True, return_tensors="pt")).logits
+    assert_near(logits.softmax(-1), torch.tensor(pd.read_csv("predictions/reads.csv")[["plain", "rich"]].values), 1e-4)
+
+
+@pytest.mark.parametrize("release", [FIRST], indirect=True)
 @pytest.mark.parametrize("name", ["cifar10", "speech", "lm", "mlm"])
 def test_a_run_on_real_data_knows_its_files_and_gives_its_scores(name, release, real_data):
     path = real_data.parent / Run.open(run := release / "runs" / name).folder.read_config()["task"]["path"]
@@ -61,7 +90,7 @@ def test_a_run_on_real_data_knows_its_files_and_gives_its_scores(name, release, 
     assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-4)
 
 
-@pytest.mark.parametrize("commit", ["777c587"])
+@pytest.mark.parametrize("commit", RELEASES)
 def test_the_python_examples_of_a_releases_docs_run(commit, in_tmp, own_registries):
     def git(*words):
         return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, encoding="utf-8").stdout
