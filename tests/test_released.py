@@ -60,9 +60,9 @@ def test_the_leaderboard_continues_without_training(release, zoo_command, monkey
 
 
 @pytest.mark.parametrize("release", [SECOND], indirect=True)
-def test_every_run_gives_its_predictions(release):
+def test_every_run_gives_its_predictions(release, zoo_command):
     for name, file in json.loads((release / "predictions/inputs.json").read_text()).items():
-        zoo.predict(f"runs/{name}", file, out=f"{name}.csv")
+        assert zoo_command("predict", f"runs/{name}", file, f"out={name}.csv")[0] == 0
         now, then = pd.read_csv(f"{name}.csv"), pd.read_csv(f"predictions/{name}.csv")
         pd.testing.assert_frame_equal(now, then, rtol=1e-4)
 

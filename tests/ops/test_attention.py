@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from tests.helpers import Watch, assert_near, assert_near_with_grads, randn
 from zoo.ops import attention
 from zoo.ops.attention import attend
-from zoo.ops.dispatch.op import Call
 from zoo.ops.dispatch.trial import trial
 
 
@@ -73,6 +72,9 @@ def test_the_adapter_for_the_variable_length_kernel(causal, monkeypatch):
     tensors, mask = randn(3, 2, 2, 20, 8), torch.arange(20) < torch.tensor([[20], [13]])
     y, expected = attention._by_flash(*tensors, mask, causal=causal, window=4), by_definition(*tensors, causal, 4, mask)
     monkeypatch.setattr(attention, "MAX_TRIAL_SCORES", 400)
-    entry = trial(Call(attention.WINDOW, [*tensors.float(), mask], {"causal": causal, "window": 4}))
+    q, k, v = tensors.float()
+    entry = trial(
+        attention.WINDOW.backends[0], attention.WINDOW.call(q=q, k=k, v=v, mask=mask, causal=causal, window=4)
+    )
     assert (0 < entry["error"] < 1e-5, entry["shape"]) == (True, [1, 2, 16, 8])
     assert_near(y.transpose(1, 2)[mask], expected.transpose(1, 2)[mask])

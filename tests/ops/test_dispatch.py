@@ -12,8 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.helpers import assert_near, assert_near_with_grads
 from zoo.ops.dispatch import auto, hardware, table, trial
+from zoo.ops.dispatch.backends import torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
-from zoo.ops.dispatch.op import Call, Case, Op, Passes
+from zoo.ops.dispatch.op import Backend, Case, Op, Passes
 from zoo.utils.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -38,11 +39,12 @@ def kernel(pretend_gpu, monkeypatch):
 
     kernel.op = Op(
         "square",
+        inputs=("x",),
         reference=torch.square,
-        torch=torch.square,
-        load_kernel=lambda x: Passes(forward, backward),
-        empty_outputs=lambda x: (torch.empty_like(x),),
-        case=lambda x: Case("plain", 1, x.shape[1]),
+        backends=(triton_backend(lambda call: Passes(forward, backward)), torch_backend(torch.square)),
+        empty_outputs=lambda call: (torch.empty_like(call["x"]),),
+        case=lambda call: Case("plain", 1, call["x"].shape[1]),
+        per_sample=("x",),
     )
     monkeypatch.setattr(hardware, "why_unavailable", lambda device: None)
     monkeypatch.setattr(trial, "median_ms", lambda forms, **options: {"torch": 2, "triton": kernel.ms})
@@ -54,7 +56,7 @@ def uses_kernel(kernel, length=5, dtype=torch.float32, wrap=lambda square, x: sq
     for _ in range(2):
         kernel.calls.clear()
         x = torch.randn(3, length, dtype=dtype, requires_grad=True)
-        assert_near_with_grads(wrap(lambda x: run(kernel.op, "auto", x)[0], x), x * x, [x], tolerance=1e-6)
+        assert_near_with_grads(wrap(lambda x: run(kernel.op, "auto", x=x)[0], x), x * x, [x], tolerance=1e-6)
     return bool(kernel.calls)
 
 
@@ -102,26 +104,32 @@ def test_a_kernel_that_raises_after_its_trial_gives_way(kernel, which):
     with pytest.warns(UserWarning, match="out of resources"):
         assert not uses_kernel(kernel)
     with pytest.raises(RuntimeError, match="out of resources"):
-        run(kernel.op, "triton", torch.ones(1, 1, requires_grad=True))[0].backward()
+        run(kernel.op, "triton", x=torch.ones(1, 1, requires_grad=True))[0].backward()
 
 
 @pytest.mark.parametrize("load", [lambda x: __import__("no_such_library"), lambda x: lambda x: x.view(-2)])
 def test_another_librarys_kernel_that_breaks_after_its_trial_gives_way(kernel, load):
     assert uses_kernel(kernel)
     new_process()
-    kernel.op = dataclasses.replace(kernel.op, load_kernel=load)
+    kernel.op = dataclasses.replace(kernel.op, backends=(triton_backend(load), torch_backend(torch.square)))
     with pytest.warns(UserWarning, match="failed, so torch runs instead"):
         assert not uses_kernel(kernel)
 
 
-def test_an_op_may_have_a_form_for_a_further_backend(kernel):
-    op, x = dataclasses.replace(kernel.op, others={"torch-fftconv": torch.abs}), torch.tensor([[-3.0]])
-    assert [run(op, backend, x)[0].item() for backend in ("torch-fftconv", "torch")] == [3, 9]
+def test_auto_takes_the_first_backend_that_accepts_the_call_on_its_device(kernel):
+    elsewhere = Backend("triton", lambda call: torch.neg, devices=("mps",))
+    picky = Backend("torch-fftconv", lambda call: torch.abs, lambda call: "too long" if call["x"].numel() > 1 else None)
+    op = dataclasses.replace(kernel.op, backends=(elsewhere, picky, torch_backend(torch.square)))
+    x = torch.full((2, 1), -3.0)
+    assert [run(op, backend, x=x[:1])[0].item() for backend in ("auto", "torch", "numba")] == [3, 9, 9]
+    assert run(op, "auto", x=x)[0].tolist() == [[9], [9]]
+    with pytest.raises(InputError, match="torch-fftconv backend cannot run square: too long"):
+        run(op, "torch-fftconv", x=x)
 
 
 def test_a_graph_takes_the_form_that_is_faster_on_the_device(kernel, monkeypatch):
     entry = {"backend": "torch", "device_ms": {"torch": 2, "triton": 1}}
-    monkeypatch.setattr(auto, "trial", lambda call: entry)
+    monkeypatch.setattr(auto, "trial", lambda backend, call: entry)
     assert not uses_kernel(kernel)
     auto.DECISIONS.is_for_graph = True
     assert uses_kernel(kernel)
@@ -130,7 +138,7 @@ def test_a_graph_takes_the_form_that_is_faster_on_the_device(kernel, monkeypatch
 def test_a_trial_that_kills_its_process_twice_is_not_repeated_but_an_interrupted_one_is(kernel, monkeypatch):
     left = []
 
-    def stopped(call):
+    def stopped(backend, call):
         left.append(table.path_for(CPU).read_text())
         raise KeyboardInterrupt
 
@@ -146,17 +154,19 @@ def test_a_trial_that_kills_its_process_twice_is_not_repeated_but_an_interrupted
 
 def test_processes_that_start_together_share_each_trial(kernel, monkeypatch):
     tried = []
-    monkeypatch.setattr(auto, "trial", lambda call: time.sleep(0.05) or tried.append(call) or {"backend": "triton"})
-    calls = [Call(kernel.op, [torch.ones(1, length)], {}) for length in (1, 2, 4) * 3]
+    monkeypatch.setattr(
+        auto, "trial", lambda backend, call: time.sleep(0.05) or tried.append(call) or {"backend": "triton"}
+    )
+    calls = [kernel.op.call(x=torch.ones(1, length)) for length in (1, 2, 4) * 3]
     with ThreadPoolExecutor(9) as pool:
-        assert all(pool.map(lambda call: auto.Decisions().prefers_kernel(call), calls))
+        assert all(pool.map(lambda call: auto.Decisions().prefers(kernel.op.backends[0], call), calls))
     assert len(tried) == len(table.read(CPU)) == 3
 
 
 def test_a_trial_leaves_the_caller_alone(kernel):
     x, generator = torch.full((3, 5), torch.nan), torch.get_rng_state()
     with torch.inference_mode(), torch.autocast("cpu"):
-        run(kernel.op, "auto", x)
+        run(kernel.op, "auto", x=x)
     assert torch.equal(torch.get_rng_state(), generator)
     assert uses_kernel(kernel)
     assert uses_kernel(kernel, 9, wrap=lambda square, x: checkpoint(square, x, use_reentrant=False))
@@ -171,9 +181,9 @@ def test_nothing_is_tried_during_a_capture(kernel, monkeypatch):
 
 def test_second_derivatives_and_functorch_go_by_the_reference(kernel):
     x = torch.randn(3, 5, requires_grad=True)
-    (dx,) = torch.autograd.grad(run(kernel.op, "auto", x)[0].sum(), x, create_graph=True)
+    (dx,) = torch.autograd.grad(run(kernel.op, "auto", x=x)[0].sum(), x, create_graph=True)
     assert_near(torch.autograd.grad(dx.square().sum(), x)[0], 8 * x, 1e-6)
-    assert_near(torch.func.grad(lambda x: run(kernel.op, "auto", x)[0].sum())(x), 2 * x, 1e-6)
+    assert_near(torch.func.grad(lambda x: run(kernel.op, "auto", x=x)[0].sum())(x), 2 * x, 1e-6)
 
 
 def test_a_cache_that_cannot_be_written_costs_only_the_trial(kernel, tmp_path, monkeypatch):

@@ -157,4 +157,4 @@ def test_the_adapter_for_fla_against_its_plain_kernel(monkeypatch):
 )
 def test_fla_gets_only_what_it_can_launch(batch, dtype, obstacle):
     v = SimpleNamespace(is_cuda=True, dtype=dtype, shape=(batch, 4, 64, 16))
-    assert str(fla.obstacle(v, v, min_g=None)).startswith(str(obstacle))
+    assert str(fla.why_unsupported({"v": v, "q": v})).startswith(str(obstacle))

@@ -9,7 +9,7 @@ from zoo.cli.tune import default_device
 from zoo.mixers.registry import MIXERS
 from zoo.models import Backbone, Block
 from zoo.ops.dispatch import hardware, table
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.settings import presets
 from zoo.settings.options import Parameters, mixer_parameters, model_parameters, task_parameters
 from zoo.settings.schema import TrainerOptions
@@ -44,7 +44,7 @@ def _show_backends() -> None:
         "reference": "Short, slow forms that are written to be read.",
     }
     print("backends (mixer.backend)")
-    show_table((name, backends.get(name, "")) for name in get_args(Backend))
+    show_table((name, backends.get(name, "")) for name in get_args(BackendName))
     print()
 
 

@@ -12,7 +12,7 @@ from ess.operators import Softmax
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.rope.api import apply_rope
 from zoo.utils.errors import InputError, check_divides, check_positive
 
@@ -29,7 +29,7 @@ class Attention(StructuredMixer):
         rotary: Apply rotary position embeddings (RoPE) to queries and keys.
         window: A position sees only those less than this far away. None sees all.
         short_conv: The taps of a short depthwise convolution, or 0 for none.
-        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Attention(StructuredMixer):
         rotary: bool = True,
         window: int | None = None,
         short_conv: int = 0,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, window=window)

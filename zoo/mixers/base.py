@@ -12,7 +12,7 @@ from zoo.mixers.decoding import Cache, advance
 from zoo.mixers.execute import apply_operator
 from zoo.mixers.layers.masking import as_bool_mask, masked_readout, zero_padding
 from zoo.mixers.layers.packing import per_sequence
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import is_autocast
 from zoo.utils.errors import InputError, check_choice, check_positive
 
@@ -83,9 +83,9 @@ class StructuredMixer(Mixer, ABC):
         if {"_forward", "_featurize", "realize"} & set(vars(cls)):
             cls._is_redescribed = "_forward" not in vars(cls)
 
-    def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True, backend: Backend = "auto") -> None:
+    def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True, backend: BackendName = "auto") -> None:
         super().__init__(dim, seq_len, causal)
-        check_choice("backend", backend, Backend)
+        check_choice("backend", backend, BackendName)
         self.backend = backend
 
     @property

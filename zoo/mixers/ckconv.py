@@ -13,7 +13,7 @@ from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel
 from zoo.mixers.layers.implicit_filter import FilterOptions, LongConv
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import to_autocast_dtype
 
 
@@ -30,7 +30,7 @@ class CKConv(StructuredMixer):
         filter_features: The positional features that the MLP reads: an odd number, at least 3.
         filter_frequency: The initial frequency of the MLP's sine activations.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
-        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class CKConv(StructuredMixer):
         filter_features: int = 5,
         filter_frequency: float = 1.0,
         filter_stretch: float = 1.0,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         filters = FilterOptions(filter_width, filter_features, filter_frequency, decay=(0, 0), stretch=filter_stretch)

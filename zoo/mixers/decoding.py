@@ -17,7 +17,7 @@ from zoo.mixers.execute import scan
 from zoo.mixers.layers.masking import join_masks
 from zoo.ops import fft_conv
 from zoo.ops.attention import attend
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.modes import powers
 from zoo.ops.precision import upcast
 
@@ -50,7 +50,7 @@ def select_samples(state: Any, indices: Tensor) -> Any:
     return tree_map_only(Tensor, lambda tensor: tensor[torch.as_tensor(indices, device=tensor.device)], state)
 
 
-def advance(op: Operator, values: Tensor, old: int, states: Any, backend: Backend) -> tuple[Tensor, Any]:
+def advance(op: Operator, values: Tensor, old: int, states: Any, backend: BackendName) -> tuple[Tensor, Any]:
     """`op` covers `old` positions that are done, and then those of `values`, (B, G, n, P). `states` starts as None."""
     if op.mask is not None:
         values = torch.where(op.mask[:, None, old:, None], values, 0)
@@ -73,14 +73,14 @@ def advance(op: Operator, values: Tensor, old: int, states: Any, backend: Backen
     raise NotImplementedError(f"A {type(op).__name__} operator has nothing to carry. Use Mixer.step for its mixer.")
 
 
-def convolve_last(z: Tensor, taps: Tensor, count: int, backend: Backend) -> Tensor:
+def convolve_last(z: Tensor, taps: Tensor, count: int, backend: BackendName) -> Tensor:
     """The last `count` positions of the causal convolution of `z`, (B, G, L), with at least L taps."""
     if count == 1:
         return (z * taps[..., : z.shape[-1]].flip(-1)).sum(-1, keepdim=True)
     return fft_conv(z, taps, backend=backend)[..., -count:]
 
 
-def _advance_modes(op: Modal, u: Tensor, state: Tensor | None, backend: Backend) -> tuple[Tensor, Tensor]:
+def _advance_modes(op: Modal, u: Tensor, state: Tensor | None, backend: BackendName) -> tuple[Tensor, Tensor]:
     """The state is (B, G, M), complex: each mode's sum over the past inputs."""
     rates, residues = (torch.view_as_complex(tensor) for tensor in (op.rates, op.residues))  # (1, G, M)
     turns = powers(rates, torch.arange(u.shape[-1] + 1, device=u.device))  # (1, G, M, n + 1)
@@ -93,7 +93,7 @@ def _advance_modes(op: Modal, u: Tensor, state: Tensor | None, backend: Backend)
 
 
 def _advance_convolution(
-    op: Convolution, u: Tensor, old: int, past: Tensor | None, backend: Backend
+    op: Convolution, u: Tensor, old: int, past: Tensor | None, backend: BackendName
 ) -> tuple[Tensor, Tensor]:
     z = upcast(u) if op.pre_gate is None else upcast(u) * op.pre_gate[..., old:]
     z = z if past is None else torch.cat([past, z], dim=-1)  # (B, G, all positions so far)
@@ -101,7 +101,7 @@ def _advance_convolution(
     return (y if op.post_gate is None else y * op.post_gate[..., old:])[..., None], z
 
 
-def _advance_attention(op: Softmax, values: Tensor, old: int, past: Any, backend: Backend) -> tuple[Tensor, Any]:
+def _advance_attention(op: Softmax, values: Tensor, old: int, past: Any, backend: BackendName) -> tuple[Tensor, Any]:
     """The state is the keys, the values and their mask."""
     key, mask = op.key[:, :, old:], None if op.mask is None else op.mask[:, old:]
     if past is not None:

@@ -25,14 +25,13 @@ from zoo.mixers.layers.masking import left_aligned
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.attention import attend
 from zoo.ops.delta_rule.api import chunk_delta_rule
-from zoo.ops.dispatch.op import Backend
-from zoo.ops.fftconv.ragged import ragged_transform
+from zoo.ops.dispatch.op import BackendName
+from zoo.ops.fftconv.api import padded_filter
 from zoo.ops.gla.api import chunk_gla
-from zoo.ops.precision import working_dtype
 from zoo.ops.selective_scan.api import selective_scan
 
 
-def apply_operator(op: Operator, values: Tensor, backend: Backend = "auto") -> Tensor:
+def apply_operator(op: Operator, values: Tensor, backend: BackendName = "auto") -> Tensor:
     """`values` and the result are (B, G, L, P). Convolutions have P = 1."""
     if op.mask is None:
         return _apply(op, values, backend)
@@ -40,7 +39,7 @@ def apply_operator(op: Operator, values: Tensor, backend: Backend = "auto") -> T
     return torch.where(real, _apply(op, torch.where(real, values, 0), backend), 0)
 
 
-def apply_filter(op: Convolution | SpectralFilter, u: Tensor, backend: Backend) -> Tensor:
+def apply_filter(op: Convolution | SpectralFilter, u: Tensor, backend: BackendName) -> Tensor:
     """`u` and the result are (B, L, G). It ignores the operator's mask."""
     pre, post = op.pre_gate, op.post_gate
     if isinstance(op, Convolution):
@@ -48,7 +47,7 @@ def apply_filter(op: Convolution | SpectralFilter, u: Tensor, backend: Backend) 
     return spectral_filter(u.mT, op.weights, transform=op.transform, pre_gate=pre, post_gate=post, backend=backend).mT
 
 
-def piecewise_conv(z: Tensor, kernels: Sequence[Tensor], mask: Tensor | None, backend: Backend) -> Tensor:
+def piecewise_conv(z: Tensor, kernels: Sequence[Tensor], mask: Tensor | None, backend: BackendName) -> Tensor:
     """The convolution of a `PiecewiseConvolution`. `z`, (B, L, G), is left-aligned, and the result lies like `mask`."""
     pieces, begin = [], 0
     for kernel in kernels:
@@ -58,7 +57,7 @@ def piecewise_conv(z: Tensor, kernels: Sequence[Tensor], mask: Tensor | None, ba
     return left_aligned(torch.cat(pieces, dim=1), mask, undo=True)
 
 
-def scan(op: StateSpace, values: Tensor, state: Tensor | None, backend: Backend) -> tuple[Tensor, Tensor]:
+def scan(op: StateSpace, values: Tensor, state: Tensor | None, backend: BackendName) -> tuple[Tensor, Tensor]:
     """A recurrence's output from `state` on, and its final state."""
     if isinstance(op, SelectiveScan):
         A, B, C, D = op.log_decay[0, :, 0], op.key[:, 0], op.query[:, 0], None if op.skip is None else op.skip[0]
@@ -82,11 +81,11 @@ def _scan_one_way(
     return system.scan(values, state)
 
 
-def _apply(op: Operator, values: Tensor, backend: Backend) -> Tensor:
+def _apply(op: Operator, values: Tensor, backend: BackendName) -> Tensor:
     if isinstance(op, Convolution | SpectralFilter):
         return apply_filter(op, values.squeeze(-1).mT, backend).mT[..., None]
     if isinstance(op, RaggedFilter):
-        return _apply_ragged(op, values.squeeze(-1))[..., None]
+        return _apply_ragged(op, values.squeeze(-1), backend)[..., None]
     if isinstance(op, PiecewiseConvolution):
         z = left_aligned((op.pre_gate * values.squeeze(-1)).mT, op.mask)
         return (op.post_gate * piecewise_conv(z, op.kernels(), op.mask, backend).mT)[..., None]
@@ -101,9 +100,8 @@ def _apply(op: Operator, values: Tensor, backend: Backend) -> Tensor:
     return values if isinstance(op, Identity) else op.dense() @ values
 
 
-def _apply_ragged(op: RaggedFilter, u: Tensor) -> Tensor:
+def _apply_ragged(op: RaggedFilter, u: Tensor, backend: BackendName) -> Tensor:
     """`u` and the result are (B, G, L)."""
     assert op.mask is not None
-    transform = ragged_transform(op.transform, *spans(op.mask), op.length, working_dtype(u))
-    y = transform.filter((u if op.pre_gate is None else u * op.pre_gate).mT, op.weights.mT).mT
-    return y if op.post_gate is None else y * op.post_gate
+    bounds, gates = torch.stack(spans(op.mask), dim=1), {"pre_gate": op.pre_gate, "post_gate": op.post_gate}
+    return padded_filter(u, op.weights, bounds, transform=op.transform, **gates, backend=backend)

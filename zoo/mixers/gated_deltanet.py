@@ -25,7 +25,7 @@ from zoo.mixers.gla import MIN_LOG_DECAY, first_entries, gated_readout
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import upcast
 from zoo.utils.errors import check_choice, check_divides, check_positive
 
@@ -45,7 +45,7 @@ class GatedDeltaNet(StructuredMixer):
         gate: The decay: `scalar` for one per head, `vector` for one per entry of the state, or `none` for DeltaNet.
         short_conv: The taps of the short depthwise convolution, or 0 for none.
         bigram_conv: Start that as a sum of a token and the one before, with which recall is learned sooner.
-        backend: The form of the ops: `auto`, `torch`, `triton` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class GatedDeltaNet(StructuredMixer):
         gate: Gate = "scalar",
         short_conv: int = 4,
         bigram_conv: bool = False,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, state_size=state_size)

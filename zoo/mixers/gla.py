@@ -25,7 +25,7 @@ from ess import Realization, Recurrence
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import upcast, working_dtype
 from zoo.ops.rope.api import apply_rope
 from zoo.utils.errors import check_choice, check_divides, check_positive
@@ -52,7 +52,7 @@ class GLA(StructuredMixer):
         short_conv: The taps of a short depthwise convolution, or 0 for none.
         bigram_conv: Start that as a sum of a token and the one before, with which recall is learned sooner.
         rotary: Apply rotary position embeddings (RoPE) to queries and keys.
-        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class GLA(StructuredMixer):
         short_conv: int = 0,
         bigram_conv: bool = False,
         rotary: bool = False,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, state_size=state_size, s6_alpha=s6_alpha)

@@ -15,7 +15,7 @@ from zoo.mixers.execute import apply_filter
 from zoo.mixers.layers.implicit_filter import DECAY, FilterKind, FilterOptions, LongConv
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import to_autocast_dtype
 from zoo.ops.short_conv.api import gated_short_conv
 from zoo.utils.errors import check_positive
@@ -37,7 +37,7 @@ class M2(StructuredMixer):
         filter_frequency: The initial frequency of the MLP's sine activations.
         filter_decay: The range, over channels, of the rates at which the filter's window decays.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
-        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class M2(StructuredMixer):
         filter_frequency: float = 10.0,
         filter_decay: tuple[float, float] = DECAY,
         filter_stretch: float = 1.0,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(short_conv=short_conv)

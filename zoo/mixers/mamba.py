@@ -27,7 +27,7 @@ from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel
 from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.short_conv import BigramConv, ShortConv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import upcast
 from zoo.ops.selective_scan.api import selective_scan
 from zoo.utils.errors import check_positive
@@ -89,7 +89,7 @@ class Mamba(StructuredMixer):
         expand: The inner width over `dim`.
         short_conv: The taps of the short depthwise convolution.
         mimetic: Start as a linear attention, which learns recall far sooner. False is the authors' initialisation.
-        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class Mamba(StructuredMixer):
         expand: int = 2,
         short_conv: int = 4,
         mimetic: bool = False,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(state_size=state_size, expand=expand, short_conv=short_conv)

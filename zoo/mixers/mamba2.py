@@ -19,7 +19,7 @@ from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import upcast
 from zoo.utils.errors import check_divides, check_positive
 
@@ -37,7 +37,7 @@ class Mamba2(StructuredMixer):
         state_size: The state per inner channel, N in the paper.
         expand: The inner width over `dim`.
         short_conv: The taps of the short depthwise convolution.
-        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Mamba2(StructuredMixer):
         state_size: int = 64,
         expand: int = 2,
         short_conv: int = 4,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, groups=groups, state_size=state_size, expand=expand, short_conv=short_conv)

@@ -24,7 +24,7 @@ from zoo.mixers.decoding import Cache
 from zoo.mixers.execute import scan
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import no_autocast, upcast
 from zoo.utils.errors import InputError, check_divides, check_positive
 
@@ -44,7 +44,7 @@ class Performer(StructuredMixer):
         state_size: The random features of a head, which are the state per channel.
         short_conv: The taps of a short depthwise convolution, or 0 for none.
         feature_floor: Added to each feature of a key. It departs from the formula: long keys then all look alike.
-        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     directions: Tensor
@@ -59,7 +59,7 @@ class Performer(StructuredMixer):
         state_size: int = 64,
         short_conv: int = 0,
         feature_floor: float = 0.0,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(heads=heads, state_size=state_size)

@@ -19,7 +19,7 @@ from zoo.mixers.layers.full_precision import FullPrecision, full_precision_dtype
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.modes import modal_taps
 from zoo.ops.precision import to_autocast_dtype, upcast
 from zoo.utils.errors import InputError, check_positive
@@ -36,7 +36,7 @@ class S4D(StructuredMixer, FullPrecision):
         state_size: The state per channel. Each complex mode counts as two.
         short_conv: The taps of a short depthwise convolution, or 0 for none.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
-        backend: The form of the ops: `auto`, `torch`, `triton`, `torch-fftconv` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class S4D(StructuredMixer, FullPrecision):
         state_size: int = 64,
         short_conv: int = 0,
         filter_stretch: float = 1.0,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         if state_size < 2 or state_size % 2:

@@ -12,8 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from zoo.ops.dispatch.backends import torch_backend
 from zoo.ops.dispatch.choice import is_traced, needs_reference, run
-from zoo.ops.dispatch.op import Case, Inputs, Op, flags
+from zoo.ops.dispatch.op import Backend, Call, Case, Op, flags
 from zoo.ops.dispatch.passes import by_autograd
 from zoo.ops.launching import next_power_of_2
 
@@ -48,7 +49,8 @@ def attend(
         return _reference(q, k, v, mask, causal=causal, window=window)
     if window is not None and (torch.compiler.is_exporting() or window < length):  # an export serves every length
         # Its kernel is torch's and not Triton's, so that name asks for none.
-        return run(WINDOW, "auto" if backend == "triton" else backend, q, k, v, mask, causal=causal, window=window)[0]
+        backend = "auto" if backend == "triton" else backend
+        return run(WINDOW, backend, q=q, k=k, v=v, mask=mask, causal=causal, window=window)[0]
     width = q.shape[3]
     if mask is not None:
         q, k, v = _with_mask_channel(q, k, v, mask)
@@ -146,36 +148,41 @@ def _zero_masked(y: Tensor, mask: Tensor | None) -> Tensor:
     return y if mask is None else y * mask[:, None, :, None]
 
 
-def _shortened(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int) -> Inputs:
+def _shortened(call: Call) -> Call:
     """In float64, SDPA builds the scores of every block, so a trial takes only as many positions as that allows."""
+    q, mask, window = call["q"], call["mask"], call["window"]
     positions = max(MAX_TRIAL_SCORES // (3 * window * q.shape[1]), 2 * window)
     samples = max(positions // q.shape[2], 1)
-    q, k, v = (tensor[:samples, :, :positions] for tensor in (q, k, v))
-    return q, k, v, None if mask is None else mask[:samples, :positions]
+    shortened = {name: call[name][:samples, :, :positions] for name in ("q", "k", "v")}
+    return call.replace(**shortened, mask=None if mask is None else mask[:samples, :positions])
 
 
-def _obstacle(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: int) -> str | None:
-    channels = q.shape[3] if mask is None else (q.shape[3] // ALIGNMENT + 1) * ALIGNMENT
-    if not q.is_cuda or q.dtype == torch.float32 or channels % ALIGNMENT or channels > MAX_FLASH_CHANNELS:
+def _why_no_flash(call: Call) -> str | None:
+    q = call["q"]
+    channels = q.shape[3] if call["mask"] is None else (q.shape[3] // ALIGNMENT + 1) * ALIGNMENT
+    if not q.is_cuda or q.element_size() > 2 or channels % ALIGNMENT or channels > MAX_FLASH_CHANNELS:
         return f"it needs a GPU, half precision, and heads of up to {MAX_FLASH_CHANNELS} channels in eights"
     return None
 
 
-def _case(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int) -> Case:
-    words = [f"window={window}", f"{q.shape[1]}-heads", *flags(causal=causal, masked=mask)]
-    return Case(" ".join(words), q.shape[1] * q.shape[3], q.shape[2])
+def _case(call: Call) -> Case:
+    _, heads, length, width = call["q"].shape
+    words = [f"window={call['window']}", f"{heads}-heads", *flags(causal=call["causal"], masked=call["mask"])]
+    return Case(" ".join(words), heads * width, length)
 
 
 WINDOW = Op(
     "window_attention",
+    inputs=("q", "k", "v", "mask"),
     reference=_reference,
-    torch=_by_blocks,
-    load_kernel=lambda *inputs, **options: _by_flash,
-    empty_outputs=lambda q, *others, **options: (q.new_empty(q.shape),),
-    case=_case,
-    obstacle=_obstacle,
-    per_sample=(0, 1, 2, 3),
-    make_valid=_shortened,
+    backends=(
+        Backend("triton", lambda call: _by_flash, _why_no_flash, devices=("cuda",), needs_trial=True),
+        torch_backend(_by_blocks),
+    ),
+    empty_outputs=lambda call: (call["q"].new_empty(call["q"].shape),),
     is_traceable=True,
     has_free_length=False,
+    case=_case,
+    per_sample=("q", "k", "v", "mask"),
+    make_valid=_shortened,
 )

@@ -28,7 +28,7 @@ from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.orchid.conditioning import Conditioning
 from zoo.mixers.orchid.domain import Domain
 from zoo.mixers.registry import register_mixer
-from zoo.ops.dispatch.op import Backend
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import upcast
 from zoo.ops.short_conv.api import gated_short_conv
 from zoo.utils.errors import InputError, check_positive
@@ -50,7 +50,7 @@ class CausalOrchid(StructuredMixer):
         filter_frequency: The initial frequency of the MLP's sine activations.
         filter_decay: The range, over channels, of the rates at which the filter's window decays.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
-        backend: The form of the ops: `auto`, `torch`, `triton` or `reference`.
+        backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class CausalOrchid(StructuredMixer):
         filter_frequency: float = 1.0,
         filter_decay: tuple[float, float] = DECAY,
         filter_stretch: float = 1.0,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> None:
         if not causal:
             raise InputError("causal_orchid reads only the past. Use orchid to read both ways, or set causal to true.")

@@ -4,28 +4,27 @@ import torch
 from torch import Tensor
 
 from ess.operators.ragged import spans
-from zoo.ops.dispatch.op import Backend
-from zoo.ops.fftconv.api import Transform, spectral_filter, spectrum
-from zoo.ops.fftconv.ragged import ragged_transform
+from zoo.ops.dispatch.op import BackendName
+from zoo.ops.fftconv.api import Transform, padded_filter, spectral_filter, spectrum
+from zoo.ops.fftconv.ragged import has_bin
 from zoo.ops.precision import upcast
 
 
 class Domain:
     """For signals like `x`, (B, L, ·), which are zero where masked. Spectra are (B or 1, bins, D)."""
 
-    def __init__(self, transform: Transform, x: Tensor, mask: Tensor | None, backend: Backend) -> None:
+    def __init__(self, transform: Transform, x: Tensor, mask: Tensor | None, backend: BackendName) -> None:
         self.transform, self.mask, self.backend = transform, mask, backend
         self.batch, self.length, self.device = x.shape[0], x.shape[1], x.device
-        self.spans = None if mask is None else spans(mask)
-        self.ragged = None if self.spans is None else ragged_transform(transform, *self.spans, self.length, x.dtype)
-        self.has_bin = None if self.ragged is None else self.ragged.has_bin
+        self.spans = None if mask is None else torch.stack(spans(mask), dim=1)
+        self.has_bin = None if self.spans is None else has_bin(transform, self.spans.diff(), self.length)
 
     def analyse(self, x: Tensor) -> Tensor:
-        return spectrum(x.mT, self.transform, self.backend).mT if self.ragged is None else self.ragged.analyse(x)
+        return spectrum(x.mT, self.transform, self.backend, self.spans).mT
 
     def analyse_taps(self, taps: Tensor) -> Tensor:
         """The spectrum of (L, D). A shorter sample takes the first taps."""
-        if self.ragged is None:
+        if self.spans is None:
             return self.analyse(taps[None])
         starts, lengths = self._extents()
         lags = torch.arange(self.length, device=self.device) - starts
@@ -36,11 +35,12 @@ class Domain:
 
     def filter(self, z: Tensor, response: Tensor, gate: Tensor | None) -> Tensor:
         """`gate ⊙ F⁻¹(response ⊙ F z)`"""
-        if self.ragged is None:
-            post = None if gate is None else gate.mT
+        post = None if gate is None else gate.mT
+        if self.spans is None:
             return spectral_filter(z.mT, response.mT, transform=self.transform, post_gate=post, backend=self.backend).mT
-        y = self.ragged.filter(z, response)
-        return y if gate is None else y * gate
+        return padded_filter(
+            z.mT, response.mT, self.spans, transform=self.transform, post_gate=post, backend=self.backend
+        ).mT
 
     def wrap(self, x: Tensor, taps: int) -> Tensor:
         """Pad each sample around its own circle, for a centred convolution: (B, L + taps − 1, D)."""
@@ -83,8 +83,7 @@ class Domain:
         if self.spans is None:
             starts = torch.zeros(self.batch, 1, dtype=torch.int64, device=self.device)
             return starts, starts + self.length
-        starts, ends = self.spans
-        return starts[:, None], (ends - starts).clamp(min=1)[:, None]
+        return self.spans[:, :1], self.spans.diff().clamp(min=1)
 
 
 def _take(x: Tensor, positions: Tensor) -> Tensor:

@@ -4,8 +4,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.ops.delta_rule import chunk, fla, reference
+from zoo.ops.dispatch.backends import torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
-from zoo.ops.dispatch.op import Inputs, Op
+from zoo.ops.dispatch.op import Call, Op
 from zoo.ops.gla.api import GLA
 
 
@@ -26,24 +27,21 @@ def chunk_delta_rule(
 
     `q` and `k` are (B, H, L, N), with keys no longer than 1, and `beta` is (B, H, L, 1). The rest is as in `chunk_gla`.
     """
-    y, state = run(DELTA_RULE, backend, v, q, k, beta, g, initial_state, min_g=min_g)
+    y, state = run(DELTA_RULE, backend, v=v, q=q, k=k, beta=beta, g=g, state=initial_state, min_g=min_g)
     return y, state
 
 
-def _make_valid(
-    v: Tensor, q: Tensor, k: Tensor, beta: Tensor, g: Tensor, state: Tensor | None, **options: object
-) -> Inputs:
-    return v, q, F.normalize(k, dim=-1), beta.sigmoid(), -g.abs() / 16, state
+def _make_valid(call: Call) -> Call:
+    return GLA.make_valid(call).replace(k=F.normalize(call["k"], dim=-1), beta=call["beta"].sigmoid())
 
 
 DELTA_RULE = Op(
     "delta_rule",
+    inputs=("v", "q", "k", "beta", "g", "state"),
     reference=reference.recurrent_delta_rule,
-    torch=chunk.scan,
-    load_kernel=lambda *inputs, min_g: fla.scan,
-    empty_outputs=lambda v, q, k, beta, g, state, min_g: GLA.empty_outputs(v, q, k, g, state, min_g=min_g),
-    case=lambda v, q, k, beta, g, state, min_g: GLA.case(v, q, k, g, state, min_g=min_g),
-    obstacle=GLA.obstacle,
-    per_sample=(0, 1, 2, 3, 4, 5),
+    backends=(triton_backend(lambda call: fla.scan, fla.why_unsupported), torch_backend(chunk.scan)),
+    empty_outputs=GLA.empty_outputs,
+    case=GLA.case,
+    per_sample=("v", "q", "k", "beta", "g", "state"),
     make_valid=_make_valid,
 )

@@ -5,6 +5,13 @@ from typing import Any
 
 from torch import Tensor
 
+from zoo.ops.dispatch.op import Call
+from zoo.ops.gla import fla as gla
+
+
+def why_unsupported(call: Call) -> str | None:
+    return gla.why_unsupported(call)
+
 
 def scan(
     v: Tensor, q: Tensor, k: Tensor, beta: Tensor, g: Tensor, state: Tensor | None, *, min_g: float | None

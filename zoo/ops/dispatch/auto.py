@@ -1,4 +1,4 @@
-"""The default backend: a kernel runs where its trial found it right and faster than the torch form."""
+"""Under the default backend, a GPU kernel runs where its trial found it right and faster than the torch form."""
 
 import time
 import warnings
@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from zoo.ops.dispatch import hardware, table
-from zoo.ops.dispatch.op import Call
+from zoo.ops.dispatch.op import Backend, Call
 from zoo.ops.dispatch.table import Entry
 from zoo.ops.dispatch.trial import trial
 from zoo.utils.errors import InputError, first_line
@@ -29,21 +29,20 @@ class Decisions:
         self.entries: dict[tuple[torch.device, str], Entry] = {}
         self._warned: set[str] = set()
 
-    def prefers_kernel(self, call: Call) -> bool:
+    def prefers(self, backend: Backend, call: Call) -> bool:
+        """Tell whether the backend, which accepts this call, is right and faster than torch."""
         device = call.first.device
-        if not hardware.is_cuda(device) or call.obstacle():
-            return False
         entry = self.entries.get((device, call.key()))
         if entry is None:
-            if hardware.is_capturing(device) or hardware.why_unavailable(device):
+            if hardware.is_capturing(device):
                 return False
-            entry = self._remember(call, self._look_up_or_try(call))
+            entry = self._remember(call, self._look_up_or_try(backend, call))
         if self.is_for_graph and "device_ms" in entry:
-            return entry["device_ms"]["triton"] < entry["device_ms"]["torch"]
-        return entry["backend"] == "triton"
+            return entry["device_ms"][backend.name] < entry["device_ms"]["torch"]
+        return entry["backend"] == backend.name
 
-    def give_way(self, call: Call, error: Exception) -> None:
-        """Use torch from now on for calls like this one, whose kernel has raised."""
+    def fall_back(self, backend: Backend, call: Call, error: Exception) -> None:
+        """Leave the backend out from now on for calls like this one, on which it has raised."""
         self._remember(call, _failed(first_line(error)))
 
     def _remember(self, call: Call, entry: Entry) -> Entry:
@@ -53,7 +52,7 @@ class Decisions:
             self._warn_once(entry["failure"], f"{message} The cause: {entry['failure']}")
         return entry
 
-    def _look_up_or_try(self, call: Call) -> Entry:
+    def _look_up_or_try(self, backend: Backend, call: Call) -> Entry:
         device, key = call.first.device, call.key()
         # Under the lock, processes that start together share one trial, and do not disturb its timing.
         with table.locked(device) as is_writable:
@@ -72,7 +71,7 @@ class Decisions:
             deaths = 1 + (entry or {}).get("deaths", 0)
             record(_failed(UNFINISHED) | {"deaths": deaths})  # it stays only if the kernel takes the process down
             try:
-                entry = trial(call) | {"tried": time.time()}
+                entry = trial(backend, call) | {"tried": time.time()}
             except BaseException as error:
                 if device.type == "cuda":
                     torch.cuda.synchronize(device)  # raises after a fault on the GPU

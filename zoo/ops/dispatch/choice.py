@@ -1,11 +1,11 @@
-"""The one place that picks a form for a call.
+"""The one place that picks a backend for a call.
 
-Under `torch.compile` an op is opaque and picks its form as it runs, so a new length costs no new graph. There it keeps
-only its inputs for the backward pass.
+Under `torch.compile` an op is opaque and picks its backend as it runs, so a new length costs no new graph. There it
+keeps only its inputs for the backward pass.
 """
 
 import ast
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -15,28 +15,26 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from zoo.ops.dispatch import auto, hardware, passes
-from zoo.ops.dispatch.op import OPS, Backend, Call, Form, Op, Outputs
+from zoo.ops.dispatch.op import OPS, BackendName, Call, Form, Op, Outputs
 from zoo.utils.errors import InputError, check_choice
 
 
-def run(op: Op, backend: str, *inputs: Tensor | None, **options: Any) -> Outputs:
-    """The op's outputs, by the form that `backend` names."""
-    check_choice("backend", backend, Backend)
-    call = Call(op, inputs, options)
+def run(op: Op, backend: str, **arguments: Any) -> Outputs:
+    """Return the op's outputs, by the backend of that name."""
+    check_choice("backend", backend, BackendName)
+    call = op.call(**arguments)
     if backend == "reference" or needs_reference():
         return passes.apply(op.reference, call)
     if _is_counting_flops():  # the counter sees only torch's matrix products and convolutions
-        return passes.apply(op.torch if op.has_countable_torch_form else op.reference, call)
+        return passes.apply(call.torch_form() if op.has_countable_torch_form else op.reference, call)
     if not is_traced(call.first):
         form, on_failure = _choose(call, backend)
         return passes.apply(form, call, on_failure)
-    is_fusable = op.is_traceable and (op.has_free_length or not torch.compiler.is_exporting())
-    if is_fusable and backend != "triton" and backend not in op.others:
-        return passes.apply(op.torch, call)
-    present = [tensor for tensor in inputs if tensor is not None]
-    places = "".join(["-" if tensor is None else "x" for tensor in inputs])
-    literal = "".join([f"{name!r}: {value!r}, " for name, value in options.items()])
-    return tuple(opaque_forward(present, op.name, places, literal, backend))
+    if _is_left_to_the_compiler(call, backend):
+        return passes.apply(call.torch_form(), call)
+    places = "".join(["-" if tensor is None else "x" for tensor in call.inputs.values()])
+    literal = "".join([f"{name!r}: {value!r}, " for name, value in call.options.items()])
+    return tuple(opaque_forward(list(call.tensors().values()), op.name, places, literal, backend))
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -59,17 +57,34 @@ def _is_counting_flops() -> bool:
     return any(type(mode).__name__.endswith("FlopCounterMode") for mode in _get_current_dispatch_mode_stack())
 
 
-def _choose(call: Call, backend: str) -> tuple[Form, passes.OnFailure | None]:
-    if backend == "triton":
-        if obstacle := hardware.why_unavailable(call.first.device) or call.obstacle():
-            raise InputError(f"The triton backend cannot run {call.op.name}: {obstacle}. Use the backend 'auto'.")
-        return call.kernel(), None
-    if backend == "auto" and auto.DECISIONS.prefers_kernel(call):
-        try:
-            return call.kernel(), auto.DECISIONS.give_way
-        except Exception as error:  # the table may come from a machine on which its library loads
-            auto.DECISIONS.give_way(call, error)
-    return call.op.others.get(backend, call.op.torch), None
+def _is_left_to_the_compiler(call: Call, name: str) -> bool:
+    op = call.op
+    return (
+        op.is_traceable
+        and (op.has_free_length or not torch.compiler.is_exporting())
+        and op.backend(name).name == "torch"
+    )
+
+
+def _choose(call: Call, name: str) -> tuple[Form, passes.OnFailure | None]:
+    """Return the form that runs, and what to tell if it fails where torch can take over."""
+    if name != "auto":
+        backend = call.op.backend(name)
+        if reason := backend.why_unsupported(call):
+            raise InputError(f"The {name} backend cannot run {call.op.name}: {reason}. Use the backend 'auto'.")
+        return backend.load(call), None
+    device = hardware.device_type(call.first.device)
+    for backend in call.op.backends:
+        if (backend.devices is not None and device not in backend.devices) or backend.why_unsupported(call):
+            continue
+        if not backend.needs_trial:
+            return backend.load(call), None
+        if auto.DECISIONS.prefers(backend, call):
+            try:
+                return backend.load(call), partial(auto.DECISIONS.fall_back, backend)
+            except Exception as error:  # the table may come from a machine on which its library loads
+                auto.DECISIONS.fall_back(backend, call, error)
+    raise AssertionError(f"{call.op.name} has no torch backend.")
 
 
 @torch.library.custom_op("zoo::forward", mutates_args=())
@@ -89,14 +104,15 @@ def _opaque_backward(
     form, on_failure = _choose(call, backend)
     results = passes.gradients(form, call, grads, on_failure)
     empties = _empty_grads(grads, tensors, name, places, options)
-    return _conform([results[place] for place in call.differentiable()], empties, [*grads, *tensors])
+    return _conform([results[name] for name in call.differentiable()], empties, [*grads, *tensors])
 
 
 def _unpack(tensors: list[Tensor], name: str, places: str, options: str) -> Call:
     if name not in OPS:  # a saved export, in a process that has built no mixer
         import_module("zoo.mixers")
-    remaining = iter(tensors)
-    return Call(OPS[name], [next(remaining) if place == "x" else None for place in places], _parse(options))
+    op, remaining = OPS[name], iter(tensors)
+    inputs = {name: next(remaining) if place == "x" else None for name, place in zip(op.inputs, places, strict=True)}
+    return Call(op, inputs, _parse(options))
 
 
 @lru_cache
@@ -118,7 +134,7 @@ def _conform(results: Any, empties: list[Tensor], inputs: list[Tensor]) -> list[
 @opaque_forward.register_fake
 def _empty_outputs(tensors: list[Tensor], name: str, places: str, options: str, backend: str = "") -> list[Tensor]:
     call = _unpack(tensors, name, places, options)
-    return list(call.op.empty_outputs(*call.inputs, **call.options))
+    return list(call.op.empty_outputs(call))
 
 
 @_opaque_backward.register_fake
@@ -126,8 +142,7 @@ def _empty_grads(
     grads: list[Tensor], tensors: list[Tensor], name: str, places: str, options: str, backend: str = ""
 ) -> list[Tensor]:
     call = _unpack(tensors, name, places, options)
-    wanted = call.differentiable()
-    return [torch.empty_like(t) for place, t in enumerate(call.inputs) if t is not None and place in wanted]
+    return [torch.empty_like(call[name]) for name in call.differentiable()]
 
 
 def _keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
@@ -139,7 +154,7 @@ def _differentiate(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
     tensors = list(ctx.saved_tensors)
     call = _unpack(tensors, *ctx.strings[:3])
     results = dict(zip(call.differentiable(), _opaque_backward(grads, tensors, *ctx.strings), strict=True))
-    return [results.get(place) for place, t in enumerate(call.inputs) if t is not None], None, None, None, None
+    return [results.get(name) for name in call.tensors()], None, None, None, None
 
 
 opaque_forward.register_autograd(_differentiate, setup_context=_keep_inputs)

@@ -1,6 +1,7 @@
 """Whether Triton's kernels can run here."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import metadata
 
@@ -14,6 +15,10 @@ def is_cuda(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
+def device_type(device: torch.device) -> str:
+    return "cuda" if is_cuda(device) else device.type
+
+
 def is_interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -23,9 +28,9 @@ def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-def on_device(device: torch.device) -> torch.cuda.device:
+def on_device(device: torch.device) -> AbstractContextManager[object]:
     """Make `device` current: Triton launches on the current GPU, wherever the tensors are."""
-    return torch.cuda.device(device if device.type == "cuda" else -1)
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 @cache

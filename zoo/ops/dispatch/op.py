@@ -1,13 +1,13 @@
-"""What an op declares: its forms, and what the dispatcher must know about a call."""
+"""What an op declares: its inputs, its backends, and what the dispatcher must know about a call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-Backend = Literal["auto", "torch", "triton", "torch-fftconv", "reference"]
+BackendName = Literal["auto", "numba", "triton", "torch", "torch-fftconv", "reference"]
 Inputs = Sequence[Tensor | None]
 Outputs = tuple[Tensor, ...]
 
@@ -15,7 +15,7 @@ LARGE = 2**22  # numbers in the first input. Below it, launches set the pace, an
 
 
 class Passes(NamedTuple):
-    """A form with its own backward pass.
+    """A form with its own backward pass. Both passes take the inputs in the order that the op declares.
 
     forward(*inputs, save, **options)           -> the outputs, and what it saved if `save`
     backward(grads, saved, *inputs, **options)  -> a gradient or None for each input
@@ -30,7 +30,7 @@ Form = Passes | Callable[..., Tensor | Outputs]  # a function is differentiated 
 
 
 class Case(NamedTuple):
-    """What sets a kernel's code and its speed, beside the dtype."""
+    """What sets a GPU kernel's code and its speed, beside the dtype."""
 
     variant: str
     width: int
@@ -38,66 +38,96 @@ class Case(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Op:
-    """Each function here takes the op's `*inputs, **options`. An input is a tensor or None, and an option a literal."""
+class Backend:
+    """One way to run an op."""
 
     name: str
+    load: Callable[["Call"], Form]  # it may import a compiler, so it is called late
+    why_unsupported: Callable[["Call"], str | None] = lambda call: None
+    devices: tuple[str, ...] | None = None  # the types on which `auto` considers it. None is all
+    needs_trial: bool = False  # whether `auto` takes it only once it has proved right and faster than torch
+
+
+@dataclass(frozen=True)
+class Op:
+    """A function of tensors. An input is a tensor or None, and any other argument is an option, which is a literal."""
+
+    name: str
+    inputs: tuple[str, ...]
     reference: Callable[..., Tensor | Outputs]
-    torch: Form
-    load_kernel: Callable[..., Form]  # imports Triton, so it is called late
-    empty_outputs: Callable[..., Outputs]
-    case: Callable[..., Case]
-    obstacle: Callable[..., str | None] = lambda *inputs, **options: None  # why the kernel cannot take a call
-    per_sample: tuple[int, ...] = (0,)  # the inputs whose first axis is the batch, or 1
-    constants: tuple[int, ...] = ()  # the float inputs that have no gradient
-    make_valid: Callable[..., Inputs] = lambda *inputs, **options: inputs  # from normal noise, for a trial
-    others: Mapping[str, Form] = field(default_factory=dict)  # forms by backend. Any other name gets `torch`
-    is_traceable: bool = False  # whether `torch.compile` should see the torch form, which it can then fuse
+    backends: tuple[Backend, ...]  # `auto` takes the first that accepts a call. One is `torch`, which accepts all
+    empty_outputs: Callable[["Call"], Outputs]
+    constants: tuple[str, ...] = ()  # the float inputs that have no gradient
+    is_traceable: bool = False  # whether `torch.compile` may see the torch form, which it can then fuse
     has_free_length: bool = True  # whether one trace of that form serves every length, as an export must
     has_countable_torch_form: bool = True  # whether `FlopCounterMode` sees its work. If not, the reference is counted
 
+    # For the trial of a GPU kernel:
+    case: Callable[["Call"], Case] = lambda call: Case("", call.first.shape[-1], call.first.shape[1])
+    per_sample: tuple[str, ...] = ()  # the inputs whose first axis is the batch, or 1
+    make_valid: Callable[["Call"], "Call"] = lambda call: call  # from a call on normal noise
+
     def __post_init__(self) -> None:
         OPS[self.name] = self
+
+    def backend(self, name: str) -> Backend:
+        """Return the backend of that name, or `torch` where the op has none."""
+        for backend in self.backends:
+            if backend.name == name:
+                return backend
+        return self.backend("torch")
+
+    def call(self, **arguments: Any) -> "Call":
+        """Sort the arguments into inputs and options. An input that is left out is None."""
+        return Call(self, {name: arguments.pop(name, None) for name in self.inputs}, arguments)
 
 
 OPS: dict[str, Op] = {}
 
 
-class Call(NamedTuple):
+@dataclass
+class Call:
+    """An op with its arguments. `call[name]` is an input or an option."""
+
     op: Op
-    inputs: Inputs
-    options: dict[str, Any]
+    inputs: Mapping[str, Tensor | None]
+    options: Mapping[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.inputs[name] if name in self.inputs else self.options[name]
 
     @property
     def first(self) -> Tensor:
-        assert self.inputs[0] is not None
-        return self.inputs[0]
+        return self[self.op.inputs[0]]
 
-    def kernel(self) -> Form:
-        return self.op.load_kernel(*self.inputs, **self.options)
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the inputs that are present."""
+        return {name: tensor for name, tensor in self.inputs.items() if tensor is not None}
 
-    def obstacle(self) -> str | None:
-        if any(tensor is not None and tensor.dtype in (torch.float64, torch.complex128) for tensor in self.inputs):
-            return "it has no float64"
-        if self.first.numel() == 0:
-            return "the input is empty"
-        return self.op.obstacle(*self.inputs, **self.options)
+    def replace(self, **inputs: Tensor | None) -> "Call":
+        return Call(self.op, {**self.inputs, **inputs}, self.options)
+
+    def torch_form(self) -> Form:
+        return self.op.backend("torch").load(self)
 
     def key(self) -> str:
-        """The name of this call's entry in the tuning table. Lengths up to the same power of two share one."""
-        variant, width, length = self.op.case(*self.inputs, **self.options)
+        """Name this call's entry in the tuning table. Lengths up to the same power of two share one."""
+        variant, width, length = self.op.case(self)
         dtype, size = str(self.first.dtype).removeprefix("torch."), "large" if self.first.numel() > LARGE else "small"
         return f"{self.op.name} {variant} {dtype} D={width} L<={1 << (length - 1).bit_length()} {size}"
 
-    def differentiable(self) -> list[int]:
-        """The places of the inputs that have a gradient."""
+    def differentiable(self) -> list[str]:
+        """Name the inputs that have a gradient."""
         return [
-            place
-            for place, tensor in enumerate(self.inputs)
-            if tensor is not None and tensor.dtype != torch.bool and place not in self.op.constants
+            name
+            for name, tensor in self.tensors().items()
+            if (tensor.is_floating_point() or tensor.is_complex()) and name not in self.op.constants
         ]
+
+    def has_double_precision(self) -> bool:
+        return any(tensor.dtype in (torch.float64, torch.complex128) for tensor in self.tensors().values())
 
 
 def flags(**present: object) -> list[str]:
-    """The names of the arguments that are neither None nor False, for a `Case`."""
+    """Name the arguments that are neither None nor False, for a `Case`."""
     return [name for name, value in present.items() if value is not None and value is not False]

@@ -16,36 +16,38 @@ OnFailure = Callable[[Call, Exception], None]
 
 
 def apply(form: Form, call: Call, on_failure: OnFailure | None = None) -> Outputs:
-    """The outputs of `form`. With `on_failure`, an error is reported to it, and the torch form runs instead."""
+    """Return the outputs of `form`. With `on_failure`, an error is reported to it, and the torch form runs instead."""
+    inputs = call.inputs.values()
     with no_autocast(call.first.device):
         if not isinstance(form, Passes):
             if on_failure is None:
-                outputs = form(*call.inputs, **call.options)
+                outputs = form(*inputs, **call.options)
                 return (outputs,) if isinstance(outputs, Tensor) else outputs
             with _reporting(call, on_failure):
                 return apply(form, call)
-            return apply(call.op.torch, call)
-        if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in call.inputs):
-            return _OwnBackward.apply(form, call._replace(inputs=()), on_failure, *call.inputs)
+            return apply(call.torch_form(), call)
+        if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
+            return _OwnBackward.apply(form, call, on_failure, *inputs)
         return _forward(form, call, on_failure, save=False)[0]
 
 
-def gradients(form: Form, call: Call, grads: Sequence[Tensor], on_failure: OnFailure | None = None) -> Inputs:
-    """The gradient of each input, from the inputs alone."""
+def gradients(
+    form: Form, call: Call, grads: Sequence[Tensor], on_failure: OnFailure | None = None
+) -> dict[str, Tensor | None]:
+    """Return the gradient of each input by its name, from the inputs alone."""
     if isinstance(form, Passes) and not form.saves:
-        return _backward(form, call, grads, (), on_failure)
-    with torch.inference_mode(False):  # it also turns autograd back on inside a custom op
-        call = with_leaves(call)
-        return by_autograd(apply(form, call, on_failure), call.inputs, grads)
+        results = _backward(form, call, grads, (), on_failure)
+    else:
+        with torch.inference_mode(False):  # it also turns autograd back on inside a custom op
+            call = with_leaves(call)
+            results = by_autograd(apply(form, call, on_failure), list(call.inputs.values()), grads)
+    return dict(zip(call.inputs, results, strict=True))
 
 
 def with_leaves(call: Call) -> Call:
-    """The call on detached inputs that need their gradients."""
-    inputs, places = list(call.inputs), call.differentiable()
-    for place, tensor in enumerate(inputs):
-        if tensor is not None:
-            inputs[place] = tensor.detach().requires_grad_(place in places)
-    return call._replace(inputs=inputs)
+    """Return the call on detached inputs that need their gradients."""
+    wanted = call.differentiable()
+    return call.replace(**{name: t.detach().requires_grad_(name in wanted) for name, t in call.tensors().items()})
 
 
 def by_autograd(outputs: Outputs, inputs: Inputs, grads: Sequence[Tensor], *, create_graph: bool = False) -> Inputs:
@@ -65,37 +67,46 @@ def by_autograd(outputs: Outputs, inputs: Inputs, grads: Sequence[Tensor], *, cr
 class _OwnBackward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, form: Passes, call: Call, on_failure: OnFailure | None, *inputs: Tensor | None) -> Outputs:
-        outputs, saved = _forward(form, call._replace(inputs=inputs), on_failure, save=True)
-        ctx.form, ctx.call, ctx.on_failure, ctx.count, ctx.failed = form, call, on_failure, len(inputs), saved is None
+        outputs, saved = _forward(form, call, on_failure, save=True)
+        ctx.form, ctx.op, ctx.options, ctx.on_failure = form, call.op, call.options, on_failure
+        ctx.failed = saved is None
         ctx.save_for_backward(*inputs, *(saved or ()))
         return tuple(y.detach() for y in outputs)  # autograd forbids changing a view that was made in here
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        tensors = ctx.saved_tensors
-        call, saved = ctx.call._replace(inputs=tensors[: ctx.count]), tensors[ctx.count :]
-        if torch.is_grad_enabled():  # second derivatives
-            # A view for each place, or a tensor that is passed twice would get its whole gradient in both.
-            call = call._replace(inputs=[None if tensor is None else tensor.view_as(tensor) for tensor in call.inputs])
-            results = by_autograd(apply(call.op.reference, call), call.inputs, grads, create_graph=True)
+        tensors, count = ctx.saved_tensors, len(ctx.op.inputs)
+        call = Call(ctx.op, dict(zip(ctx.op.inputs, tensors[:count], strict=True)), ctx.options)
+        needs_graph = torch.is_grad_enabled()  # for second derivatives
+        if needs_graph or any(map(_is_batched, grads)):
+            with torch.enable_grad():
+                # A view for each input, or a tensor that is passed twice would get its whole gradient in both.
+                call = call.replace(**{name: tensor.view_as(tensor) for name, tensor in call.tensors().items()})
+                outputs = apply(call.op.reference, call)
+            results = by_autograd(outputs, list(call.inputs.values()), grads, create_graph=needs_graph)
         elif ctx.failed:
-            results = gradients(call.op.torch, call, grads)
+            results = list(gradients(call.torch_form(), call, grads).values())
         else:
-            results = _backward(ctx.form, call, grads, saved, ctx.on_failure)
+            results = _backward(ctx.form, call, grads, tensors[count:], ctx.on_failure)
         return None, None, None, *results
 
 
+def _is_batched(grad: Tensor) -> bool:
+    """Tell whether the backward pass runs under `vmap`, as for a Jacobian. Its tensors have no address."""
+    return torch._C._functorch.is_legacy_batchedtensor(grad) or torch._C._functorch.is_batchedtensor(grad)
+
+
 def _forward(form: Passes, call: Call, on_failure: OnFailure | None, *, save: bool) -> tuple[Outputs, Inputs | None]:
-    """The outputs and what was saved, which is None after a failure."""
+    """Return the outputs and what was saved, which is None after a failure."""
     with _reporting(call, on_failure):
-        return form.forward(*call.inputs, save=save, **call.options)
-    return apply(call.op.torch, call), None
+        return form.forward(*call.inputs.values(), save=save, **call.options)
+    return apply(call.torch_form(), call), None
 
 
 def _backward(form: Passes, call: Call, grads: Sequence[Tensor], saved: Inputs, on_failure: OnFailure | None) -> Inputs:
     with _reporting(call, on_failure), no_autocast(call.first.device):
-        return form.backward(grads, saved, *call.inputs, **call.options)
-    return gradients(call.op.torch, call, grads)
+        return form.backward(grads, saved, *call.inputs.values(), **call.options)
+    return list(gradients(call.torch_form(), call, grads).values())
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from zoo.ops.dispatch import passes
 from zoo.ops.dispatch.hardware import on_device
-from zoo.ops.dispatch.op import Call, Form
+from zoo.ops.dispatch.op import Backend, Call, Form
 from zoo.ops.dispatch.table import Entry
 from zoo.ops.precision import upcast
 from zoo.utils.profiling import median_ms
@@ -20,22 +20,22 @@ DEVICE_ROUNDS, CYCLES_PER_MS = 3, 2e6
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}  # relative, beside float64
 
 
-def trial(call: Call) -> Entry:
+def trial(backend: Backend, call: Call) -> Entry:
     # A new thread has none of the caller's modes: autocast, no_grad, checkpointing's hooks or a graph's memory pool.
     with ThreadPoolExecutor(1) as elsewhere:
-        return elsewhere.submit(_trial, call).result()
+        return elsewhere.submit(_trial, backend, call).result()
 
 
-def _trial(real: Call) -> Entry:
+def _trial(backend: Backend, real: Call) -> Entry:
     device = real.first.device
     generator = torch.Generator(device).manual_seed(0)  # the caller's random numbers stay as they were
     # The caller may be autograd's own thread for this GPU, which then cannot serve these backward passes.
     with on_device(device), torch.autograd.set_multithreading_enabled(False):
         call = _on_noise(real, generator)
-        grads = [y.normal_(generator=generator) for y in call.op.empty_outputs(*call.inputs, **call.options)]
-        forms = {"torch": call.op.torch, "triton": call.kernel()}
-        error = _error(forms["triton"], call, grads)
-        if not error < max(TOLERANCES.get(tensor.dtype, 0) for tensor in call.inputs if tensor is not None):
+        grads = [y.normal_(generator=generator) for y in call.op.empty_outputs(call)]
+        forms = {"torch": call.torch_form(), backend.name: backend.load(call)}
+        error = _error(forms[backend.name], call, grads)
+        if not error < max(TOLERANCES.get(tensor.dtype, 0) for tensor in call.tensors().values()):
             return {"backend": "torch", "failure": f"off by {error:.1e}"}
         works = {name: partial(_both_passes, form, call, grads) for name, form in forms.items()}
         ms = median_ms(works, seconds=SECONDS)
@@ -63,28 +63,27 @@ def _on_noise(call: Call, generator: torch.Generator) -> Call:
     """The real values could be zeros or NaN, which would prove nothing."""
     samples = max(MAX_POINTS // call.first[0].numel(), 2)
 
-    def noise(place: int, tensor: Tensor) -> Tensor:
+    def noise(name: str, tensor: Tensor) -> Tensor:
         tensor = tensor.detach()
-        empty = torch.empty_like(tensor[:samples] if place in call.op.per_sample else tensor)
+        empty = torch.empty_like(tensor[:samples] if name in call.op.per_sample else tensor)
         if tensor.dtype == torch.bool:
             return empty.bernoulli_(0.9, generator=generator)
         return empty.normal_(generator=generator)
 
-    inputs = [None if tensor is None else noise(place, tensor) for place, tensor in enumerate(call.inputs)]
-    return call._replace(inputs=call.op.make_valid(*inputs, **call.options))
+    return call.op.make_valid(call.replace(**{name: noise(name, tensor) for name, tensor in call.tensors().items()}))
 
 
 def _both_passes(form: Form, call: Call, grads: list[Tensor]) -> list[Tensor]:
     call = passes.with_leaves(call)
     outputs = passes.apply(form, call)
-    results = [*outputs, *passes.by_autograd(outputs, call.inputs, grads)]
+    results = [*outputs, *passes.by_autograd(outputs, list(call.inputs.values()), grads)]
     return [result.detach() for result in results if result is not None]
 
 
 def _error(kernel: Form, call: Call, grads: list[Tensor]) -> float:
     """The worst relative error of the outputs and the gradients."""
-    inputs = [t if t is None or t.dtype == torch.bool else upcast(t, torch.float64) for t in call.inputs]
-    exact = _both_passes(call.op.torch, call._replace(inputs=inputs), [upcast(dy, torch.float64) for dy in grads])
+    inputs = {name: upcast(t, torch.float64) for name, t in call.tensors().items() if t.dtype != torch.bool}
+    exact = _both_passes(call.torch_form(), call.replace(**inputs), [upcast(dy, torch.float64) for dy in grads])
     sizes = torch.stack([expected.norm() for expected in exact])
     pairs = zip(_both_passes(kernel, call, grads), exact, strict=True)
     errors = torch.stack([(got - expected).norm() for got, expected in pairs])

@@ -6,9 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.ops.dispatch.choice import run
-from zoo.ops.dispatch.op import Backend
-from zoo.ops.fftconv import peer
-from zoo.ops.fftconv.forms import FILTER, TRANSFORM
+from zoo.ops.dispatch.op import BackendName
+from zoo.ops.fftconv.forms import FILTER, PADDED_FILTER, PADDED_TRANSFORM, TRANSFORM
 from zoo.ops.precision import common_dtype, upcast
 from zoo.utils.errors import InputError, check_choice
 
@@ -23,7 +22,7 @@ def fft_conv(
     mode: Mode = "causal",
     pre_gate: Tensor | None = None,
     post_gate: Tensor | None = None,
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
 ) -> Tensor:
     """Convolve each channel with its own taps: `y[i] = Σ_lag kernel[lag] z[i - lag]`.
 
@@ -55,7 +54,7 @@ def spectral_filter(
     transform: Transform = "dct",
     pre_gate: Tensor | None = None,
     post_gate: Tensor | None = None,
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
 ) -> Tensor:
     """Scale each bin of a transform of size L: `y = F⁻¹(response ⊙ F z)`.
 
@@ -73,13 +72,39 @@ def spectral_filter(
     return _filter(u, response, pre_gate, post_gate, transform, backend)
 
 
-def spectrum(signal: Tensor, transform: Transform, backend: Backend = "auto") -> Tensor:
-    """The orthonormal transform along the last axis of (B, D, L). A dct has the signal's dtype."""
-    return run(TRANSFORM, backend, signal, kind=transform)[0]
+def padded_filter(
+    u: Tensor,
+    response: Tensor,
+    spans: Tensor,
+    *,
+    transform: Transform,
+    pre_gate: Tensor | None = None,
+    post_gate: Tensor | None = None,
+    backend: BackendName = "auto",
+) -> Tensor:
+    """Apply `spectral_filter` to each sample at its own length, with as many of the first bins as it has.
+
+    `spans` is (B, 2): each sample's first position and the one past its last. Outside them, `u` must be zero, and the
+    result means nothing.
+    """
+    inputs = {"u": u, "weights": response, "pre": pre_gate, "post": post_gate, "spans": spans}
+    return run(PADDED_FILTER, backend, **inputs, kind=transform)[0]
+
+
+def spectrum(
+    signal: Tensor, transform: Transform, backend: BackendName = "auto", spans: Tensor | None = None
+) -> Tensor:
+    """Return the orthonormal transform along the last axis of (B, D, L). A dct has the signal's dtype.
+
+    With `spans`, as in `padded_filter`, each sample has its own length, and zeros past its bins.
+    """
+    if spans is None:
+        return run(TRANSFORM, backend, x=signal, kind=transform)[0]
+    return run(PADDED_TRANSFORM, backend, x=signal, spans=spans, kind=transform)[0]
 
 
 def check_backend(backend: str, kind: str) -> None:
-    check_choice("backend", backend, Backend)
+    check_choice("backend", backend, BackendName)
     if backend == "torch-fftconv" and kind in ("dct", "dft"):
         raise InputError(
             f"The torch-fftconv backend convolves with taps and cannot filter in the {kind}. "
@@ -92,9 +117,7 @@ def _filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None,
     if u.numel() == 0:
         return u.to(common_dtype(u, pre, post), copy=True)
     weights = weights if weights.ndim == 3 else weights[None]
-    if backend == "torch-fftconv":
-        return peer.gated_filter(u, weights, pre, post, kind)
-    return run(FILTER, backend, u, weights, pre, post, kind=kind)[0]
+    return run(FILTER, backend, u=u, weights=weights, pre=pre, post=post, kind=kind)[0]
 
 
 def _check_shapes(u: Tensor, name: str, weights: Tensor, pre: Tensor | None, post: Tensor | None) -> None:

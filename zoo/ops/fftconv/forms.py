@@ -1,59 +1,55 @@
 """The filter and the bare transform, as the dispatcher knows them.
 
 A filter takes `u` and the gates, (B, D, L), and weights, (B or 1, D, K), with every tap within reach. `kind` is a mode
-or a transform. Contiguous rows go to the row kernels, and transposed views of (B, L, D) to the staged ones.
+or a transform. On a padded batch, `spans` is (B, 2): each sample's first position and the one past its last.
 """
 
 import torch
-from torch import Tensor
 
-from zoo.ops.dispatch.op import Case, Inputs, Op, Outputs, Passes, flags
-from zoo.ops.fftconv import reference, tiled, transforms
-from zoo.ops.fftconv.rows.plan import LINEAR_MODES, plan_for
+from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
+from zoo.ops.dispatch.op import Backend, Call, Case, Form, Op, Outputs, Passes, flags
+from zoo.ops.fftconv import peer, ragged, reference, tiled, transforms
 from zoo.ops.fftconv.staged.plan import MAX_LENGTH, split_for
 from zoo.ops.precision import common_dtype
 
 
-def _fits_row_kernels(u: Tensor, pre: Tensor | None, post: Tensor | None, kind: str) -> bool:
-    is_by_rows = u.stride(-1) == 1 and u.stride(1) != 1
-    return is_by_rows and plan_for(kind, u.shape[-1], common_dtype(u, pre, post)) is not None
-
-
-def _load_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str) -> Passes:
-    if _fits_row_kernels(u, pre, post, kind):
-        from zoo.ops.fftconv.rows.launch import FILTER
-
-        return FILTER
+def _load_staged_filter(call: Call) -> Form:
     from zoo.ops.fftconv.staged import launch
 
-    return launch.CIRCULAR_FILTER if kind == "circular" else launch.FILTER
+    return launch.CIRCULAR_FILTER if call["kind"] == "circular" else launch.FILTER
 
 
-def _filter_case(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str) -> Case:
-    _, width, length = u.shape
-    method = split_for(kind, length).method
-    if _fits_row_kernels(u, pre, post, kind):
-        method = "rows" if kind in LINEAR_MODES else f"rows-of-{length}"  # they compile for each length
-    return Case(" ".join([kind, method, *flags(per_sample=len(weights) > 1, pre=pre, post=post)]), width, length)
+def _filter_case(call: Call) -> Case:
+    (_, width, length), kind = call["u"].shape, call["kind"]
+    is_by_rows = call["u"].stride(1) != 1  # such inputs are transposed first
+    words = flags(by_rows=is_by_rows, per_sample=len(call["weights"]) > 1, pre=call["pre"], post=call["post"])
+    return Case(" ".join([kind, split_for(kind, length).method, *words]), width, length)
 
 
-def _too_long(u: Tensor, *others: Tensor | None, kind: str) -> str | None:
-    return f"it takes lengths up to {MAX_LENGTH:,}, not {u.shape[-1]:,}" if u.shape[-1] > MAX_LENGTH else None
+def _transform_case(call: Call) -> Case:
+    (_, width, length), kind = call["x"].shape, call["kind"]
+    return Case(f"{kind} {split_for(kind, length).method}", width, length)
 
 
-def _with_unit_gain(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str) -> Inputs:
+def _why_too_long(call: Call) -> str | None:
+    length = call.first.shape[-1]
+    return f"it takes lengths up to {MAX_LENGTH:,}, not {length:,}" if length > MAX_LENGTH else None
+
+
+def _with_unit_gain(call: Call) -> Call:
     """The gradient of the weights is a sum over the batch and the length, which must not overflow float16."""
-    return u / 8, weights if kind in ("dct", "dft") else weights / weights.shape[-1] ** 0.5, pre, post
+    weights = call["weights"]
+    scale = 1 if call["kind"] in ("dct", "dft") else weights.shape[-1] ** 0.5
+    return call.replace(u=call["u"] / 8, weights=weights / scale)
 
 
-def _load_transform(x: Tensor, *, kind: str) -> Passes:
-    from zoo.ops.fftconv.staged.launch import TRANSFORM
-
-    return TRANSFORM
+def _empty_signal(call: Call) -> Outputs:
+    return (torch.empty_like(call["u"], dtype=common_dtype(call["u"], call["pre"], call["post"])),)
 
 
-def _empty_spectrum(x: Tensor, *, kind: str) -> Outputs:
-    if kind == "dct":
+def _empty_spectrum(call: Call) -> Outputs:
+    x = call["x"]
+    if call["kind"] == "dct":
         return (torch.empty_like(x),)
     dtype = torch.complex128 if x.dtype == torch.float64 else torch.complex64
     return (x.new_empty(x.shape[0], x.shape[2] // 2 + 1, x.shape[1], dtype=dtype).mT,)
@@ -61,21 +57,43 @@ def _empty_spectrum(x: Tensor, *, kind: str) -> Outputs:
 
 FILTER = Op(
     "filter",
+    inputs=("u", "weights", "pre", "post"),
     reference=reference.gated_filter,
-    torch=Passes(tiled.forward, tiled.backward),
-    load_kernel=_load_filter,
-    empty_outputs=lambda u, weights, pre, post, kind: (torch.empty_like(u, dtype=common_dtype(u, pre, post)),),
+    backends=(
+        triton_backend(_load_staged_filter, _why_too_long),
+        torch_backend(Passes(tiled.forward, tiled.backward)),
+        Backend("torch-fftconv", lambda call: peer.gated_filter),
+    ),
+    empty_outputs=_empty_signal,
     case=_filter_case,
-    obstacle=_too_long,
-    per_sample=(0, 1, 2, 3),
+    per_sample=("u", "weights", "pre", "post"),
     make_valid=_with_unit_gain,
 )
 TRANSFORM = Op(
     "transform",
+    inputs=("x",),
     reference=reference.transform,
-    torch=Passes(transforms.forward, transforms.backward),
-    load_kernel=_load_transform,
+    backends=(
+        triton_backend(late("zoo.ops.fftconv.staged.launch:TRANSFORM"), _why_too_long),
+        torch_backend(Passes(transforms.forward, transforms.backward)),
+    ),
     empty_outputs=_empty_spectrum,
-    case=lambda x, kind: Case(f"{kind} {split_for(kind, x.shape[2]).method}", x.shape[1], x.shape[2]),
-    obstacle=_too_long,
+    case=_transform_case,
+    per_sample=("x",),
+)
+PADDED_FILTER = Op(
+    "padded_filter",
+    inputs=("u", "weights", "pre", "post", "spans"),
+    reference=ragged.gated_filter,
+    backends=(torch_backend(ragged.gated_filter),),
+    empty_outputs=_empty_signal,
+    is_traceable=True,
+)
+PADDED_TRANSFORM = Op(
+    "padded_transform",
+    inputs=("x", "spans"),
+    reference=ragged.transform,
+    backends=(torch_backend(ragged.transform),),
+    empty_outputs=_empty_spectrum,
+    is_traceable=True,
 )

@@ -10,13 +10,41 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
-from zoo.ops.dispatch.choice import is_onnx_export
+from zoo.ops.dispatch.choice import is_onnx_export, is_traced, needs_reference
 from zoo.ops.fftconv.bases import fast_size
-from zoo.ops.precision import no_autocast, upcast
+from zoo.ops.precision import common_dtype, upcast
 
 MAX_MATRIX_LENGTH = 768  # up to it, a matrix for each sample beats the four FFT passes of a chirp
 BLOCK, SIZE_STEP = 16, 256
+
+_BUILT = WeakTensorKeyDictionary()  # a layer makes several calls with one `spans`, which share their matrices
+
+
+def transform(x: Tensor, spans: Tensor, *, kind: str) -> Tensor:
+    spectrum = _shared(kind, spans, x).analyse(x.mT).mT
+    return spectrum.to(x.dtype) if kind == "dct" else spectrum
+
+
+def gated_filter(
+    u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, spans: Tensor, *, kind: str
+) -> Tensor:
+    y = _shared(kind, spans, u).filter((u if pre is None else u * pre).mT, weights.mT).mT
+    return (y if post is None else y * post).to(common_dtype(u, pre, post))
+
+
+def has_bin(kind: str, lengths: Tensor, length: int) -> Tensor:
+    """Tell which bins each sample has, (B, bins), from the samples' lengths, (B, 1), and the padded one."""
+    k = torch.arange(length if kind == "dct" else length // 2 + 1, device=lengths.device)
+    return k < lengths if kind == "dct" else (2 * k <= lengths) & (lengths > 0)
+
+
+def _shared(kind: str, spans: Tensor, x: Tensor) -> "RaggedTransform":
+    built = {} if is_traced(x) or needs_reference() else _BUILT.setdefault(spans, {})
+    if (key := (kind, x.dtype)) not in built:
+        built[key] = ragged_transform(kind, spans[:, 0], spans[:, 1], x.shape[2], x.dtype)
+    return built[key]
 
 
 def ragged_transform(kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> "RaggedTransform":
@@ -32,24 +60,17 @@ class RaggedTransform(ABC):
     def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
         self.is_dct, self.length = kind == "dct", length
         self.dtype = torch.float64 if dtype == torch.float64 else torch.float32
-        n, self.k = (
-            (ends - starts)[:, None],
-            torch.arange(length if self.is_dct else length // 2 + 1, device=ends.device),
-        )
-        self.has_bin = (self.k < n) if self.is_dct else (2 * self.k <= n) & (n > 0)  # (B, bins)
+        n = (ends - starts)[:, None]
+        self.has_bin = has_bin(kind, n, length)
+        self.k = torch.arange(self.has_bin.shape[1], device=ends.device)
         self.period, self.twice_offset = n.clamp(min=1) * (1 + self.is_dct), int(self.is_dct) - 2 * starts[:, None]
         self.copies = 1 + (2 * self.k % self.period != 0).to(self.dtype)  # most bins stand for their mirror images too
         self.scale = self.has_bin * ((self.copies if self.is_dct else 1) / n.clamp(min=1).to(self.dtype)).sqrt()
 
-    def analyse(self, x: Tensor) -> Tensor:
-        with no_autocast(x.device):
-            return self._analyse(x)
-
     def filter(self, x: Tensor, response: Tensor) -> Tensor:
         """`F⁻¹(response ⊙ F x)`. The result means nothing outside the samples."""
-        with no_autocast(x.device):
-            spectrum = self._analyse(x) * response
-            return self._adjoint(spectrum if self.is_dct else spectrum * self.copies[..., None]).to(x.dtype)
+        spectrum = self.analyse(x) * response
+        return self._adjoint(spectrum if self.is_dct else spectrum * self.copies[..., None]).to(x.dtype)
 
     def _angles(self, half_steps: Tensor) -> Tensor:
         """`−π · half_steps / period` for (B or 1, ...). Whole turns are taken out exactly, as integers."""
@@ -57,7 +78,7 @@ class RaggedTransform(ABC):
         return (half_steps % (2 * period)).to(self.dtype) * (-math.pi / period.to(self.dtype))
 
     @abstractmethod
-    def _analyse(self, x: Tensor) -> Tensor: ...
+    def analyse(self, x: Tensor) -> Tensor: ...
 
     @abstractmethod
     def _adjoint(self, spectrum: Tensor) -> Tensor: ...
@@ -76,7 +97,7 @@ class _ByMatrix(RaggedTransform):
         matrix = (cos * fine.cos()).addcmul_(sin, fine.sin(), value=-1).flatten(1, 2)[:, :length]  # (B, L, rows)
         self.matrix = matrix.to(dtype) if dtype == torch.bfloat16 else matrix
 
-    def _analyse(self, x: Tensor) -> Tensor:
+    def analyse(self, x: Tensor) -> Tensor:
         rows = self.matrix.mT @ x.to(self.matrix.dtype)
         return rows if self.is_dct else torch.complex(*upcast(rows).chunk(2, dim=1))
 
@@ -105,7 +126,7 @@ class _ByChirp(RaggedTransform):
         angles = self._angles(half_steps)
         return torch.complex(angles.cos(), angles.sin())
 
-    def _analyse(self, x: Tensor) -> Tensor:
+    def analyse(self, x: Tensor) -> Tensor:
         spectrum = self._convolve(x, self.time_chirp, self.gains, self.bin_chirp)
         return spectrum.real if self.is_dct else spectrum
 

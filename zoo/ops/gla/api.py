@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from zoo.ops.dispatch.backends import torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
-from zoo.ops.dispatch.op import Case, Op, Outputs, flags
+from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
 from zoo.ops.gla import chunk, fla, reference
 from zoo.ops.precision import working_dtype
 
@@ -24,32 +25,29 @@ def chunk_gla(
     are (B, G, L, P), and a state is (B, G, N, P). The results have at least float32. A known bound `min_g` allows
     longer blocks.
     """
-    y, state = run(GLA, backend, v, q, k, g, initial_state, min_g=min_g)
+    y, state = run(GLA, backend, v=v, q=q, k=k, g=g, state=initial_state, min_g=min_g)
     return y, state
 
 
-def _empty_outputs(v: Tensor, q: Tensor, k: Tensor, g: Tensor, state: Tensor | None, *, min_g: float | None) -> Outputs:
-    (batch, groups, _, width), dtype = v.shape, working_dtype(q, k, v, g)
-    return v.new_empty(v.shape, dtype=dtype), v.new_empty(batch, groups, q.shape[-1], width, dtype=dtype)
+def _empty_outputs(call: Call) -> Outputs:
+    v, dtype = call["v"], working_dtype(*(call[name] for name in ("q", "k", "v", "g")))
+    batch, heads, _, width = v.shape
+    return v.new_empty(v.shape, dtype=dtype), v.new_empty(batch, heads, call["q"].shape[-1], width, dtype=dtype)
 
 
-def _case(v: Tensor, q: Tensor, k: Tensor, g: Tensor, state: Tensor | None, *, min_g: float | None) -> Case:
-    words = [
-        f"{v.shape[1]}-heads",
-        f"N={q.shape[-1]}",
-        *flags(scalar_decay=g.shape[-1] == 1, bounded=min_g, state=state),
-    ]
-    return Case(" ".join(words), v.shape[1] * v.shape[3], v.shape[2])
+def _case(call: Call) -> Case:
+    _, heads, length, width = call["v"].shape
+    words = flags(scalar_decay=call["g"].shape[-1] == 1, bounded=call["min_g"], state=call["state"])
+    return Case(" ".join([f"{heads}-heads", f"N={call['q'].shape[-1]}", *words]), heads * width, length)
 
 
 GLA = Op(
     "gla",
+    inputs=("v", "q", "k", "g", "state"),
     reference=reference.recurrent_gla,
-    torch=chunk.scan,
-    load_kernel=lambda *inputs, min_g: fla.scan,
+    backends=(triton_backend(lambda call: fla.scan, fla.why_unsupported), torch_backend(chunk.scan)),
     empty_outputs=_empty_outputs,
     case=_case,
-    obstacle=fla.obstacle,
-    per_sample=(0, 1, 2, 3, 4),
-    make_valid=lambda v, q, k, g, state, min_g: (v, q, k, -g.abs() / 16, state),
+    per_sample=("v", "q", "k", "g", "state"),
+    make_valid=lambda call: call.replace(g=-call["g"].abs() / 16),
 )

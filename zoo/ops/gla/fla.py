@@ -8,13 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from zoo.ops.dispatch.op import Call
+
 STATE_SIZES = (16, 32, 64, 128, 256)
 MIN_HEAD_WIDTH = 16
 MAX_HEADS = 65_535  # in a batch: they lie along an axis of the launch grid that CUDA limits
 
 
-def obstacle(v: Tensor, q: Tensor, *others: Tensor | None, min_g: float | None) -> str | None:
+def why_unsupported(call: Call) -> str | None:
     """Why fla's scans cannot take this call. They round float32 to TF32, and their results overflow float16."""
+    v, q = call["v"], call["q"]
     if not _is_installed():
         return "its kernel is an extra: pip install 'mixer-zoo[fla]'"
     if not v.is_cuda or v.dtype != torch.bfloat16:

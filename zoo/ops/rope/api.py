@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from zoo.ops.constants import device_constant
+from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import is_traced, run
-from zoo.ops.dispatch.op import Case, Op, Passes
+from zoo.ops.dispatch.op import Call, Case, Op
 from zoo.ops.launching import next_power_of_2
 from zoo.ops.precision import working_dtype
 
@@ -21,7 +22,7 @@ def apply_rope(x: Tensor, start: int = 0, backend: str = "auto") -> Tensor:
         cos, sin = _turns(x.device, stop, half, dtype)
     else:
         cos, sin = _cached_turns(x.device, next_power_of_2(stop), half, dtype)
-    return run(ROPE, backend, x, cos[start:stop], sin[start:stop])[0]
+    return run(ROPE, backend, x=x, cos=cos[start:stop], sin=sin[start:stop])[0]
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -38,20 +39,20 @@ def _turns(device: torch.device, length: int, half: int, dtype: torch.dtype) -> 
     return angles.cos().to(dtype), angles.sin().to(dtype)
 
 
-def _load_kernel(*inputs: Tensor) -> Passes:
-    from zoo.ops.rope.kernel import ROPE
-
-    return ROPE
+def _case(call: Call) -> Case:
+    _, length, heads, width = call["x"].shape
+    return Case(f"{heads}-heads", heads * width, length)
 
 
 _cached_turns = device_constant(_turns)
 ROPE = Op(
     "rope",
+    inputs=("x", "cos", "sin"),
     reference=rotate,
-    torch=rotate,
-    load_kernel=_load_kernel,
-    empty_outputs=lambda x, cos, sin: (x.new_empty(x.shape),),
-    case=lambda x, cos, sin: Case(f"{x.shape[2]}-heads", x.shape[2] * x.shape[3], x.shape[1]),
-    constants=(1, 2),
+    backends=(triton_backend(late("zoo.ops.rope.kernel:ROPE")), torch_backend(rotate)),
+    empty_outputs=lambda call: (call["x"].new_empty(call["x"].shape),),
+    constants=("cos", "sin"),
     is_traceable=True,
+    case=_case,
+    per_sample=("x",),
 )

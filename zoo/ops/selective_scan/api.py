@@ -4,8 +4,9 @@ from functools import partial
 
 from torch import Tensor
 
+from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
-from zoo.ops.dispatch.op import Case, Inputs, Op, Outputs, Passes, flags
+from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
 from zoo.ops.precision import working_dtype
 from zoo.ops.selective_scan import native, reference
 
@@ -34,44 +35,45 @@ def selective_scan(
     `u`, `delta` and `z` are (batch, L, E); `A` (at most 0) is (E, N); `B` and `C` are (batch, L, N); `D` is (E,);
     a state is (batch, E, N). Unless `causal`, a second scan from the end adds what lies after each position.
     """
-    y, state = run(SCAN, backend, u, delta, A, B, C, D, z, initial_state, softplus=delta_softplus, reverse=False)
+    shared = {"u": u, "delta": delta, "A": A, "B": B, "C": C, "z": z, "softplus": delta_softplus}
+    y, state = run(SCAN, backend, **shared, D=D, state=initial_state, reverse=False)
     if not causal:
-        y = y + run(SCAN, backend, u, delta, A, B, C, None, z, None, softplus=delta_softplus, reverse=True)[0]
+        y = y + run(SCAN, backend, **shared, reverse=True)[0]
     return y, state
 
 
-def _load_kernel(*inputs: Tensor | None, **options: bool) -> Passes:
-    from zoo.ops.selective_scan.launch import SCAN
-
-    return SCAN
-
-
-def _empty_outputs(u: Tensor, delta: Tensor, A: Tensor, *others: Tensor | None, **options: bool) -> Outputs:
-    return u.new_empty(u.shape), u.new_empty(u.shape[0], *A.shape, dtype=working_dtype(u, delta, A, *others[:2]))
+def _empty_outputs(call: Call) -> Outputs:
+    u, dtype = call["u"], working_dtype(*(call[name] for name in ("u", "delta", "A", "B", "C")))
+    return u.new_empty(u.shape), u.new_empty(u.shape[0], *call["A"].shape, dtype=dtype)
 
 
-def _case(u: Tensor, delta: Tensor, A: Tensor, *others: Tensor | None, **options: bool) -> Case:
-    _, _, D, z, state = others
-    return Case(" ".join([f"N={A.shape[1]}", *flags(skip=D, gate=z, state=state, **options)]), u.shape[2], u.shape[1])
+def _case(call: Call) -> Case:
+    _, length, width = call["u"].shape
+    words = flags(skip=call["D"], gate=call["z"], state=call["state"], **call.options)
+    return Case(" ".join([f"N={call['A'].shape[1]}", *words]), width, length)
 
 
-def _obstacle(u: Tensor, delta: Tensor, A: Tensor, *others: Tensor | None, **options: bool) -> str | None:
-    return f"it takes a state size up to {MAX_STATE_SIZE}, not {A.shape[1]}" if A.shape[1] > MAX_STATE_SIZE else None
+def _why_too_large(call: Call) -> str | None:
+    size = call["A"].shape[1]
+    return f"it takes a state size up to {MAX_STATE_SIZE}, not {size}" if size > MAX_STATE_SIZE else None
 
 
-def _with_decays(u: Tensor, delta: Tensor, A: Tensor, *others: Tensor | None, softplus: bool, reverse: bool) -> Inputs:
-    return u, delta - 3 if softplus else delta.abs() / 16, -A.abs(), *others
+def _with_decays(call: Call) -> Call:
+    delta = call["delta"] - 3 if call["softplus"] else call["delta"].abs() / 16
+    return call.replace(delta=delta, A=-call["A"].abs())
 
 
 SCAN = Op(
     "selective_scan",
+    inputs=("u", "delta", "A", "B", "C", "D", "z", "state"),
     reference=partial(reference.fused, reference.by_steps),
-    torch=partial(reference.fused, native.scan),
-    load_kernel=_load_kernel,
+    backends=(
+        triton_backend(late("zoo.ops.selective_scan.launch:SCAN"), _why_too_large),
+        torch_backend(partial(reference.fused, native.scan)),
+    ),
     empty_outputs=_empty_outputs,
-    case=_case,
-    obstacle=_obstacle,
-    per_sample=(0, 1, 3, 4, 6, 7),
-    make_valid=_with_decays,
     has_countable_torch_form=False,
+    case=_case,
+    per_sample=("u", "delta", "B", "C", "z", "state"),
+    make_valid=_with_decays,
 )

@@ -7,12 +7,12 @@ from functools import partial
 
 from torch import Tensor
 
+from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
-from zoo.ops.dispatch.op import Case, Op, Outputs, Passes, flags
+from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
 from zoo.ops.short_conv import reference
+from zoo.ops.short_conv.limits import why_too_wide
 from zoo.ops.short_conv.native import by_conv2d
-
-MAX_NORM_WIDTH = 8192  # a program holds whole rows
 
 
 def short_conv(
@@ -26,7 +26,7 @@ def short_conv(
     backend: str = "auto",
 ) -> Tensor:
     """`conv(x)`, or `SiLU(conv(x))`."""
-    return run(SHORT_CONV, backend, x, mask, weight, bias, None, None, None, past=past, then="silu" if silu else "")[0]
+    return run(SHORT_CONV, backend, x=x, mask=mask, weight=weight, bias=bias, past=past, then="silu" if silu else "")[0]
 
 
 def gated_short_conv(
@@ -46,7 +46,7 @@ def gated_short_conv(
     came, so that their gradient joins that of the streams inside the kernel.
     """
     options = {"past": past, "then": "gates", "post_gate": post_gate, "with_values": with_values}
-    return run(SHORT_CONV, backend, streams, mask, weight, bias, None, None, None, **options)
+    return run(SHORT_CONV, backend, x=streams, mask=mask, weight=weight, bias=bias, **options)
 
 
 def normed_short_conv(
@@ -63,49 +63,33 @@ def normed_short_conv(
     backend: str = "auto",
 ) -> Tensor:
     """`LayerNorm(conv(x or |x|)) + add`, and zero where masked. `add` is (L, C)."""
-    return run(SHORT_CONV, backend, x, mask, weight, bias, gain, shift, add, past=past, then="norm", take_abs=take_abs)[
-        0
-    ]
+    inputs = {"x": x, "mask": mask, "weight": weight, "bias": bias, "gain": gain, "shift": shift, "add": add}
+    return run(SHORT_CONV, backend, **inputs, past=past, then="norm", take_abs=take_abs)[0]
 
 
-def _load_kernel(*inputs: Tensor | None, **options: object) -> Passes:
-    from zoo.ops.short_conv.launch import SHORT_CONV
-
-    return SHORT_CONV
-
-
-def _empty_outputs(
-    x: Tensor,
-    mask: Tensor | None,
-    weight: Tensor,
-    *others: object,
-    then: str,
-    with_values: bool = False,
-    **options: object,
-) -> Outputs:
-    count, width = (2 + with_values, len(weight) // 3) if then == "gates" else (1, len(weight))
+def _empty_outputs(call: Call) -> Outputs:
+    x, count, width = call["x"], 1, len(call["weight"])
+    if call["then"] == "gates":
+        count, width = 2 + call["with_values"], width // 3
     return tuple(x.new_empty(x.shape[0], x.shape[1], width) for _ in range(count))
 
 
-def _case(x: Tensor, mask: Tensor | None, weight: Tensor, *others: Tensor | None, then: str, **options: int) -> Case:
-    words = flags(masked=mask, abs=options.get("take_abs"), add=others[-1], values=options.get("with_values"))
-    return Case(" ".join([then or "plain", f"{weight.shape[-1]}-taps", *words]), x.shape[2], x.shape[1])
-
-
-def _obstacle(x: Tensor, mask: Tensor | None, weight: Tensor, *others: object, then: str, **options: int) -> str | None:
-    if then == "norm" and x.shape[2] > MAX_NORM_WIDTH:
-        return f"it normalises up to {MAX_NORM_WIDTH:,} channels, not {x.shape[2]:,}"
-    return None
+def _case(call: Call) -> Case:
+    (_, length, width), options = call["x"].shape, call.options
+    words = flags(masked=call["mask"], abs=options.get("take_abs"), add=call["add"], values=options.get("with_values"))
+    return Case(" ".join([call["then"] or "plain", f"{call['weight'].shape[-1]}-taps", *words]), width, length)
 
 
 SHORT_CONV = Op(
     "short_conv",
+    inputs=("x", "mask", "weight", "bias", "gain", "shift", "add"),
     reference=partial(reference.fused, reference.by_shifts),
-    torch=partial(reference.fused, by_conv2d),
-    load_kernel=_load_kernel,
+    backends=(
+        triton_backend(late("zoo.ops.short_conv.launch:SHORT_CONV"), why_too_wide),
+        torch_backend(partial(reference.fused, by_conv2d)),
+    ),
     empty_outputs=_empty_outputs,
-    case=_case,
-    obstacle=_obstacle,
-    per_sample=(0, 1),
     is_traceable=True,
+    case=_case,
+    per_sample=("x", "mask"),
 )
