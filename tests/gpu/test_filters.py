@@ -1,4 +1,4 @@
-"""The long convolutions: the staged kernels on transposed views of (B, L, D), and the row kernels on (B, D, L)."""
+"""The long convolutions: the staged kernels, on transposed views of (B, L, D) and on contiguous (B, D, L)."""
 
 from functools import partial
 
@@ -8,8 +8,6 @@ import torch
 from tests.helpers import TOLERANCES, Watch, assert_near, assert_near_with_grads, check_kernel
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.fftconv.api import spectrum
-from zoo.ops.fftconv.rows import launch as row_launch
-from zoo.ops.fftconv.rows.plan import plan_for
 from zoo.ops.fftconv.staged import launch as staged_launch
 from zoo.ops.fftconv.staged import plan as staged_plan
 from zoo.ops.precision import upcast
@@ -17,7 +15,7 @@ from zoo.utils.errors import InputError
 
 KINDS = ["causal", "bidirectional", "circular", "dct", "dft"]
 every_kind = pytest.mark.parametrize("kind", KINDS)
-both_layouts = pytest.mark.parametrize("rows", [False, True], ids=["staged", "rows"])
+both_layouts = pytest.mark.parametrize("rows", [False, True], ids=["transposed", "contiguous"])
 
 
 def run(kind, u, weights, pre=None, post=None, backend="triton"):
@@ -42,41 +40,12 @@ def check(kind, tensors):
 
 
 @every_kind
-@pytest.mark.parametrize(("length", "per_sample"), [(1, False), (35, True), (1100, False)])
-def test_rows_in_float32(kind, length, per_sample, device):
-    assert (plan_for(kind, length, torch.float32).parts > 1) == (length == 1100)
-    check(kind, inputs(kind, device, length, per_sample=per_sample, rows=True))
-
-
-@every_kind
 @pytest.mark.parametrize(
     ("dtype", "length", "per_sample"),
-    [(torch.float16, 300, False), (torch.bfloat16, 4096, True), (torch.bfloat16, 4608, True)],
+    [(torch.float32, 1, False), (torch.float32, 131, True), (torch.float16, 300, False), (torch.bfloat16, 35, True)],
 )
-def test_rows_in_half_precision(kind, dtype, length, per_sample, device):
-    check(kind, inputs(kind, device, length, dtype, per_sample=per_sample, width=1, rows=True))
-
-
-@pytest.mark.parametrize("kind", ["circular", "dct", "dft"])
-def test_rows_of_a_length_with_no_small_factors(kind, device):
-    assert plan_for(kind, 131, torch.float32) is None
-    check(kind, inputs(kind, device, 131, per_sample=True, rows=True))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "dtype", "length"),
-    [("causal", torch.float32, 131_072), ("dct", torch.bfloat16, 131_072), ("dct", torch.float16, 16_000)],
-)
-def test_the_longest_rows(kind, dtype, length, device):
-    check(kind, inputs(kind, device, length, dtype, batch=1, width=1, rows=True))
-
-
-@pytest.mark.parametrize(("kind", "length"), [("causal", 35), ("dct", 35), ("dft", 1100)])
-def test_a_row_program_that_takes_several_samples(kind, length, device, monkeypatch):
-    monkeypatch.setattr(row_launch, "MIN_PROGRAMS", 1)
-    monkeypatch.setattr(row_launch, "MAX_SAMPLES", 4)
-    check(kind, inputs(kind, device, length, batch=6, width=1 if length > 35 else 2, rows=True))
+def test_contiguous_rows(kind, dtype, length, per_sample, device):
+    check(kind, inputs(kind, device, length, dtype, per_sample=per_sample, rows=True))
 
 
 @every_kind
@@ -139,8 +108,8 @@ def test_the_stages_copy_no_signal(device):
 @both_layouts
 @pytest.mark.parametrize("gates", [(False, False), (True, False), (False, True)])
 def test_absent_gates_and_short_kernels(rows, gates, device):
-    for kind, length in [("bidirectional", 35), ("bidirectional", 1100) if rows else ("circular", 20)]:
-        u, kernel, *both = inputs(kind, device, length, taps=7, width=1, rows=rows)
+    for kind, length in [("bidirectional", 35), ("circular", 20)]:
+        u, kernel, *both = inputs(kind, device, length, taps=7, rows=rows)
         check(kind, [u, kernel, *(gate if kept else None for gate, kept in zip(both, gates, strict=True))])
 
 
@@ -166,7 +135,7 @@ def test_samples_of_zeros_and_of_nan_keep_to_themselves(rows, device):
 @both_layouts
 def test_bfloat16_products_read_the_future_only_as_noise(rows, device):
     """Noise averages out over channels that differ by a factor. The fixed errors of rounded matrices would not."""
-    length, width = 64, 64 if rows else 512
+    length, width = 64, 512
     factors, signal = 1 + torch.rand(width, 1, device=device), torch.randn(width, length, device=device)
     u = torch.zeros(1, length, width, dtype=torch.bfloat16, device=device).mT
     u[0, :, length // 2] = factors[:, 0]
@@ -175,7 +144,7 @@ def test_bfloat16_products_read_the_future_only_as_noise(rows, device):
     past = y[:, : length // 2]
     assert_near(y.mean(0)[length // 2 :], signal[0, : length // 2].double(), 2e-3)
     assert past.square().mean().sqrt() < 5e-3
-    assert past.mean(0).square().mean().sqrt() < (6e-4 if rows else 2.5e-4)
+    assert past.mean(0).square().mean().sqrt() < 2.5e-4
 
 
 @both_layouts

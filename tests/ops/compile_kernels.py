@@ -79,16 +79,16 @@ def call(op, variant, length, dtype, width=768, batch=2):
         return empty(*shape, dtype=torch.float32)
 
     x, mask = empty(batch, length, width), torch.ones(batch, length, dtype=torch.bool) if "masked" in variant else None
-    if op in ("filter", "rows"):
-        u = x.mT if op == "filter" else empty(batch, width, length)
-        gates = {"pre_gate": u if op == "rows" else None, "post_gate": u, "backend": "triton"}
+    if op == "filter":
+        u = x.mT
+        gates = {"post_gate": u, "backend": "triton"}
         if variant == "dct":
             return spectral_filter(u, u, **gates)
         if variant == "dft":
             response = empty(batch, width, length // 2 + 1, dtype=torch.complex64)
             return spectral_filter(u, response, transform="dft", **gates)
         taps = 2 * length - 1 if variant == "bidirectional" else length
-        return fft_conv(u, weight(taps, width).T if op == "filter" else weight(width, taps), mode=variant, **gates)
+        return fft_conv(u, weight(taps, width).T, mode=variant, **gates)
     if op == "transform":
         return spectrum(x.mT, variant, "triton")
     if op == "gates":

@@ -36,16 +36,10 @@ OTHER = [
     *((op, "causal", 1, "float32", 1, 1) for op in ("gates", "norm", "scan")),
     ("rope", "", 1, "float32", 2, 1),
 ]
-ROWS = [
-    *(("rows", kind, length, "bfloat16", 16) for kind in ("causal", "dct") for length in (256, 16_384)),
-    *(("rows", kind, 1024, "float16", 16) for kind in ("bidirectional", "dft")),
-    ("rows", "causal", 256, "float32", 16),
-    ("rows", "circular", 1, "float32", 2, 1),
-]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cases", [MAIN, OTHER, ROWS], ids=["main", "other", "rows"])
+@pytest.mark.parametrize("cases", [MAIN, OTHER], ids=["main", "other"])
 @pytest.mark.parametrize("capability", SHARED_MEMORY)
 @pytest.mark.parametrize("version", ["installed", "oldest"])
 def test_the_kernels_compile(version, capability, cases):
@@ -65,9 +59,9 @@ def faults(case, kernel, capability):
     accesses, is_main = kernel["accesses"], tuple(case) in MAIN
     if kernel["shared"] > SHARED_MEMORY[capability]:
         yield "too much shared memory"
-    if kernel["kernel"].startswith(("rows", "staged.stage")) and not kernel["tensor_cores"]:
+    if kernel["kernel"].startswith("staged.stage") and not kernel["tensor_cores"]:
         yield "no tensor cores"
-    if kernel["spilled"] and (is_main or (case[0] == "rows" and case[3] == "bfloat16")):
+    if kernel["spilled"] and is_main:
         yield "spills"
     if not is_main:
         return

@@ -5,8 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -14,22 +12,11 @@ from tests.helpers import assert_near, assert_near_with_grads
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.fftconv import tiled
 from zoo.ops.fftconv.api import spectrum
-from zoo.ops.fftconv.rows.plan import LINEAR_MODES, octave, plan_for
 from zoo.ops.fftconv.staged import plan as staged
 from zoo.ops.gla import fla, reference
 from zoo.ops.gla.api import chunk_gla
 from zoo.ops.selective_scan.api import selective_scan
 from zoo.utils.errors import InputError
-
-
-@given(st.sampled_from(["causal", "dct"]), st.integers(1, 131_072), st.sampled_from([torch.float32, torch.bfloat16]))
-def test_row_plans_cover_their_length(kind, length, dtype):
-    plan = plan_for(kind, length, dtype)
-    if kind in LINEAR_MODES:
-        assert length <= plan.size < length + plan.rows * plan.cols
-        assert plan.tile == plan_for(kind, octave(length), dtype).tile  # what the tuning table relies on
-    elif plan is not None:
-        assert (plan.size, plan.rows <= plan.tile[0], plan.cols <= plan.tile[1]) == (length, True, True)
 
 
 def test_every_length_has_a_staged_plan():
