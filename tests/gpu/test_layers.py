@@ -5,7 +5,8 @@ import torch
 
 import zoo
 from tests.helpers import SIX, assert_near, assert_near_with_grads
-from zoo.ops.dispatch import auto, trial
+from zoo.ops.dispatch import auto, choice, slices, trial
+from zoo.ops.dispatch.op import Backend
 
 FUSED = [
     ("orchid", {}),
@@ -83,6 +84,22 @@ def test_by_default_a_layer_tries_its_kernels_and_takes_them(name, cases, device
     assert [entry["backend"] for entry in auto.DECISIONS.entries.values()] == ["triton"] * cases
 
 
+@pytest.mark.parametrize("name", ["orchid", "hyena", "gla", "gated_deltanet", "mamba", "attention"])
+def test_every_op_can_be_checked_on_a_slice(name, device, monkeypatch):
+    """It runs on the torch forms, so that it covers the scans whose kernels need a GPU too."""
+    calls, choose = [], choice._choose
+    monkeypatch.setattr(choice, "_choose", lambda call, backend: calls.append(call) or choose(call, "torch"))
+    monkeypatch.setattr(slices, "MAX_POINTS", 1)
+    twins(name, device, 32)[0](torch.randn(2, 34, 32, device=device))
+    assert calls
+    for call in calls:
+        part = call.op.checked_part(call)
+        assert part.first.numel() < 0.6 * call.first.numel()
+        entry = trial.trial(Backend("reference", lambda call: call.op.reference), call)
+        assert entry["error"] < 1e-4
+        assert entry["shape"] == list(call.first.shape)
+
+
 @pytest.mark.parametrize("backend", ["torch", "triton"])
 def test_compiled_cuda_graphs(backend, gpu):
     torch.compiler.reset()
@@ -106,3 +123,17 @@ def test_every_mixer_on_a_gpu(name, options, autocast, gpu):
     with torch.autocast("cuda", torch.bfloat16, enabled=autocast):
         y = layer(x)
     assert_near_with_grads(y.cpu(), exact(wide), [x], [wide], 8e-2 if autocast else 3e-3)
+
+
+@pytest.mark.parametrize("window", [None, 20])
+def test_flash_attn_on_a_padded_batch(window, gpu):
+    pytest.importorskip("flash_attn")
+    layer, exact = twins("attention", gpu, 64, backend="flash-attn", window=window, causal=False)
+    x, mask = (
+        torch.randn(3, 200, 64, device=gpu, requires_grad=True),
+        torch.arange(200) < torch.tensor([[200], [77], [1]]),
+    )
+    wide = x.detach().double().cpu().requires_grad_()
+    with torch.autocast("cuda", torch.bfloat16):
+        y = layer(x, mask=mask.to(gpu))
+    assert_near_with_grads(y.cpu(), exact(wide, mask=mask), [x], [wide], 8e-2)

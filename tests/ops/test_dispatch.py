@@ -2,8 +2,13 @@
 
 import dataclasses
 import json
+import os
+import re
+import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +16,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from tests.helpers import assert_near, assert_near_with_grads
-from zoo.ops.dispatch import auto, hardware, table, trial
+from zoo.ops.dispatch import auto, hardware, slices, table, trial, watch
 from zoo.ops.dispatch.backends import torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Backend, Case, Op, Passes
@@ -135,21 +140,156 @@ def test_a_graph_takes_the_form_that_is_faster_on_the_device(kernel, monkeypatch
     assert uses_kernel(kernel)
 
 
-def test_a_trial_that_kills_its_process_twice_is_not_repeated_but_an_interrupted_one_is(kernel, monkeypatch):
-    left = []
-
-    def stopped(backend, call):
-        left.append(table.path_for(CPU).read_text())
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(auto, "trial", stopped)
+def test_each_backend_of_an_op_has_its_own_trial(kernel, monkeypatch):
+    monkeypatch.setattr(trial, "median_ms", lambda forms, **options: dict(zip(forms, (2, 1), strict=True)))
+    wrong = Backend("flash-attn", lambda call: torch.abs, needs_trial=True)
+    kernel.op = dataclasses.replace(kernel.op, backends=(wrong, *kernel.op.backends))
     for _ in range(2):
-        with pytest.raises(KeyboardInterrupt):
-            uses_kernel(kernel)
-        assert table.read(CPU) == {}
-        table.path_for(CPU).write_text(left[-1])
-    with pytest.warns(UserWarning, match="died or hung"):
+        with pytest.warns(UserWarning, match="by flash-attn failed"):
+            assert uses_kernel(kernel)
+        assert [entry["backend"] for entry in table.read(CPU).values()] == ["torch", "triton"]
+        new_process()
+
+
+def test_a_kernel_is_not_blamed_however_often_its_process_is_killed(kernel, monkeypatch):
+    left_by_a_kill = []
+
+    def killed(backend, call):
+        left_by_a_kill.append(table.path_for(CPU).read_text())
+        return trial.trial(backend, call)
+
+    monkeypatch.setattr(auto, "trial", killed)
+    assert uses_kernel(kernel)
+    for _ in range(3):
+        table.path_for(CPU).write_text(left_by_a_kill[-1])
+        new_process()
+        with pytest.warns(UserWarning, match="on trial when a process ended.*zoo tune"):
+            assert uses_kernel(kernel)
+
+
+def test_a_kernel_that_faults_the_gpu_is_not_tried_again(kernel, monkeypatch):
+    def synchronize(device):
+        if kernel.calls:
+            raise kernel.error
+
+    kernel.error = RuntimeError("illegal memory access")
+    monkeypatch.setattr(hardware, "synchronize", synchronize)
+    with pytest.raises(RuntimeError, match="illegal"):
+        uses_kernel(kernel)
+    new_process()
+    with pytest.warns(UserWarning, match="faulted the GPU"):
         assert not uses_kernel(kernel)
+
+
+def test_a_trial_that_hangs_is_marked_while_it_does(kernel, monkeypatch):
+    def hang(backend, call):
+        for _ in range(3000):
+            if "hung" in table.path_for(CPU).read_text():
+                return {"backend": "triton"}
+            time.sleep(0.01)
+        return {"backend": "torch"}
+
+    monkeypatch.setattr(table, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(auto, "trial", hang)
+    assert uses_kernel(kernel)
+
+
+@pytest.fixture
+def autotuner(kernel, monkeypatch):
+    """The trial builds `kernels` kernels, telling Triton's listener of each as the compiler does."""
+    knobs = pytest.importorskip("triton").knobs
+    autotuner = SimpleNamespace(kernels=500, built=0, at_the_third=lambda: None)
+
+    def build(backend, call):
+        for _ in range(autotuner.kernels):
+            time.sleep(0.01)
+            autotuner.built += 1
+            if autotuner.built == 3:
+                autotuner.at_the_third()
+            if knobs.compilation.listener:
+                knobs.compilation.listener(src=None, metadata={}, metadata_group={}, times=None, cache_hit=False)
+        return {"backend": "triton"}
+
+    monkeypatch.setattr(auto, "trial", build)
+    yield autotuner
+    assert knobs.compilation.listener is None
+
+
+def test_a_long_trial_shows_its_progress_to_the_user_and_to_other_processes(kernel, autotuner, monkeypatch, capsys):
+    autotuner.kernels, marks = 40, []
+    monkeypatch.setattr(watch, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(table, "mark_progress", marks.append)
+    assert uses_kernel(kernel)
+    assert re.search(r"First use of square plain .* by triton: [1-9]\d* GPU kernels built", capsys.readouterr().err)
+    assert len(marks) == 40
+
+
+def test_ctrl_c_does_not_wait_for_the_autotuner(kernel, autotuner):
+    autotuner.at_the_third = lambda: os.kill(os.getpid(), signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        uses_kernel(kernel)
+    assert 3 <= autotuner.built < autotuner.kernels
+    assert table.read(CPU) == {}
+
+
+def test_a_deferred_ctrl_c_ends_the_trials_and_lets_the_step_finish_on_torch(kernel, autotuner):
+    interrupted = threading.Event()
+    autotuner.at_the_third = interrupted.set
+    with auto.DECISIONS.stopping_trials_at(interrupted):
+        assert [uses_kernel(kernel, length) for length in (5, 50)] == [False, False]
+    assert (autotuner.built, table.read(CPU)) == (3, {})
+    autotuner.kernels = 1
+    assert uses_kernel(kernel)
+
+
+@pytest.mark.parametrize(("advances", "asked"), [(True, 10), (False, 4)])
+def test_a_wait_for_a_trial_ends_only_when_the_trial_stands_still(kernel, advances, asked, monkeypatch):
+    assert uses_kernel(kernel)
+    polls = []
+    monkeypatch.setattr(table, "time", SimpleNamespace(monotonic=lambda: len(polls) * table.IDLE_SECONDS / 2))
+
+    def is_over(seconds):
+        polls.append(seconds)
+        os.utime(table.path_for(CPU), (0, 0))
+        if advances and len(polls) % 2:
+            table.mark_progress(CPU)
+        return len(polls) == 10
+
+    assert table.wait_while_trials_advance(CPU, is_over) == advances
+    assert len(polls) == asked
+
+
+def test_the_lock_is_taken_only_for_a_trial_and_after_the_gpu_is_idle(kernel, monkeypatch):
+    events, locked = [], table.locked
+    monkeypatch.setattr(hardware, "synchronize", lambda device: events.append("synchronize"))
+    monkeypatch.setattr(table, "locked", lambda *given: events.append("lock") or locked(*given))
+    for _ in range(2):
+        assert uses_kernel(kernel)
+        new_process()
+    assert events == ["synchronize", "lock"]
+
+
+def test_a_large_call_is_checked_on_a_slice_and_timed_whole(kernel, monkeypatch):
+    in_float64 = []
+
+    def square(x):
+        in_float64.extend([x.shape] * (x.dtype == torch.float64))
+        return x * x
+
+    def median_ms(forms, **options):
+        kernel.calls.clear()
+        forms["triton"]()
+        return {"torch": 2, "triton": 1}
+
+    monkeypatch.setattr(slices, "MAX_POINTS", 100)
+    monkeypatch.setattr(trial, "median_ms", median_ms)
+    backends = kernel.op.backends[0], torch_backend(square)
+    op = dataclasses.replace(kernel.op, backends=backends, checked_part=slices.sliced_along(x=1))
+    call = op.call(x=torch.ones(2, 1001))
+    assert trial.trial(backends[0], call)["backend"] == "triton"
+    assert (in_float64, kernel.calls) == ([(2, 57)], [(2, 1001)])
+    kernel.gradient = 2.001
+    assert "off by" in trial.trial(backends[0], call)["failure"]
 
 
 def test_processes_that_start_together_share_each_trial(kernel, monkeypatch):
@@ -192,7 +332,7 @@ def test_a_cache_that_cannot_be_written_costs_only_the_trial(kernel, tmp_path, m
     assert uses_kernel(kernel)
 
 
-BAD_ENTRIES = [1, {"backend": "TRITON"}, {"backend": "torch", "ms": {"torch": "1", "triton": 2}}]
+BAD_ENTRIES = [1, {"backend": 1}, {"backend": "torch", "ms": {"torch": "1", "triton": 2}}]
 BAD_TABLES = [[], {"format": 2, "entries": {}}, *({"format": 1, "entries": {"a": entry}} for entry in BAD_ENTRIES)]
 
 
@@ -207,22 +347,43 @@ def test_a_damaged_table_is_named_and_kept(kernel, content):
     assert table.path_for(CPU).read_text() == content
 
 
-def test_the_entries_of_the_first_release_are_read_and_kept(kernel):
+def test_the_first_releases_table_opens_and_is_kept_but_decides_nothing(kernel):
+    """A table is named after the revision of the kernels that it timed. This is the name that release gave it."""
+    path = Path(
+        os.environ["XDG_CACHE_HOME"], "mixer-zoo/tuning", f"cpu-triton-{hardware.triton_version()}-7ad5af62.json"
+    )
     old = {
-        "causal static bfloat16 256": {"backend": "triton", "error": 2e-3, "ms": {"torch": 2, "triton": 1}},
+        "causal static bfloat16 256": {
+            "backend": "triton",
+            "error": 2e-3,
+            "ms": {"torch": 2.0, "triton": 1.0},
+            "shape": [64, 64, 256],
+        },
         "dct bare float32 128": {"backend": "torch", "failure": "the process crashed"},
     }
-    table.path_for(CPU).parent.mkdir(parents=True)
-    table.path_for(CPU).write_text(json.dumps({"format": 1, "entries": old}))
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps({"format": 1, "entries": old}))
     assert uses_kernel(kernel)
-    assert old.items() < table.read(CPU).items()
+    assert table.read_file(path) == old
+    assert table.path_for(CPU).parent == path.parent
+    assert [key.split()[0] for key in table.read(CPU)] == ["square"]
+
+
+def test_the_second_releases_table_opens(tmp_path):
+    times = {"ms": {"torch": 1.0, "triton": 2.0}, "device_ms": {"torch": 0.5, "triton": 0.1}}
+    old = {
+        "rope 4-heads bfloat16 D=64 L<=256 small": {"backend": "torch", "error": 2e-3, "tried": 1e9, **times},
+        "transform dct dense float32 D=64 L<=256 small": {"backend": "torch", "failure": "died", "deaths": 1},
+    }
+    (tmp_path / "table.json").write_text(json.dumps({"format": 1, "entries": old}))
+    assert table.read_file(tmp_path / "table.json") == old
 
 
 def test_triton_is_found_under_its_other_name(monkeypatch):
     packages = {"pytorch-triton": [SimpleNamespace(version="3.6.0+git9844da95")]}
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setattr(hardware.metadata, "distributions", lambda name: packages.get(name, []))
-    monkeypatch.setattr(hardware, "triton_version", hardware.triton_version.__wrapped__)
+    monkeypatch.setattr(hardware, "package_version", hardware.package_version.__wrapped__)
     assert hardware.why_unavailable(CPU) is None
     assert "3.6.0" in table.path_for(CPU).name
     packages.clear()

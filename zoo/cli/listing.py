@@ -40,6 +40,7 @@ def _show_backends() -> None:
         "auto": "The default. Here: " + ("torch." if obstacle or not hardware.is_cuda(device) else _trials(device)),
         "torch": "Plain torch, on any device.",
         "triton": "GPU kernels." + (f" Unavailable: {obstacle}." if obstacle else ""),
+        "flash-attn": "The library of that name, for attention with padding or a window. It is an extra.",
         "torch-fftconv": "The library of that name, for long convolutions. It cannot serve Orchid.",
         "reference": "Short, slow forms that are written to be read.",
     }
@@ -53,7 +54,7 @@ def _trials(device: torch.device) -> str:
         entries = table.read(device)
     except InputError as error:
         return str(error)
-    wins = sum(entry["backend"] == "triton" for entry in entries.values())
+    wins = sum(entry["backend"] != "torch" for entry in entries.values())
     return f"each kernel is checked and timed at its first use, and won {wins} of {len(entries)} cases so far."
 
 

@@ -15,9 +15,8 @@ from zoo.utils.registry import check_options
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 DEFAULTS: dict[str, Any] = {
     "mixers": ["orchid", "hyena", "m2", "gla", "mamba", "attention"],
-    "lengths": sorted(
-        [*(2**power for power in range(7, 18)), *(2**power + 2 for power in range(7, 18, 2))]
-    ),  # + 2: recall
+    # The recall tasks have 2 tokens more than a power of two.
+    "lengths": sorted([*(2**power for power in range(5, 18)), *(2**power + 2 for power in range(7, 18, 2))]),
     "dtypes": ["bfloat16"],
     "dim": 64,
     "batch_size": 32,
@@ -34,8 +33,8 @@ def tune(names: list[str], settings: dict[str, Any]) -> None:
     if not isinstance(settings["again"], bool):
         raise InputError(f"again is true or false, not {settings['again']}.")
     device = default_device()
-    if obstacle := hardware.why_unavailable(device) or (not hardware.is_cuda(device) and "it needs an NVIDIA GPU"):
-        raise InputError(f"The triton backend cannot be tuned: {obstacle}. The default backend needs no tuning.")
+    if reason := hardware.why_unavailable(device) or (not hardware.is_cuda(device) and "it needs an NVIDIA GPU"):
+        raise InputError(f"The GPU kernels cannot be tuned: {reason}. The default backend needs no tuning.")
     with table.locked(device) as is_writable:
         if not is_writable:
             raise InputError(f"Cannot write {table.path_for(device)}. Set XDG_CACHE_HOME to a folder of your own.")
@@ -49,9 +48,9 @@ def tune(names: list[str], settings: dict[str, Any]) -> None:
         print(f"{number}/{len(layers)}  {layer}", flush=True)
         for key, entry in entries.items():
             if key not in shown:
-                print(f"  {key:72} {entry['backend']:7} {_evidence(entry)}", flush=True)
+                print(f"  {key:84} {entry['backend']:12} {_evidence(entry)}", flush=True)
         shown |= entries
-    wins = sum(entry["backend"] == "triton" for entry in shown.values())
+    wins = sum(entry["backend"] != "torch" for entry in shown.values())
     print(f"backend=auto uses a kernel in {wins} of these {len(shown)} cases. The table is {table.path_for(device)}")
 
 
@@ -61,8 +60,9 @@ def default_device() -> torch.device:
 
 def _evidence(entry: dict[str, Any]) -> str:
     if "failure" in entry:
-        return f"triton failed: {entry['failure']}"
-    return f"triton is {entry['ms']['torch'] / entry['ms']['triton']:.2f} times as fast" if "ms" in entry else ""
+        return f"failed: {entry['failure']}"
+    ms = entry.get("ms", {})
+    return "".join(f"{name} is {ms['torch'] / ms[name]:.2f} times as fast" for name in ms if name != "torch")
 
 
 def _layers(settings: dict[str, Any]) -> list[tuning.Layer]:

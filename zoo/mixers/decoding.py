@@ -16,7 +16,7 @@ from ess.operators import Convolution, Identity, Modal, Operator, Product, Softm
 from zoo.mixers.execute import scan
 from zoo.mixers.layers.masking import join_masks
 from zoo.ops import fft_conv
-from zoo.ops.attention import attend
+from zoo.ops.attention.api import attend
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.modes import powers
 from zoo.ops.precision import upcast

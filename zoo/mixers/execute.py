@@ -23,7 +23,7 @@ from ess.operators.state_space import System
 from ess.operators.transitions import Diagonal, Householder
 from zoo.mixers.layers.masking import left_aligned
 from zoo.ops import fft_conv, spectral_filter
-from zoo.ops.attention import attend
+from zoo.ops.attention.api import attend
 from zoo.ops.delta_rule.api import chunk_delta_rule
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.api import padded_filter

@@ -1,4 +1,4 @@
-"""Run the kernels' trials ahead of time: call each layer once, in another process, which a bad kernel may take down."""
+"""Run the kernels' trials ahead of time: call each layer in another process, which a bad kernel may take down."""
 
 import multiprocessing
 import os
@@ -6,20 +6,19 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 
+from zoo.mixers.base import Mixer, takes_mask
 from zoo.mixers.registry import create_mixer
 from zoo.ops.dispatch import auto, table
+from zoo.ops.dispatch.slices import MAX_POINTS
 from zoo.ops.dispatch.table import Entry
-from zoo.ops.dispatch.trial import MAX_POINTS
-from zoo.utils.errors import first_line
-
-SECONDS_PER_LAYER = 300
+from zoo.utils.errors import InputError, first_line
 
 Entries = dict[str, Entry]
 
@@ -36,27 +35,45 @@ class Layer(NamedTuple):
 
 
 def call_layer(layer: Layer, device: torch.device, started: float, again: bool) -> Entries:
-    """The entries that the layer uses. Failures from before `started` are tried anew, and with `again` all are."""
+    """Return the entries that the layer uses, in each direction, with and without padding.
+
+    Failures from before `started` are tried anew, and with `again` all entries are.
+    """
     auto.DECISIONS = auto.Decisions(lambda entry: entry.get("tried", 0) < started and (again or "failure" in entry))
-    options = {option: value for option, value in layer.mixer.items() if option != "name"}
-    mixer = create_mixer(layer.mixer["name"], **options, dim=layer.dim, seq_len=layer.length).to(device)
     batch_size = min(layer.batch_size, max(MAX_POINTS // (layer.length * layer.dim), 2))  # a trial takes no more
-    with torch.no_grad(), torch.autocast(device.type, layer.dtype, enabled=layer.dtype != torch.float32):
-        mixer(torch.randn(batch_size, layer.length, layer.dim, device=device))
+    x = torch.randn(batch_size, layer.length, layer.dim, device=device)
+    mask = torch.ones(batch_size, layer.length, dtype=torch.bool, device=device)
+    mask[0, layer.length // 2 + 1 :] = False
+    for mixer in _in_each_direction(layer):
+        mixer.to(device)
+        with torch.no_grad(), torch.autocast(device.type, layer.dtype, enabled=layer.dtype != torch.float32):
+            mixer(x)
+            if takes_mask(mixer):
+                mixer(x, mask=mask)
     return {key: entry for (_, key), entry in auto.DECISIONS.entries.items()}
+
+
+def _in_each_direction(layer: Layer) -> Iterator[Mixer]:
+    """Build the mixer as it is given, and then in the other direction if it has one. A task may choose either."""
+    options = {option: value for option, value in layer.mixer.items() if option != "name"}
+    options |= {"dim": layer.dim, "seq_len": layer.length}
+    mixer = create_mixer(layer.mixer["name"], **options)
+    yield mixer
+    with suppress(InputError):
+        yield create_mixer(layer.mixer["name"], **options | {"causal": not mixer.causal})
 
 
 def tune(
     layers: Sequence[Layer], device: torch.device, *, again: bool = False, call: Callable[..., Entries] = call_layer
 ) -> Iterator[tuple[Layer, Entries | str]]:
     """Each layer with its entries, or with why it did not run. Entries are saved as they come."""
-    started, worker = time.time(), _Worker()
+    started, worker = time.time(), _Worker(device)
     try:
         for layer in layers:
             while True:
                 before = table.read(device)
                 result = worker.run(call, layer, device, started, again)
-                # A trial that kills the worker leaves its mark in the table, so the next attempt gets past it.
+                # A trial that takes the worker down is marked as failed, so the next attempt gets past it.
                 if not isinstance(result, str) or table.read(device) == before:
                     break
             yield layer, result
@@ -67,7 +84,8 @@ def tune(
 class _Worker:
     """A process that is replaced after any failure, since a GPU fault poisons its context."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
         self.pool: ProcessPoolExecutor | None = None
         self.pid: int | None = None
 
@@ -75,16 +93,24 @@ class _Worker:
         if self.pool is None:
             self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             self.pid = self.pool.submit(_settle_in).result()
+        pid, result = self.pid, self.pool.submit(call, *arguments)
         try:
-            return self.pool.submit(call, *arguments).result(SECONDS_PER_LAYER)
+            if table.wait_while_trials_advance(self.device, lambda seconds: bool(wait([result], seconds).done)):
+                return result.result()
+            failure = f"the process hung for {table.IDLE_SECONDS} s"
         except BrokenProcessPool:
             failure, self.pid = "the process crashed", None
-        except TimeoutError:
-            failure = f"no result in {SECONDS_PER_LAYER} s"
         except Exception as error:
             failure = first_line(error)
         self.stop()
+        self._blame_unfinished_trial(pid, failure)
         return failure
+
+    def _blame_unfinished_trial(self, pid: int | None, failure: str) -> None:
+        with table.locked(self.device) as is_writable:
+            for key, entry in table.read(self.device).items():
+                if is_writable and "unfinished" in entry and entry["unfinished"] == pid:
+                    table.record(self.device, key, table.failed(failure))
 
     def stop(self) -> None:
         if self.pid is not None:

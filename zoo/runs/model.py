@@ -77,7 +77,8 @@ def build_backbone(mixers: Sequence[Mapping[str, Any]], options: Mapping[str, An
 
 def for_the_cpu(mixers: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The mixers without their GPU kernels, for the checks that run before the model is on its device."""
-    return [spec | {"backend": "torch"} if spec.get("backend") == "triton" else spec for spec in mixers]
+    gpu_only = ("triton", "flash-attn")
+    return [spec | {"backend": "torch"} if spec.get("backend") in gpu_only else spec for spec in mixers]
 
 
 def count_parameters(module: nn.Module) -> int:

@@ -7,6 +7,7 @@ from zoo.ops.delta_rule import chunk, fla, reference
 from zoo.ops.dispatch.backends import torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Op
+from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.gla.api import GLA
 
 
@@ -43,5 +44,6 @@ DELTA_RULE = Op(
     empty_outputs=GLA.empty_outputs,
     case=GLA.case,
     per_sample=("v", "q", "k", "beta", "g", "state"),
+    checked_part=sliced_along(v=2, q=2, k=2, beta=2, g=2),
     make_valid=_make_valid,
 )

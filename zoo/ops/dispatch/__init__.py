@@ -8,6 +8,8 @@ Every op has a plain `reference` and an ordered list of backends. `choice.run` p
     passes     autograd for the forms that bring their own backward pass
     auto       whether a GPU kernel's trial found it right and faster
     trial      that check and that timing
+    slices     the part of a large call that is checked
+    watch      a running trial's progress, and how it is stopped
     table      the trials' results on disk
     hardware   whether GPU kernels can run here
 """

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-BackendName = Literal["auto", "numba", "triton", "torch", "torch-fftconv", "reference"]
+BackendName = Literal["auto", "numba", "triton", "flash-attn", "torch", "torch-fftconv", "reference"]
 Inputs = Sequence[Tensor | None]
 Outputs = tuple[Tensor, ...]
 
@@ -66,6 +66,7 @@ class Op:
     case: Callable[["Call"], Case] = lambda call: Case("", call.first.shape[-1], call.first.shape[1])
     per_sample: tuple[str, ...] = ()  # the inputs whose first axis is the batch, or 1
     make_valid: Callable[["Call"], "Call"] = lambda call: call  # from a call on normal noise
+    checked_part: Callable[["Call"], "Call"] = lambda call: call  # what is small enough to repeat in float64
 
     def __post_init__(self) -> None:
         OPS[self.name] = self

@@ -1,7 +1,6 @@
 """Check a kernel against the torch form, and time both, on noise that is shaped like a real call."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
@@ -10,33 +9,29 @@ from torch import Tensor
 from zoo.ops.dispatch import passes
 from zoo.ops.dispatch.hardware import on_device
 from zoo.ops.dispatch.op import Backend, Call, Form
+from zoo.ops.dispatch.slices import MAX_POINTS
 from zoo.ops.dispatch.table import Entry
 from zoo.ops.precision import upcast
 from zoo.utils.profiling import median_ms
 
-MAX_POINTS = 2**24  # in the first input: enough to fill a GPU, and little beside its memory
 SECONDS = 0.2
 DEVICE_ROUNDS, CYCLES_PER_MS = 3, 2e6
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}  # relative, beside float64
 
 
-def trial(backend: Backend, call: Call) -> Entry:
-    # A new thread has none of the caller's modes: autocast, no_grad, checkpointing's hooks or a graph's memory pool.
-    with ThreadPoolExecutor(1) as elsewhere:
-        return elsewhere.submit(_trial, backend, call).result()
-
-
-def _trial(backend: Backend, real: Call) -> Entry:
+def trial(backend: Backend, real: Call) -> Entry:
+    """Return the table's entry for the backend. It is checked on a part of a large call, and timed on the whole."""
     device = real.first.device
     generator = torch.Generator(device).manual_seed(0)  # the caller's random numbers stay as they were
     # The caller may be autograd's own thread for this GPU, which then cannot serve these backward passes.
     with on_device(device), torch.autograd.set_multithreading_enabled(False):
         call = _on_noise(real, generator)
-        grads = [y.normal_(generator=generator) for y in call.op.empty_outputs(call)]
         forms = {"torch": call.torch_form(), backend.name: backend.load(call)}
-        error = _error(forms[backend.name], call, grads)
+        part = call.op.checked_part(call)
+        error = _error(backend.load(part), part, _noise_for_outputs(part, generator))
         if not error < max(TOLERANCES.get(tensor.dtype, 0) for tensor in call.tensors().values()):
             return {"backend": "torch", "failure": f"off by {error:.1e}"}
+        grads = _noise_for_outputs(call, generator)
         works = {name: partial(_both_passes, form, call, grads) for name, form in forms.items()}
         ms = median_ms(works, seconds=SECONDS)
         entry = {"backend": min(ms, key=ms.__getitem__), "error": error, "ms": ms, "shape": list(call.first.shape)}
@@ -71,6 +66,10 @@ def _on_noise(call: Call, generator: torch.Generator) -> Call:
         return empty.normal_(generator=generator)
 
     return call.op.make_valid(call.replace(**{name: noise(name, tensor) for name, tensor in call.tensors().items()}))
+
+
+def _noise_for_outputs(call: Call, generator: torch.Generator) -> list[Tensor]:
+    return [y.normal_(generator=generator) for y in call.op.empty_outputs(call)]
 
 
 def _both_passes(form: Form, call: Call, grads: list[Tensor]) -> list[Tensor]:

@@ -8,6 +8,7 @@ import torch
 
 from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
 from zoo.ops.dispatch.op import Backend, Call, Case, Form, Op, Outputs, Passes, flags
+from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.fftconv import peer, ragged, reference, tiled, transforms
 from zoo.ops.fftconv.staged.plan import MAX_LENGTH, split_for
 from zoo.ops.precision import common_dtype
@@ -67,6 +68,7 @@ FILTER = Op(
     empty_outputs=_empty_signal,
     case=_filter_case,
     per_sample=("u", "weights", "pre", "post"),
+    checked_part=sliced_along(u=1, weights=1, pre=1, post=1),
     make_valid=_with_unit_gain,
 )
 TRANSFORM = Op(
@@ -80,6 +82,7 @@ TRANSFORM = Op(
     empty_outputs=_empty_spectrum,
     case=_transform_case,
     per_sample=("x",),
+    checked_part=sliced_along(x=1),
 )
 PADDED_FILTER = Op(
     "padded_filter",

@@ -5,6 +5,7 @@ from torch import Tensor
 from zoo.ops.dispatch.backends import torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
+from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.gla import chunk, fla, reference
 from zoo.ops.precision import working_dtype
 
@@ -49,5 +50,6 @@ GLA = Op(
     empty_outputs=_empty_outputs,
     case=_case,
     per_sample=("v", "q", "k", "g", "state"),
+    checked_part=sliced_along(v=2, q=2, k=2, g=2),
     make_valid=lambda call: call.replace(g=-call["g"].abs() / 16),
 )

@@ -7,6 +7,7 @@ from zoo.ops.constants import device_constant
 from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import is_traced, run
 from zoo.ops.dispatch.op import Call, Case, Op
+from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.launching import next_power_of_2
 from zoo.ops.precision import working_dtype
 
@@ -55,4 +56,5 @@ ROPE = Op(
     is_traceable=True,
     case=_case,
     per_sample=("x",),
+    checked_part=sliced_along(x=1, cos=0, sin=0),
 )

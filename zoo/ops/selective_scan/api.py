@@ -7,6 +7,7 @@ from torch import Tensor
 from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
+from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.precision import working_dtype
 from zoo.ops.selective_scan import native, reference
 
@@ -75,5 +76,6 @@ SCAN = Op(
     has_countable_torch_form=False,
     case=_case,
     per_sample=("u", "delta", "B", "C", "z", "state"),
+    checked_part=sliced_along(u=1, delta=1, B=1, C=1, z=1),
     make_valid=_with_decays,
 )

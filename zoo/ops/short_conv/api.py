@@ -10,6 +10,7 @@ from torch import Tensor
 from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
+from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.short_conv import reference
 from zoo.ops.short_conv.limits import why_too_wide
 from zoo.ops.short_conv.native import by_conv2d
@@ -92,4 +93,5 @@ SHORT_CONV = Op(
     is_traceable=True,
     case=_case,
     per_sample=("x", "mask"),
+    checked_part=sliced_along(x=1, mask=1, add=0),
 )

@@ -1,0 +1,1 @@
+"""Softmax attention with padding and a window, which never builds L × L."""
