@@ -1,8 +1,9 @@
 """Compile, without a GPU, the kernels that some calls would launch, and print what each needs as JSON.
 
-    python -m tests.ops.compile_kernels 90 '[["filter", "dct", 2048, "bfloat16"]]'
+    python -m tests.ops.compile_kernels 90 '[["filter", "dct", 2048, "bfloat16"]]' 232448
 
-It runs as a program, because a process whose Triton interprets cannot compile.
+The arguments are the compute capability, the cases, and the bytes of shared memory. A case that its backend refuses has
+no kernels. It runs as a program, because a process whose Triton interprets cannot compile.
 """
 
 import json
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from types import SimpleNamespace
 
 import torch
@@ -24,15 +26,17 @@ from zoo.ops.fftconv.api import spectrum
 from zoo.ops.rope.api import apply_rope
 from zoo.ops.selective_scan.api import selective_scan
 from zoo.ops.short_conv.api import gated_short_conv, normed_short_conv, short_conv
+from zoo.utils.errors import InputError
 
 
-def pretend_gpu(capability):
+def pretend_gpu(capability, shared_memory):
     target = GPUTarget("cuda", capability, 32)
     driver = SimpleNamespace(
         get_current_target=lambda: target, get_current_device=lambda: 0, get_current_stream=lambda device: 0
     )
     triton.runtime.driver.set_active(driver)
     hardware.why_unavailable = lambda device: None
+    hardware.shared_memory_bytes = lambda device: shared_memory
 
 
 def accesses(ptx):
@@ -99,7 +103,7 @@ def call(op, variant, length, dtype, width=768, batch=2):
     if op == "silu":
         return short_conv(x, weight(width, 1, 4), weight(width), past=3, mask=mask, silu=True, backend="triton")
     if op == "norm":
-        options = {"take_abs": True, "add": weight(length, width)} if variant == "frequency" else {}
+        options = {"take_abs": True, "add": weight(length, width)} if "frequency" in variant else {}
         parameters, options = (
             (weight(width, 1, 3), weight(width)),
             options | {"gain": weight(width), "shift": weight(width)},
@@ -112,12 +116,13 @@ def call(op, variant, length, dtype, width=768, batch=2):
 
 
 if __name__ == "__main__":
-    pretend_gpu(int(sys.argv[1]))
+    pretend_gpu(int(sys.argv[1]), int(sys.argv[3]))
     compiled_kernels = {}
     compile_only(compiled_kernels)
     for case in json.loads(sys.argv[2]):
-        y = call(*case)
-        y.backward(torch.empty_like(y))
+        with suppress(InputError):
+            y = call(*case)
+            y.backward(torch.empty_like(y))
         print(
             json.dumps({"triton": triton.__version__, "case": case, "kernels": list(compiled_kernels.values())}),
             flush=True,

@@ -1,4 +1,4 @@
-"""The kernels compile for sm_80 and sm_90, under the installed Triton and under the oldest that is supported.
+"""The kernels compile for sm_80, 86, 89 and 90, under the installed Triton and under the oldest that is supported.
 
 `ZOO_OLDEST_TRITON` names a folder that the oldest was installed into.
 """
@@ -12,7 +12,8 @@ import pytest
 
 from tests.helpers import ROOT
 
-SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}  # the most that a block can have
+SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # the most that a block can have
+SMALL_SPILL = 64  # bytes of a thread
 
 # A case is (op, variant, length, dtype, width, batch), as `compile_kernels.call` takes it.
 MAIN = [  # no spills, and 16-byte accesses: width 768, and the default recall model
@@ -36,10 +37,11 @@ OTHER = [
     *((op, "causal", 1, "float32", 1, 1) for op in ("gates", "norm", "scan")),
     ("rope", "", 1, "float32", 2, 1),
 ]
+WIDEST = [("norm", "masked frequency", 64, dtype, width) for dtype in ("float32", "bfloat16") for width in (4096, 8192)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cases", [MAIN, OTHER], ids=["main", "other"])
+@pytest.mark.parametrize("cases", [MAIN, OTHER, WIDEST], ids=["main", "other", "widest"])
 @pytest.mark.parametrize("capability", SHARED_MEMORY)
 @pytest.mark.parametrize("version", ["installed", "oldest"])
 def test_the_kernels_compile(version, capability, cases):
@@ -48,8 +50,10 @@ def test_the_kernels_compile(version, capability, cases):
     if version == "oldest":
         environment["PYTHONPATH"] = os.environ.get("ZOO_OLDEST_TRITON") or pytest.skip("ZOO_OLDEST_TRITON is not set")
     command = [sys.executable, "-m", "tests.ops.compile_kernels", str(capability), json.dumps(cases)]
+    command.append(str(SHARED_MEMORY[capability]))
     lines = list(map(json.loads, subprocess.check_output(command, cwd=ROOT, env=environment, text=True).splitlines()))
-    assert [bool(line["kernels"]) for line in lines] == [True] * len(cases)
+    too_wide = [case for case in WIDEST if case[4] == 8192] if capability in (86, 89) else []
+    assert [bool(line["kernels"]) for line in lines] == [case not in too_wide for case in cases]
     assert version == "installed" or lines[0]["triton"].startswith("3.6.")
     kernels = [(line["case"], kernel) for line in lines for kernel in line["kernels"]]
     assert [(case, kernel, fault) for case, kernel in kernels for fault in faults(case, kernel, capability)] == []
@@ -61,7 +65,7 @@ def faults(case, kernel, capability):
         yield "too much shared memory"
     if kernel["kernel"].startswith("staged.stage") and not kernel["tensor_cores"]:
         yield "no tensor cores"
-    if kernel["spilled"] and is_main:
+    if is_main and kernel["spilled"] > (SMALL_SPILL if case[0] == "scan" and capability in (86, 89) else 0):
         yield "spills"
     if not is_main:
         return

@@ -10,12 +10,15 @@ from torch.utils._pytree import tree_leaves
 
 from tests.helpers import assert_near, assert_near_with_grads
 from zoo.ops import fft_conv, spectral_filter
+from zoo.ops.delta_rule import fla as delta_rule_fla
+from zoo.ops.dispatch import hardware
 from zoo.ops.fftconv import tiled
 from zoo.ops.fftconv.api import spectrum
 from zoo.ops.fftconv.staged import plan as staged
 from zoo.ops.gla import fla, reference
 from zoo.ops.gla.api import chunk_gla
 from zoo.ops.selective_scan.api import selective_scan
+from zoo.ops.short_conv.limits import why_too_wide
 from zoo.utils.errors import InputError
 
 
@@ -139,9 +142,46 @@ def test_the_adapter_for_fla_against_its_plain_kernel(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("batch", "dtype", "obstacle"),
+    ("batch", "dtype", "reason"),
     [(8, torch.bfloat16, None), (16_384, torch.bfloat16, "it takes up to"), (8, torch.float16, "it takes only")],
 )
-def test_fla_gets_only_what_it_can_launch(batch, dtype, obstacle):
+def test_fla_gets_only_what_it_can_launch(batch, dtype, reason):
     v = SimpleNamespace(is_cuda=True, dtype=dtype, shape=(batch, 4, 64, 16))
-    assert str(fla.why_unsupported({"v": v, "q": v})).startswith(str(obstacle))
+    assert str(fla.why_unsupported({"v": v, "q": v})).startswith(str(reason))
+
+
+@pytest.mark.parametrize(
+    ("capability", "triton", "fla_core", "decays", "reason"),
+    [
+        ((9, 0), "3.7.0", "0.6.2", 1, "Triton 3.7.1 or later"),
+        ((9, 0), "3.6.0+git9844da95", "0.6.2", 1, "Triton 3.7.1 or later"),
+        ((9, 0), "3.7.1", "0.5.2", 1, "None"),
+        ((9, 0), "3.6.0", "0.6.2", 16, "None"),
+        ((8, 0), "3.6.0", "0.10.0", 1, "None"),
+        ((9, 0), "3.8.0", "0.5.1", 1, "fla-core 0.5.2 or later"),
+    ],
+)
+def test_the_delta_rule_is_refused_where_fla_has_no_backward_pass(
+    capability, triton, fla_core, decays, reason, monkeypatch
+):
+    monkeypatch.setattr(hardware, "package_version", {"triton": triton, "fla-core": fla_core}.get)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    v = SimpleNamespace(is_cuda=True, device=torch.device("cuda"), dtype=torch.bfloat16, shape=(2, 4, 64, 16))
+    assert reason in str(delta_rule_fla.why_unsupported({"v": v, "q": v, "g": meta(2, 4, 64, decays)}))
+
+
+@pytest.mark.parametrize(
+    ("limit", "width", "element_size", "is_refused"),
+    [
+        (101_376, 8192, 4, True),
+        (101_376, 4097, 4, True),
+        (101_376, 4096, 4, False),
+        (101_376, 8192, 2, True),
+        (166_912, 8192, 4, False),
+    ],
+)
+def test_a_norm_is_refused_by_the_gpus_shared_memory(limit, width, element_size, is_refused, monkeypatch):
+    properties = SimpleNamespace(shared_memory_per_block_optin=limit)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: properties)
+    x = SimpleNamespace(device=torch.device("cuda"), shape=(2, 64, width), element_size=lambda: element_size)
+    assert ("shared memory" in str(why_too_wide({"x": x, "then": "norm", "add": meta(64, width)}))) == is_refused

@@ -5,12 +5,21 @@ from typing import Any
 
 from torch import Tensor
 
+from zoo.ops.dispatch import hardware
 from zoo.ops.dispatch.op import Call
 from zoo.ops.gla import fla as gla
 
+HOPPER = (9, 0)
+MIN_TRITON_ON_HOPPER = "3.7.1"  # under earlier ones, fla refuses the backward pass with one decay for each head
+
 
 def why_unsupported(call: Call) -> str | None:
-    return gla.why_unsupported(call)
+    if reason := gla.why_unsupported(call):
+        return reason
+    is_old = hardware.release_of(hardware.triton_version() or "0") < hardware.release_of(MIN_TRITON_ON_HOPPER)
+    if is_old and call["g"].shape[-1] == 1 and hardware.capability(call["v"].device) == HOPPER:
+        return f"on a Hopper GPU such as the H100, it needs Triton {MIN_TRITON_ON_HOPPER} or later"
+    return None
 
 
 def scan(

@@ -1,25 +1,26 @@
 """The scan by the GPU kernels of flash-linear-attention, the optional package `fla-core`."""
 
 from collections.abc import Callable
-from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from zoo.ops.dispatch import hardware
 from zoo.ops.dispatch.op import Call
 
+MIN_VERSION = "0.5.2"  # earlier ones give wrong gradients on an H100, or refuse them under every recent Triton
 STATE_SIZES = (16, 32, 64, 128, 256)
 MIN_HEAD_WIDTH = 16
 MAX_HEADS = 65_535  # in a batch: they lie along an axis of the launch grid that CUDA limits
 
 
 def why_unsupported(call: Call) -> str | None:
-    """Why fla's scans cannot take this call. They round float32 to TF32, and their results overflow float16."""
+    """Say why fla's scans cannot take this call. They round float32 to TF32, and their results overflow float16."""
     v, q = call["v"], call["q"]
-    if not _is_installed():
-        return "its kernel is an extra: pip install 'mixer-zoo[fla]'"
+    version = hardware.package_version("fla-core")
+    if version is None or hardware.release_of(version) < hardware.release_of(MIN_VERSION):
+        return f"it needs fla-core {MIN_VERSION} or later: pip install 'mixer-zoo[fla]'"
     if not v.is_cuda or v.dtype != torch.bfloat16:
         return "it takes only bfloat16, on a GPU"
     if q.shape[-1] not in STATE_SIZES or v.shape[-1] < MIN_HEAD_WIDTH:
@@ -37,11 +38,6 @@ def scan(
     inputs = q.to(v.dtype), k.to(v.dtype), v.transpose(1, 2), g.float()
     y, final = _kernel()(*inputs, scale=1.0, initial_state=state, output_final_state=True)
     return y.transpose(1, 2).float(), final
-
-
-@cache
-def _is_installed() -> bool:
-    return find_spec("fla") is not None
 
 
 def _kernel() -> Callable[..., Any]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.launching import cdiv, next_power_of_2, rows
 from zoo.ops.short_conv import kernels
+from zoo.ops.short_conv.limits import STAGES
 
 MIN_PROGRAMS = 1024  # enough to fill a large GPU; past that, runs get longer
 MIN_STEPS, MAX_STEPS = 16, 64
@@ -70,7 +71,7 @@ def _describe(
     steps = min(max(x.numel() // (runs * block * MIN_PROGRAMS), MIN_STEPS), MAX_STEPS) // MIN_STEPS * MIN_STEPS
     settings = {"THEN": then, "ABS": take_abs, "POST_GATE": post_gate, "TAPS": taps, "RUNS": runs, "CHANNELS": block}
     conv = kernels.Conv(rows(x), mask, weight, bias, gain, batch, length, width, steps, past)
-    return conv, cdiv(batch * cdiv(length, steps), runs), settings | {"STAGES": 3, "num_warps": warps}
+    return conv, cdiv(batch * cdiv(length, steps), runs), settings | {"STAGES": STAGES, "num_warps": warps}
 
 
 def _contiguous(tensor: Any) -> Any:
