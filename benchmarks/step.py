@@ -38,6 +38,6 @@ def _steps(mixer: str, as_graph: bool, count: int, setup: Setup) -> Callable[[],
         stepper.read_metrics()
 
     take(count)
-    if stepper.graph is not None and stepper.graph.obstacle:
-        raise RuntimeError(stepper.graph.obstacle)
+    if stepper.graph is not None and stepper.graph.why_eager:
+        raise RuntimeError(stepper.graph.why_eager)
     return partial(take, count)

@@ -1,10 +1,14 @@
 """`zoo train` on the kernels, and its step as a CUDA graph."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
 import zoo
-from tests.helpers import SIX, TINY, assert_near
+from tests.helpers import ROOT, SIX, TINY, assert_near
 
 pytest.importorskip("hydra")
 
@@ -32,15 +36,23 @@ def test_a_captured_step_trains_as_an_eager_one(name, gpu, in_tmp, capsys, monke
     assert_near(*map(weights, runs), 1e-2)
 
 
-def test_a_step_whose_capture_fails_goes_on_eagerly(gpu, in_tmp, capsys, own_registries):
-    @zoo.register_mixer("waits")
-    class Waits(zoo.Mixer):
-        def forward(self, x):
-            if torch.cuda.is_current_stream_capturing():
-                torch.cuda.synchronize()
-            return x.cumsum(1)
+WAITING_MIXER = """
+import torch, zoo
 
-    settings = TINY | {"trainer.max_steps": 8, "trainer.precision": "fp32", "model.dropout": 0.1}
-    runs = [zoo.train(mixer="waits", out=str(on), **settings, **{"trainer.cuda_graph": on}) for on in (True, False)]
-    assert "its capture failed" in capsys.readouterr().out
-    assert_near(*map(weights, runs), 1e-2)
+@zoo.register_mixer("waits")
+class Waits(zoo.Mixer):
+    def forward(self, x):
+        if torch.cuda.is_current_stream_capturing():
+            torch.cuda.synchronize()
+        return x.cumsum(1)
+
+zoo.train(mixer="waits", **{settings})
+"""
+
+
+def test_a_step_whose_capture_fails_names_the_option(gpu, in_tmp):
+    """It has its own process, since torch may be unable to draw random numbers afterwards."""
+    (in_tmp / "waits.py").write_text(WAITING_MIXER.format(settings=TINY | {"trainer.max_steps": 8}))
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    result = subprocess.run([sys.executable, "waits.py"], env=environment, capture_output=True, text=True)
+    assert "Set trainer.cuda_graph=false" in result.stderr

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from zoo.data.batch import Batch, to_device
 from zoo.data.loader import TrainingBatches
+from zoo.data.splits import Split
 from zoo.mixers.penalty import DecayPenalty
 from zoo.ops.dispatch import hardware
 from zoo.runs.run import Run
 from zoo.tasks.objectives import MetricSums, Objective
-from zoo.training.cuda_graph import GraphedStep, Recorder
+from zoo.training.cuda_graph import GraphedStep, Recorder, pad_to_few_lengths
 from zoo.training.ema import ema_weight, update_ema
 from zoo.training.evaluate import read_sums, sum_dtype, sums_of
 from zoo.training.optimizer import bind_lr, build_optimizer, learning_rate
@@ -45,12 +46,16 @@ class Stepper:
             self.prepared = torch.compile(self.prepared)
         self.prepared.train()
         self.graph = self._graph()
+        train = run.splits["train"]  # `longest` is in tokens, and None unless the examples differ in length
+        self.longest = int(train.lengths.max()) if isinstance(train, Split) and train.lengths is not None else None
         self._unread = torch.zeros(len(self.objective.sum_names) + 1, dtype=sum_dtype(device), device=device)
 
     def advance(self, step: int, batch: Batch) -> None:
         """Check this process's share of a batch on the host, and queue `train_step`. It seeds the global generators."""
         run, rank = self.run, self.run.accelerator.process_index
         run.objective.check(batch.targets, run.output.shape[-1])
+        if self.graph is not None and self.longest is not None:
+            batch = pad_to_few_lengths(batch, run.task._padded_length(batch), self.longest)
         size = max(self.micro_batch_size * run.task.seq_len // run.task._padded_length(batch), 1)
         microbatches = [part for part in batch.split(size) if self.objective.count(part.targets)]
         if not microbatches:
@@ -103,4 +108,4 @@ class Stepper:
         is_plain = accelerator.num_processes == 1 and accelerator.scaler is None and self.can_be_captured
         if not (self.options.cuda_graph and is_plain and hardware.is_cuda(accelerator.device)):
             return None
-        return GraphedStep(self.train_step, self.model, [self.run.task, *self.model.modules()], Recorder())
+        return GraphedStep(self.train_step, [self.run.task, *self.model.modules()], Recorder())

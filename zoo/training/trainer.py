@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from zoo.data.loader import in_order
+from zoo.ops.dispatch import auto
 from zoo.runs.folder import Result
 from zoo.runs.memory_use import brief_audit
 from zoo.runs.model import count_parameters
@@ -77,6 +78,7 @@ class Trainer:
         self.started = time.monotonic() - self.progress.seconds
         with ExitStack() as stack:
             self.interrupted = stack.enter_context(deferred_interrupts())
+            stack.enter_context(auto.DECISIONS.stopping_trials_at(self.interrupted))
             self._save()
             self.trackers = stack.enter_context(closing(Trackers(self.run, self.progress.rows())))
             steps = range(self.progress.step, self.options.max_steps)
@@ -134,11 +136,11 @@ class Trainer:
         until_due = [period - progress.step % period for period in (options.eval_every, options.ess_every) if period]
         count = min(self.steps_between_reads, self.last_step - progress.step, *until_due)
         graph = self.stepper.graph
-        was_eager = graph is None or graph.obstacle is not None
+        was_eager = graph is None or graph.why_eager is not None
         for step in range(progress.step, progress.step + count):
             self.stepper.advance(step, next(self.batches))
-        if graph is not None and graph.obstacle is not None and not was_eager:
-            self.display.say(f"The step runs without a CUDA graph, since {graph.obstacle}.")
+        if graph is not None and graph.why_eager is not None and not was_eager:
+            self.display.say(f"The step runs without a CUDA graph, since {graph.why_eager}.")
 
         sums, norm = self.stepper.read_metrics()
         progress.step += count
