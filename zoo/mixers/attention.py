@@ -57,7 +57,7 @@ class Attention(StructuredMixer):
         self.out_proj = nn.Linear(dim, dim)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        streams = self.in_proj(x)
+        streams = project(self.in_proj, x, self.backend)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask, self.backend)
         q, k, v = streams.unflatten(-1, (3, self.heads, -1)).unbind(2)  # (B, L, H, P)
@@ -66,5 +66,5 @@ class Attention(StructuredMixer):
         op = Softmax(q.transpose(1, 2), k.transpose(1, 2), causal=self.causal, window=self.window, mask=mask)
         return Realization(
             {"main": (op, v.transpose(1, 2))},
-            lambda mixed: project(self.out_proj, rearrange(mixed["main"], "b h l p -> b l (h p)")),
+            lambda mixed: project(self.out_proj, rearrange(mixed["main"], "b h l p -> b l (h p)"), self.backend),
         )

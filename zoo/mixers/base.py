@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ess import Realization
 from zoo.mixers.decoding import Cache, advance
 from zoo.mixers.execute import apply_operator
+from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import as_bool_mask, masked_readout, zero_padding
 from zoo.mixers.layers.packing import per_sequence
 from zoo.ops.dispatch.op import BackendName
@@ -196,7 +197,9 @@ def join_channels(*branches: Tensor) -> Tensor:
     return sum(others, first)
 
 
-def project(linear: nn.Linear, x: Tensor) -> Tensor:
-    """Apply a projection to the result of an operator, which may have a wider dtype."""
+def project(linear: nn.Linear, x: Tensor, backend: str = "auto") -> Tensor:
+    """Apply a projection. `x` may be the result of an operator, with a wider dtype than the weight."""
     has_float_weight = isinstance(linear.weight, Tensor) and linear.weight.is_floating_point()  # not once quantised
-    return linear(x.to(linear.weight.dtype) if has_float_weight and not is_autocast(x.device) else x)
+    return fast_call(
+        linear, x.to(linear.weight.dtype) if has_float_weight and not is_autocast(x.device) else x, backend
+    )

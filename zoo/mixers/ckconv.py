@@ -57,6 +57,6 @@ class CKConv(StructuredMixer):
         if self.short_conv is not None:
             u = self.short_conv(u, mask, self.backend)
         return Realization(
-            {"main": (self.conv(x, mask, start), per_channel(u))},
-            lambda mixed: project(self.out_proj, F.gelu(join_channels(mixed["main"]))),
+            {"main": (self.conv(x, mask, start, self.backend), per_channel(u))},
+            lambda mixed: project(self.out_proj, F.gelu(join_channels(mixed["main"])), self.backend),
         )

@@ -24,7 +24,7 @@ from ess.operators.transitions import Diagonal, Householder
 from zoo.mixers.layers.masking import left_aligned
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.attention.api import attend
-from zoo.ops.delta_rule.api import chunk_delta_rule
+from zoo.ops.delta_rule.api import delta_rule
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.api import padded_filter
 from zoo.ops.gla.api import chunk_gla
@@ -65,20 +65,23 @@ def scan(op: StateSpace, values: Tensor, state: Tensor | None, backend: BackendN
         y, state = selective_scan(u, delta, A, B, C, D, causal=op.causal, initial_state=state, backend=backend)
         return y.mT[..., None], state
     system, options = op.system(), {"min_g": op.min_log_decay, "backend": backend}
-    y, state = _scan_one_way(system, values, state, options)
-    later = None if op.causal else _scan_one_way(system.flipped(), values.flip(2), None, options)[0].flip(2)
+    y, state = _scan_one_way(system, values, state, False, options)
+    later = None if op.causal else _scan_one_way(system, values, None, True, options)[0]
     return op.combine(y, later, system, values), state
 
 
 def _scan_one_way(
-    system: System, values: Tensor, state: Tensor | None, options: dict[str, Any]
+    system: System, values: Tensor, state: Tensor | None, reverse: bool, options: dict[str, Any]
 ) -> tuple[Tensor, Tensor]:
     read, write, A = system
     if isinstance(A, Diagonal):
-        return chunk_gla(read, write, values, A.log_decay, initial_state=state, **options)
+        return chunk_gla(read, write, values, A.log_decay, initial_state=state, reverse=reverse, **options)
     if isinstance(A, Householder):
-        return chunk_delta_rule(read, A.key, values, A.beta, A.log_decay, initial_state=state, **options)
-    return system.scan(values, state)
+        return delta_rule(read, A.key, values, A.beta, A.log_decay, initial_state=state, reverse=reverse, **options)
+    if not reverse:
+        return system.scan(values, state)
+    y, state = system.flipped().scan(values.flip(2), state)
+    return y.flip(2), state
 
 
 def _apply(op: Operator, values: Tensor, backend: BackendName) -> Tensor:

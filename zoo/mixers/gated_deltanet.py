@@ -15,17 +15,17 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
 from ess import Realization
 from ess.operators import DeltaRule
-from zoo.mixers.base import SEQ_LEN, StructuredMixer
-from zoo.mixers.gla import MIN_LOG_DECAY, first_entries, gated_readout
+from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.gla import MIN_LOG_DECAY, GatedRMSNorm, first_entries, gated_readout
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import BackendName
+from zoo.ops.norm.api import norm
 from zoo.ops.precision import upcast
 from zoo.utils.errors import check_choice, check_divides, check_positive
 
@@ -76,7 +76,7 @@ class GatedDeltaNet(StructuredMixer):
             self.dt_bias = nn.Parameter(torch.empty(decays))
             self.A_log = nn.Parameter(torch.empty(heads))
         self.out_gate = nn.Linear(dim, dim, bias=False)  # W_r
-        self.norm = nn.RMSNorm(dim // heads, eps=1e-5)
+        self.norm = GatedRMSNorm(dim // heads, eps=1e-5)
         self.out_proj = nn.Linear(dim, dim, bias=False)
         self.reset_parameters()
 
@@ -87,24 +87,29 @@ class GatedDeltaNet(StructuredMixer):
             self.A_log.uniform_(1, 16).log_()
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        streams = self.in_proj(x)
+        streams = project(self.in_proj, x, self.backend)
         streams = (
             F.silu(streams) if self.short_conv is None else self.short_conv(streams, mask, self.backend, silu=True)
         )
-        q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
-        q, k = (z * torch.rsqrt(z.square().sum(-1, keepdim=True) + 1e-6) for z in (upcast(q), upcast(k)))
-        beta = upcast(self.beta_proj(x)).sigmoid().mT  # (B, H, L)
-        op = DeltaRule(q * self.state_size**-0.5, k, beta, self._log_decay(x), causal=self.causal, mask=mask)
+        q, k, v = (s.unflatten(2, (self.heads, -1)) for s in streams.split(self.widths, dim=-1))  # (B, L, H, ·)
+        q, k, v = self._with_length(q, self.state_size**-0.5), self._with_length(k, 1), v.transpose(1, 2)
+        beta = upcast(project(self.beta_proj, x, self.backend)).sigmoid().mT  # (B, H, L)
+        op = DeltaRule(q, k, beta, self._log_decay(x), causal=self.causal, mask=mask)
         op.min_log_decay = MIN_LOG_DECAY if self.gate == "vector" else None
-        return Realization(
-            {"main": (op, v)}, lambda mixed: gated_readout(mixed["main"], self.out_gate(x), self.norm, self.out_proj)
-        )
+        return Realization({"main": (op, v)}, lambda mixed: gated_readout(self, mixed["main"], x))
+
+    def _with_length(self, z: Tensor, length: float) -> Tensor:
+        """Scale each head of (B, L, H, N) to a length, by an RMSNorm, and return (B, H, L, N)."""
+        z, size = upcast(z), self.state_size
+        return norm(z, z.new_full((size,), length * size**-0.5), eps=1e-6 / size, backend=self.backend).transpose(1, 2)
 
     def _log_decay(self, x: Tensor) -> Tensor:
         """It broadcasts to (B, H, L, N)."""
         if self.gate == "none":
             return upcast(x.new_zeros(1, 1, 1, 1))
-        step = F.softplus(upcast(self.decay_proj(x)) + self.dt_bias).unflatten(-1, (self.heads, -1))
+        step = F.softplus(upcast(project(self.decay_proj, x, self.backend)) + self.dt_bias).unflatten(
+            -1, (self.heads, -1)
+        )
         log_decay = -upcast(self.A_log).exp()[:, None] * step
         return (log_decay.clamp(min=MIN_LOG_DECAY) if self.gate == "vector" else log_decay).transpose(1, 2)
 

@@ -23,9 +23,11 @@ from torch import Tensor, nn
 
 from ess import Realization, Recurrence
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import BackendName
+from zoo.ops.norm.api import norm
 from zoo.ops.precision import upcast, working_dtype
 from zoo.ops.rope.api import apply_rope
 from zoo.utils.errors import check_choice, check_divides, check_positive
@@ -79,31 +81,36 @@ class GLA(StructuredMixer):
         self.short_conv = optional_short_conv(sum(self.widths), short_conv, bigram=bigram_conv)
         self.decay = Decay(dim, heads, self.state_size, gate, s6_alpha)
         self.out_gate = nn.Linear(dim, dim)  # W_r
-        self.norm = nn.RMSNorm(dim // heads, eps=1e-5)
+        self.norm = GatedRMSNorm(dim // heads, eps=1e-5)
         self.out_proj = nn.Linear(dim, dim, bias=False)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        streams = self.in_proj(x)
+        streams = project(self.in_proj, x, self.backend)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask, self.backend)
         q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
         if self.rotary:
             q, k = (apply_rope(z.transpose(1, 2), start, self.backend).transpose(1, 2) for z in (q, k))
-        op = Recurrence(q * self.state_size**-0.5, k, self.decay(x), causal=self.causal, mask=mask)
+        op = Recurrence(q * self.state_size**-0.5, k, self.decay(x, self.backend), causal=self.causal, mask=mask)
         op.min_log_decay = None if self.gate == "s6" else MIN_LOG_DECAY
-        return Realization(
-            {"main": (op, v)}, lambda mixed: gated_readout(mixed["main"], self.out_gate(x), self.norm, self.out_proj)
-        )
+        return Realization({"main": (op, v)}, lambda mixed: gated_readout(self, mixed["main"], x))
 
     def _entries_kept(self, state_size: int) -> dict[str, Tensor]:
         return first_entries(self.widths, self.heads, state_size, ["decay.logits", "decay.up.weight", "decay.up.bias"])
 
 
-def gated_readout(o: Tensor, gate: Tensor, norm: nn.RMSNorm, out_proj: nn.Linear) -> Tensor:
-    """`out_proj(RMSNorm(o) ⊙ SiLU(gate))`, with a norm for each head of `o`, (B, H, L, P)."""
-    o = upcast(rearrange(o, "b h l p -> b l h p"))  # unnormed sums can overflow float16
-    o = F.rms_norm(o, o.shape[-1:], norm.weight.to(o.dtype), norm.eps)
-    return project(out_proj, o.flatten(2) * F.silu(gate))
+class GatedRMSNorm(nn.RMSNorm):
+    """`RMSNorm(x) ⊙ SiLU(gate)`, in at least float32: unnormed sums can overflow float16."""
+
+    def forward(self, x: Tensor, gate: Tensor | None = None, backend: str = "auto") -> Tensor:
+        assert self.eps is not None
+        return norm(upcast(x), self.weight, gate=gate, eps=self.eps, backend=backend)
+
+
+def gated_readout(mixer: Any, o: Tensor, x: Tensor) -> Tensor:
+    """Compute the mixer's `out_proj(norm(o, out_gate(x)))`, with a norm for each head of `o`, (B, H, L, P)."""
+    gate = project(mixer.out_gate, x, mixer.backend).unflatten(2, (o.shape[1], -1))
+    return project(mixer.out_proj, mixer.norm(o.transpose(1, 2), gate, mixer.backend).flatten(2), mixer.backend)
 
 
 def first_entries(widths: list[int], heads: int, state_size: int, decays: list[str]) -> dict[str, Tensor]:
@@ -131,13 +138,17 @@ class Decay(nn.Module):
         if self.gate == "static":
             nn.init.zeros_(self.logits)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, backend: str = "auto") -> Tensor:
         if self.gate == "none":
             return upcast(x.new_zeros(1, 1, 1, 1))
         if self.gate == "fixed":
             head = torch.arange(self.heads, dtype=working_dtype(x), device=x.device)
             return torch.log1p(-(2 ** (-5 - head)))[None, :, None, None]
-        logits = self.logits[None, None] if self.gate == "static" else self.up(self.down(x))
+        logits = (
+            self.logits[None, None]
+            if self.gate == "static"
+            else fast_call(self.up, fast_call(self.down, x, backend), backend)
+        )
         logits = rearrange(upcast(logits), "b l (h n) -> b l h n", h=self.heads)
         if self.gate == "s6":
             rates = torch.arange(1, logits.shape[-1] + 1, dtype=logits.dtype, device=x.device) / self.s6_alpha

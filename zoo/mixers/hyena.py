@@ -69,19 +69,25 @@ class Hyena(StructuredMixer):
         self.out_proj = nn.Linear(dim, dim)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        streams = self.short_conv(self.in_proj(x), mask, self.backend)
+        streams = self.short_conv(project(self.in_proj, x, self.backend), mask, self.backend)
         outer_gate, *inner_gates, v = streams.split(self.dim, dim=-1)  # (B, L, D)
         factors = [
-            conv(x, mask, start, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
+            conv(x, mask, start, self.backend, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
             for conv, gate in zip(self.convs, inner_gates[::-1] or [None], strict=True)
         ]
         return Realization(
             {"main": (factors[0] if len(factors) == 1 else Product(factors), per_channel(v))},
-            lambda mixed: project(self.out_proj, join_channels(mixed["main"])),
+            lambda mixed: project(self.out_proj, join_channels(mixed["main"]), self.backend),
         )
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         if self.order != 2:
             return super()._forward(x, mask)
-        gate, z = self.short_conv(self.in_proj(x), mask, self.backend, gated_short_conv, post_gate=0)
-        return project(self.out_proj, apply_filter(self.convs[0](x, None, 0, post_gate=gate), z, self.backend))
+        gate, z = self.short_conv(
+            project(self.in_proj, x, self.backend), mask, self.backend, gated_short_conv, post_gate=0
+        )
+        return project(
+            self.out_proj,
+            apply_filter(self.convs[0](x, None, 0, self.backend, post_gate=gate), z, self.backend),
+            self.backend,
+        )

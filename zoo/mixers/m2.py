@@ -68,16 +68,20 @@ class M2(StructuredMixer):
         self.out_proj = nn.Linear(dim, dim)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        x1, x2, v = self.short_conv(self.in_proj(x), mask, self.backend).chunk(3, dim=-1)  # (B, L, D)
-        branches = {"main": (self.conv(x, mask, start, pre_gate=x1, post_gate=x2), per_channel(v))}
+        x1, x2, v = self.short_conv(project(self.in_proj, x, self.backend), mask, self.backend).chunk(
+            3, dim=-1
+        )  # (B, L, D)
+        branches = {"main": (self.conv(x, mask, start, self.backend, pre_gate=x1, post_gate=x2), per_channel(v))}
         if self.residual_conv is not None:
-            branches["residual"] = self.residual_conv(x, mask, start), per_channel(x)
-        return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))
+            branches["residual"] = self.residual_conv(x, mask, start, self.backend), per_channel(x)
+        return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values()), self.backend))
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         x = to_autocast_dtype(x)
-        x2, z = self.short_conv(self.in_proj(x), mask, self.backend, gated_short_conv, post_gate=1)
-        y = apply_filter(self.conv(x, None, 0, post_gate=x2), z, self.backend)
+        x2, z = self.short_conv(
+            project(self.in_proj, x, self.backend), mask, self.backend, gated_short_conv, post_gate=1
+        )
+        y = apply_filter(self.conv(x, None, 0, self.backend, post_gate=x2), z, self.backend)
         if self.residual_conv is not None:
-            y = y + apply_filter(self.residual_conv(x, None, 0), x, self.backend)
-        return project(self.out_proj, y)
+            y = y + apply_filter(self.residual_conv(x, None, 0, self.backend), x, self.backend)
+        return project(self.out_proj, y, self.backend)

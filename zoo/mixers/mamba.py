@@ -131,10 +131,10 @@ class Mamba(StructuredMixer):
 
     def _streams(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, ...]:
         """u, Δ before its softplus, A, B, C and z."""
-        u, z = self.in_proj(x).chunk(2, dim=-1)  # (B, L, E)
+        u, z = project(self.in_proj, x, self.backend).chunk(2, dim=-1)  # (B, L, E)
         u = self.conv1d(u, mask, self.backend, silu=True)
-        low_rank_delta, B, C = self.x_proj(u).split(self.widths, dim=-1)
-        return u, self.dt_proj(low_rank_delta), -upcast(self.A_log).exp(), B, C, z
+        low_rank_delta, B, C = project(self.x_proj, u, self.backend).split(self.widths, dim=-1)
+        return u, project(self.dt_proj, low_rank_delta, self.backend), -upcast(self.A_log).exp(), B, C, z
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         u, delta, A, B, C, z = self._streams(x, mask)
@@ -142,14 +142,14 @@ class Mamba(StructuredMixer):
         y, _ = selective_scan(
             u, delta, A, B, C, self.D, z, delta_softplus=True, causal=self.causal, backend=self.backend
         )
-        return project(self.out_proj, y)
+        return project(self.out_proj, y, self.backend)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
         u, delta, A, B, C, z = self._streams(x, mask)
         op = SelectiveScan(F.softplus(upcast(delta)).mT, A, B, C, self.D, causal=self.causal, mask=mask)
         return Realization(
             {"main": (op, per_channel(u))},
-            lambda mixed: project(self.out_proj, join_channels(mixed["main"]) * F.silu(z)),
+            lambda mixed: project(self.out_proj, join_channels(mixed["main"]) * F.silu(z), self.backend),
         )
 
     def _entries_kept(self, state_size: int) -> dict[str, Any]:

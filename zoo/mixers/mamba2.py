@@ -75,7 +75,9 @@ class Mamba2(StructuredMixer):
         self.D.fill_(1)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        z, streams, step = self.in_proj(x).split([self.widths[0], sum(self.widths), self.heads], dim=-1)
+        z, streams, step = project(self.in_proj, x, self.backend).split(
+            [self.widths[0], sum(self.widths), self.heads], dim=-1
+        )
         u, key, query = self.conv1d(streams, mask, self.backend, silu=True).split(self.widths, dim=-1)
         op = Recurrence(
             self._by_head(query),
@@ -98,7 +100,7 @@ class Mamba2(StructuredMixer):
         o = upcast(rearrange(o, "b h l p -> b l (h p)")) * F.silu(z)
         by_group = o.reshape(-1, self.widths[0] // self.groups)  # Inductor fails on an axis for a single group
         normed = F.rms_norm(by_group, by_group.shape[-1:], eps=self.norm.eps).view(o.shape)
-        return project(self.out_proj, normed * self.norm.weight)
+        return project(self.out_proj, normed * self.norm.weight, self.backend)
 
     def _entries_kept(self, state_size: int) -> dict[str, Tensor]:
         widths = [self.widths[0], *self.widths, self.heads]

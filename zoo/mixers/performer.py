@@ -100,7 +100,7 @@ class Performer(StructuredMixer):
 
     def _streams(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys, and values with a last channel of ones, each (B, H, L, ·)."""
-        streams = self.in_proj(x)
+        streams = project(self.in_proj, x, self.backend)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask, self.backend)
         q, k, v = rearrange(streams, "b l (three h p) -> three b h l p", three=3, h=self.heads)
@@ -129,7 +129,7 @@ class Performer(StructuredMixer):
 
     def _read_out(self, sums: Tensor) -> Tensor:
         o = _normalised(sums[..., :-1], sums[..., -1:])
-        return project(self.out_proj, rearrange(o, "b h l p -> b l (h p)"))
+        return project(self.out_proj, rearrange(o, "b h l p -> b l (h p)"), self.backend)
 
     def _entries_kept(self, state_size: int) -> dict[str, slice]:
         return {"directions": slice(state_size)}

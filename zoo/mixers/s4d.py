@@ -89,7 +89,7 @@ class S4D(StructuredMixer, FullPrecision):
         op = Modal(taps, rates, residues[0], causal=self.causal, mask=mask, length=length, batch=batch)
         return Realization(
             {"main": (op, per_channel(u))},
-            lambda mixed: F.glu(project(self.out_proj, F.gelu(join_channels(mixed["main"])))),
+            lambda mixed: F.glu(project(self.out_proj, F.gelu(join_channels(mixed["main"])), self.backend)),
         )
 
     def no_weight_decay(self) -> set[str]:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from zoo.mixers.base import Mixer, takes, takes_mask, takes_no_mask
+from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import as_bool_mask, zero_padding
 from zoo.mixers.layers.packing import per_sequence
 from zoo.models.mlp import MLP, MLPKind
@@ -65,7 +66,7 @@ class Block(nn.Module):
         if self.takes_mask:
             inputs["mask"] = mask
         x = zero_padding(x, mask)  # NaN in the padding would reach the norm's gradients
-        mixed = self.mixer(self.mixer_norm(x), **inputs)
+        mixed = self.mixer(fast_call(self.mixer_norm, x, self._backend), **inputs)
         if not isinstance(mixed, Tensor) or mixed.shape != x.shape:
             got = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
             name = type(self.mixer).__name__
@@ -76,9 +77,15 @@ class Block(nn.Module):
         """As the mixer's `step`."""
         mask = as_bool_mask(x, mask)
         x, keywords = zero_padding(x, mask), {} if mask is None else {"mask": mask}  # a user's `step` may take none
-        mixed, state = self.mixer.step(self.mixer_norm(x), state, **keywords)
+        mixed, state = self.mixer.step(fast_call(self.mixer_norm, x, self._backend), state, **keywords)
         return zero_padding(self._finish(x, mixed), mask), state
 
     def _finish(self, x: Tensor, mixed: Tensor) -> Tensor:
         x = x + self.drop(mixed)
-        return x if self.mlp is None else x + self.drop(self.mlp(self.mlp_norm(x)))
+        if self.mlp is None:
+            return x
+        return x + self.drop(fast_call(self.mlp, fast_call(self.mlp_norm, x, self._backend), self._backend))
+
+    @property
+    def _backend(self) -> str:
+        return getattr(self.mixer, "backend", "auto")

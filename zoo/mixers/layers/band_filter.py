@@ -41,7 +41,7 @@ class BandFilter(FullPrecision):
         self.gain[:bands] = (8 * edges[1:-1]).sqrt()  # speech has less energy at higher pitches
         self.gain[bands:] = 0.5  # at ω = 0, both sides of the band add up
 
-    def forward(self, length: int) -> Tensor:
+    def forward(self, length: int, backend: str = "auto") -> Tensor:
         """The taps, (D, L), in at least float32."""
         dtype = working_dtype(self.gain)
         n = torch.arange(length, dtype=dtype, device=self.gain.device)[:, None] / self.stretch

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from ess import Convolution
 from zoo.mixers.layers.band_filter import BandFilter
+from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.full_precision import FullPrecision, full_precision_dtype
 from zoo.ops.precision import no_autocast, working_dtype
 from zoo.utils.errors import InputError, check_choice, check_positive
@@ -70,7 +71,7 @@ class ImplicitFilter(FullPrecision):
     def reset_parameters(self) -> None:
         nn.init.constant_(self.frequency, self.options.frequency)
 
-    def forward(self, length: int) -> Tensor:
+    def forward(self, length: int, backend: str = "auto") -> Tensor:
         """The taps, (D, L), in at least float32: half precision cannot tell positions apart."""
         dtype, device = working_dtype(self.frequency), self.frequency.device
         bands = self.options.features // 2
@@ -81,8 +82,10 @@ class ImplicitFilter(FullPrecision):
         with no_autocast(device):
             h = torch.cat([t, angle.cos(), -angle.sin()], dim=-1)  # (L, features)
             for layer in self.hidden:
-                h = (self.frequency * layer(h)).sin()
-            return (self.out(h) * (torch.exp(-rates * t) / self.options.stretch)).T  # it lies like the signal
+                h = (self.frequency * fast_call(layer, h, backend)).sin()
+            return (
+                fast_call(self.out, h, backend) * (torch.exp(-rates * t) / self.options.stretch)
+            ).T  # it lies like the signal
 
     def no_weight_decay(self) -> set[str]:
         return {name for name, _ in self.named_parameters()}
@@ -107,16 +110,17 @@ class LongConv(nn.Module):
         x: Tensor,
         mask: Tensor | None,
         start: int,
+        backend: str,
         *,
         pre_gate: Tensor | None = None,
         post_gate: Tensor | None = None,
     ) -> Convolution:
         """The operator for inputs like `x`, with taps that reach back `start` positions further. All are (B, L, D)."""
         batch, length, _ = x.shape
-        past = self.past(start + length).T  # (lags, D)
+        past = self.past(start + length, backend).T  # (lags, D)
         taps = [past[:1] + self.skip, past[1:]]
         if self.future is not None:
-            taps.insert(0, self.future(length).T[:-1].flip(0))
+            taps.insert(0, self.future(length, backend).T[:-1].flip(0))
         return Convolution(
             torch.cat(taps).T,
             mode="causal" if self.future is None else "bidirectional",

@@ -82,17 +82,18 @@ class CausalOrchid(StructuredMixer):
         self.out_proj = nn.Linear(dim, dim)
 
     def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        streams = self.in_proj(x)
+        streams = project(self.in_proj, x, self.backend)
         g_out, g_in, v = self.short_conv(streams, mask, self.backend).chunk(3, dim=-1)  # (B, L, D)
         kernels = self._kernels(zero_padding(streams[..., -self.dim :], mask), mask)
         op = PiecewiseConvolution(kernels, pre_gate=g_in.mT, post_gate=g_out.mT, mask=mask)
         return Realization(
-            {"main": (op, per_channel(v))}, lambda mixed: project(self.out_proj, join_channels(mixed["main"]))
+            {"main": (op, per_channel(v))},
+            lambda mixed: project(self.out_proj, join_channels(mixed["main"]), self.backend),
         )
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         g_out, z, v = self._streams(x, mask)
-        return project(self.out_proj, g_out * self._convolve(z, v, mask))
+        return project(self.out_proj, g_out * self._convolve(z, v, mask), self.backend)
 
     def _advance(self, inputs: Tensor, mask: Tensor | None, cache: Cache) -> tuple[Tensor, dict[str, Any]]:
         """The states are every `z` and `v` so far, their mask, and the `h_n` that is in use."""
@@ -107,22 +108,24 @@ class CausalOrchid(StructuredMixer):
             taps = past["taps"]
             if taps is None or taps.shape[-1] != prefixes[-1]:
                 taps = self._conditioned_taps(v[:, : prefixes[-1]])
-            kernel = _with_taps(self.static(z, None, 0).weights, taps)
+            kernel = _with_taps(self.static(z, None, 0, self.backend).weights, taps)
             y = convolve_last(upcast(z).mT, kernel, count, self.backend).mT
         else:
             y = self._convolve(z, v, mask)[:, -count:]
-        return project(self.out_proj, g_out * y), {"z": z, "v": v, "mask": mask, "taps": taps}
+        return project(self.out_proj, g_out * y, self.backend), {"z": z, "v": v, "mask": mask, "taps": taps}
 
     def _streams(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """`g_out`, `z`, and `v` before its short convolution. Each is (B, L, D), and zero where masked."""
-        return self.short_conv(self.in_proj(x), mask, self.backend, gated_short_conv, post_gate=0, with_values=True)
+        return self.short_conv(
+            project(self.in_proj, x, self.backend), mask, self.backend, gated_short_conv, post_gate=0, with_values=True
+        )
 
     def _convolve(self, z: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         return piecewise_conv(left_aligned(z, mask), self._kernels(v, mask), mask, self.backend)
 
     def _kernels(self, v: Tensor, mask: Tensor | None) -> list[Tensor]:
         """The static kernel and one for each prefix, (B or 1, D, the positions up to its last)."""
-        v, static = left_aligned(v, mask), self.static(v, None, 0).weights
+        v, static = left_aligned(v, mask), self.static(v, None, 0, self.backend).weights
         conditioned = [
             _with_taps(static[..., : 2 * n], self._conditioned_taps(v[:, :n])) for n in self._prefixes(v.shape[1])
         ]

@@ -160,12 +160,17 @@ class Orchid(StructuredMixer):
         domain = Domain(self.transform, x, mask, self.backend)
         needs_v = self.conditioning is not None and context is None
         g_out, z, *v = self.short_conv(
-            self.in_proj(x), mask, self.backend, gated_short_conv, post_gate=0, with_values=needs_v
+            project(self.in_proj, x, self.backend),
+            mask,
+            self.backend,
+            gated_short_conv,
+            post_gate=0,
+            with_values=needs_v,
         )
         y = domain.filter(z, self._response(domain, v[0] if needs_v else None, context, context_mask), g_out)
         if self.residual is not None:
             y = y + domain.filter(x, self.residual(domain), None)
-        return project(self.out_proj, y)
+        return project(self.out_proj, y, self.backend)
 
     def _featurize(
         self,
@@ -182,14 +187,14 @@ class Orchid(StructuredMixer):
                 response.mT, transform=self.transform, length=x.shape[1], batch=len(x), mask=None, **gates
             )
 
-        streams = self.in_proj(x)
+        streams = project(self.in_proj, x, self.backend)
         domain = Domain(self.transform, streams, mask, self.backend)
         g_out, g_in, v = self.short_conv(streams, mask, self.backend).chunk(3, dim=-1)  # (B, L, D)
         response = self._response(domain, streams[..., -self.dim :], context, context_mask)
         branches = {"main": (operator(response, pre_gate=g_in.mT, post_gate=g_out.mT), per_channel(v))}
         if self.residual is not None:
             branches["residual"] = operator(self.residual(domain)), per_channel(x)
-        return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values())))
+        return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values()), self.backend))
 
     def _response(
         self, domain: Domain, v: Tensor | None, context: Tensor | None, context_mask: Tensor | None
@@ -200,7 +205,7 @@ class Orchid(StructuredMixer):
             return static
         if context is None:
             return self.conditioning(v, domain, static)
-        v = self.in_proj(zero_padding(context, context_mask))[..., -self.dim :]
+        v = project(self.in_proj, zero_padding(context, context_mask), self.backend)[..., -self.dim :]
         own_domain = Domain(self.transform, v, context_mask, self.backend)
         return domain.resample(self.conditioning(v, own_domain), own_domain) + static
 
@@ -237,4 +242,4 @@ class StaticResponse(nn.Module):
         self.options.reset_skip(self.skip)
 
     def forward(self, domain: Domain) -> Tensor:
-        return domain.analyse_taps(self.scale * self.filter(domain.length).T) + self.skip
+        return domain.analyse_taps(self.scale * self.filter(domain.length, domain.backend).T) + self.skip

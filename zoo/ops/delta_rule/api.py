@@ -4,14 +4,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.ops.delta_rule import chunk, fla, reference
-from zoo.ops.dispatch.backends import torch_backend, triton_backend
+from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Op
 from zoo.ops.dispatch.slices import sliced_along
-from zoo.ops.gla.api import GLA
+from zoo.ops.gla.api import GLA, checked, either_way
+from zoo.ops.shapes import check_shapes
 
 
-def chunk_delta_rule(
+def delta_rule(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -19,16 +20,19 @@ def chunk_delta_rule(
     g: Tensor,
     *,
     initial_state: Tensor | None = None,
+    reverse: bool = False,
     min_g: float | None = None,
     backend: str = "auto",
 ) -> tuple[Tensor, Tensor]:
-    """The output `y_t = S_tᵀ q_t`, and the final state of the gated delta rule:
+    """Run the gated delta rule, and return the output and the final state, in at least float32.
 
-        S_t = (I − β_t k_t k_tᵀ) diag(exp(g_t)) S_{t−1} + β_t k_t v_tᵀ
+        S_t = (I − β_t k_t k_tᵀ) diag(exp(g_t)) S_{t−1} + β_t k_t v_tᵀ,    y_t = S_tᵀ q_t
 
-    `q` and `k` are (B, H, L, N), with keys no longer than 1, and `beta` is (B, H, L, 1). The rest is as in `chunk_gla`.
+    `beta` is (B, H, L, 1), and the keys must be no longer than 1. The other arguments are those of `chunk_gla`.
     """
-    y, state = run(DELTA_RULE, backend, v=v, q=q, k=k, beta=beta, g=g, state=initial_state, min_g=min_g)
+    inputs, shape = checked(q, k, v, g, initial_state), (*v.shape[:3], 1)
+    check_shapes(v, may_share=True, beta=(beta, shape))
+    y, state = run(DELTA_RULE, backend, **inputs, beta=beta.expand(shape), reverse=reverse, min_g=min_g)
     return y, state
 
 
@@ -39,8 +43,12 @@ def _make_valid(call: Call) -> Call:
 DELTA_RULE = Op(
     "delta_rule",
     inputs=("v", "q", "k", "beta", "g", "state"),
-    reference=reference.recurrent_delta_rule,
-    backends=(triton_backend(lambda call: fla.scan, fla.why_unsupported), torch_backend(chunk.scan)),
+    reference=either_way(reference.recurrent_delta_rule),
+    backends=(
+        numba_backend(late("zoo.ops.gla.cpu:DELTA_RULE")),
+        triton_backend(lambda call: either_way(fla.scan), fla.why_unsupported),
+        torch_backend(either_way(chunk.scan)),
+    ),
     empty_outputs=GLA.empty_outputs,
     case=GLA.case,
     per_sample=("v", "q", "k", "beta", "g", "state"),

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from functools import cache
 from pkgutil import resolve_name
 
+import torch
+from torch import Tensor, nn
+
 from zoo.ops.dispatch import hardware
 from zoo.ops.dispatch.op import Backend, Call, Form
 
@@ -22,6 +25,35 @@ def torch_backend(form: Form) -> Backend:
     return Backend("torch", lambda call: form)
 
 
+def numba_backend(load: Callable[[Call], Form], why_unsupported: Refusal = lambda call: None) -> Backend:
+    """Declare a CPU kernel. It needs no trial: the choice follows from the call alone, so a run repeats exactly."""
+
+    def refusal(call: Call) -> str | None:
+        return _why_no_address(call) or _why_no_kernel(call) or why_no_numba() or why_unsupported(call)
+
+    return Backend("numba", load, refusal, devices=("cpu",))
+
+
+@cache
+def why_no_numba() -> str | None:
+    try:
+        import numba
+    except ImportError as error:  # it also refuses a NumPy that is newer than it knows
+        return f"Numba does not load ({error})"
+    return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else None
+
+
+def _why_no_address(call: Call) -> str | None:
+    for tensor in call.inputs.values():
+        if tensor is not None and not (
+            tensor.is_cpu and type(tensor) in (Tensor, nn.Parameter) and not tensor.is_nested
+        ):
+            return "it takes only plain tensors on the CPU"
+    if torch._C._len_torch_dispatch_stack():
+        return "a dispatch mode is watching, as under make_fx, and would not see its work"
+    return None
+
+
 def triton_backend(load: Callable[[Call], Form], why_unsupported: Refusal = lambda call: None) -> Backend:
     """Declare a GPU kernel in Triton, ours or another library's."""
 
@@ -34,4 +66,4 @@ def triton_backend(load: Callable[[Call], Form], why_unsupported: Refusal = lamb
 def _why_no_kernel(call: Call) -> str | None:
     if call.has_double_precision():
         return "it has no float64"
-    return "the input is empty" if call.first.numel() == 0 else None
+    return "an input is empty" if any(tensor.numel() == 0 for tensor in call.tensors().values()) else None

@@ -58,12 +58,11 @@ def _is_counting_flops() -> bool:
 
 
 def _is_left_to_the_compiler(call: Call, name: str) -> bool:
-    op = call.op
-    return (
-        op.is_traceable
-        and (op.has_free_length or not torch.compiler.is_exporting())
-        and op.backend(name).name == "torch"
-    )
+    """Tell whether to trace the torch form. An export is portable that way, but a CPU's kernels beat the compiler's."""
+    op, is_exporting = call.op, torch.compiler.is_exporting()
+    if name == "auto" and call.first.is_cpu and torch.compiler.is_compiling() and not is_exporting:
+        name = "numba"
+    return op.is_traceable and (op.has_free_length or not is_exporting) and op.backend(name).name == "torch"
 
 
 def _choose(call: Call, name: str) -> tuple[Form, passes.OnFailure | None]:

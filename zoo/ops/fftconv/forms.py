@@ -6,12 +6,20 @@ or a transform. On a padded batch, `spans` is (B, 2): each sample's first positi
 
 import torch
 
-from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
+from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton_backend
 from zoo.ops.dispatch.op import Backend, Call, Case, Form, Op, Outputs, Passes, flags
 from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.fftconv import peer, ragged, reference, tiled, transforms
 from zoo.ops.fftconv.staged.plan import MAX_LENGTH, split_for
 from zoo.ops.precision import common_dtype
+
+
+def _load_cpu_filter(call: Call) -> Form:
+    from zoo.ops.fftconv import cpu
+
+    if call["kind"] in ("dct", "dft"):
+        return cpu.FILTER
+    return cpu.CIRCULAR_CONVOLUTION if call["kind"] == "circular" else cpu.CONVOLUTION
 
 
 def _load_staged_filter(call: Call) -> Form:
@@ -56,11 +64,13 @@ def _empty_spectrum(call: Call) -> Outputs:
     return (x.new_empty(x.shape[0], x.shape[2] // 2 + 1, x.shape[1], dtype=dtype).mT,)
 
 
+CPU_TRANSFORM = numba_backend(late("zoo.ops.fftconv.cpu:TRANSFORM"))
 FILTER = Op(
     "filter",
     inputs=("u", "weights", "pre", "post"),
     reference=reference.gated_filter,
     backends=(
+        numba_backend(_load_cpu_filter),
         triton_backend(_load_staged_filter, _why_too_long),
         torch_backend(Passes(tiled.forward, tiled.backward)),
         Backend("torch-fftconv", lambda call: peer.gated_filter),
@@ -76,6 +86,7 @@ TRANSFORM = Op(
     inputs=("x",),
     reference=reference.transform,
     backends=(
+        CPU_TRANSFORM,
         triton_backend(late("zoo.ops.fftconv.staged.launch:TRANSFORM"), _why_too_long),
         torch_backend(Passes(transforms.forward, transforms.backward)),
     ),
@@ -88,7 +99,7 @@ PADDED_FILTER = Op(
     "padded_filter",
     inputs=("u", "weights", "pre", "post", "spans"),
     reference=ragged.gated_filter,
-    backends=(torch_backend(ragged.gated_filter),),
+    backends=(numba_backend(_load_cpu_filter), torch_backend(ragged.gated_filter)),
     empty_outputs=_empty_signal,
     is_traceable=True,
 )
@@ -96,7 +107,7 @@ PADDED_TRANSFORM = Op(
     "padded_transform",
     inputs=("x", "spans"),
     reference=ragged.transform,
-    backends=(torch_backend(ragged.transform),),
+    backends=(CPU_TRANSFORM, torch_backend(ragged.transform)),
     empty_outputs=_empty_spectrum,
     is_traceable=True,
 )

@@ -4,12 +4,13 @@ from functools import partial
 
 from torch import Tensor
 
-from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
+from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
 from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.precision import working_dtype
 from zoo.ops.selective_scan import native, reference
+from zoo.ops.shapes import check_shapes, check_signal
 
 MAX_STATE_SIZE = 256  # a warp holds a channel's states
 
@@ -28,7 +29,9 @@ def selective_scan(
     initial_state: Tensor | None = None,
     backend: str = "auto",
 ) -> tuple[Tensor, Tensor]:
-    """The output, in the dtype of `u`, and the final state, in at least float32. Per channel:
+    """Run Mamba's scan, and return the output, in the dtype of `u`, and the final state, in at least float32.
+
+    For each channel:
 
         s_t = exp(delta_t A) ⊙ s_{t−1} + delta_t u_t B_t
         y_t = (C_t · s_t + D u_t) SiLU(z_t)
@@ -36,6 +39,16 @@ def selective_scan(
     `u`, `delta` and `z` are (batch, L, E); `A` (at most 0) is (E, N); `B` and `C` are (batch, L, N); `D` is (E,);
     a state is (batch, E, N). Unless `causal`, a second scan from the end adds what lies after each position.
     """
+    check_signal("u", u, "batch, length, channels")
+    check_signal("A", A, "channels, state size")
+    (batch, length, width), size = u.shape, A.shape[1]
+    check_shapes(u, delta=(delta, u.shape), A=(A, (width, size)), D=(D, (width,)), z=(z, u.shape))
+    check_shapes(
+        u,
+        B=(B, (batch, length, size)),
+        C=(C, (batch, length, size)),
+        initial_state=(initial_state, (batch, width, size)),
+    )
     shared = {"u": u, "delta": delta, "A": A, "B": B, "C": C, "z": z, "softplus": delta_softplus}
     y, state = run(SCAN, backend, **shared, D=D, state=initial_state, reverse=False)
     if not causal:
@@ -69,6 +82,7 @@ SCAN = Op(
     inputs=("u", "delta", "A", "B", "C", "D", "z", "state"),
     reference=partial(reference.fused, reference.by_steps),
     backends=(
+        numba_backend(late("zoo.ops.selective_scan.cpu:SCAN")),
         triton_backend(late("zoo.ops.selective_scan.launch:SCAN"), _why_too_large),
         torch_backend(partial(reference.fused, native.scan)),
     ),

@@ -7,7 +7,7 @@ from functools import partial
 
 from torch import Tensor
 
-from zoo.ops.dispatch.backends import late, torch_backend, triton_backend
+from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
 from zoo.ops.dispatch.slices import sliced_along
@@ -86,6 +86,7 @@ SHORT_CONV = Op(
     inputs=("x", "mask", "weight", "bias", "gain", "shift", "add"),
     reference=partial(reference.fused, reference.by_shifts),
     backends=(
+        numba_backend(late("zoo.ops.short_conv.cpu:SHORT_CONV")),
         triton_backend(late("zoo.ops.short_conv.launch:SHORT_CONV"), why_too_wide),
         torch_backend(partial(reference.fused, by_conv2d)),
     ),

@@ -1,0 +1,47 @@
+"""Calling torch's own modules on our CPU kernels.
+
+A projection stays a plain `nn.Linear` and goes through its own call, so hooks, LoRA, pruning and quantisation find what
+they expect. Only the function that it calls is replaced.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from zoo.ops.dispatch.choice import is_traced
+from zoo.ops.linear.api import linear
+from zoo.ops.norm.api import norm
+
+MIN_NUMBERS = 2**14  # in the input. Below it, torch's smaller overhead wins
+
+
+def fast_call(module: nn.Module, x: Tensor, backend: str) -> Tensor:
+    """Return `module(x)`, with its linear layers and LayerNorms on the CPU kernels where those are faster."""
+    if backend not in ("auto", "numba") or not x.is_cpu or is_traced(x) or x.numel() < MIN_NUMBERS:
+        return module(x)
+    with _OnKernels():
+        return module(x)
+
+
+def _layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    if weight is None or weight.shape != input.shape[-1:] or not input.dtype == weight.dtype == torch.float32:
+        return F.layer_norm(input, normalized_shape, weight, bias, eps)
+    return norm(input, weight, bias, is_centred=True, eps=eps)
+
+
+REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {F.linear: linear, F.layer_norm: _layer_norm}
+
+
+class _OnKernels(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        return REPLACEMENTS.get(func, func)(*args, **(kwargs or {}))

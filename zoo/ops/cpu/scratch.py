@@ -1,0 +1,125 @@
+"""Memory that a kernel addresses directly: a thread's scratch, and our own tables. Nothing here checks an index.
+
+`memory[i]` is its vector i, and `memory + i` what lies from there on. Assigning a tile fills as many vectors as it has.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from zoo.ops.cpu.compiling import helper
+from zoo.ops.cpu.vectors import FLOATS, VECTOR, TileType, in_all_lanes, pack, zeros
+
+Memory = Any  # in annotations. To Numba it is `MEMORY`
+
+
+class MemoryType(types.Type):
+    pass
+
+
+MEMORY = MemoryType("memory")
+
+
+@register_model(MemoryType)
+class _MemoryModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: MemoryType) -> None:
+        super().__init__(manager, kind, FLOATS.as_pointer())
+
+
+def _rows_from(builder: ir.IRBuilder, pointer: ir.Value, first: ir.Value, step: ir.Value, count: int) -> list[ir.Value]:
+    start = builder.gep(pointer, [first])
+    return [builder.gep(start, [builder.mul(step, step.type(row))]) for row in range(count)]
+
+
+@type_callable(operator.add)
+def _type_offset(context: Any) -> Any:
+    return lambda memory, index: MEMORY if memory == MEMORY and isinstance(index, types.Integer) else None
+
+
+@lower_builtin(operator.add, MEMORY, types.Integer)
+def _offset(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+    return builder.gep(values[0], [values[1]])
+
+
+@infer_global(operator.getitem)
+class _TypeGet(AbstractTemplate):
+    def generic(self, kinds: Sequence[Any], keywords: Any) -> Any:
+        return VECTOR(MEMORY, types.int64) if kinds[0] == MEMORY else None
+
+
+@lower_builtin(operator.getitem, MEMORY, types.int64)
+def _get(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+    return pack(builder, [builder.load(builder.gep(values[0], [values[1]]), align=4)])
+
+
+@infer_global(operator.setitem)
+class _TypeSet(AbstractTemplate):
+    def generic(self, kinds: Sequence[Any], keywords: Any) -> Any:
+        return types.none(MEMORY, types.int64, kinds[2]) if kinds[0] == MEMORY else None
+
+
+@lower_builtin(operator.setitem, MEMORY, types.int64, TileType)
+def _set(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+    return _store(context, builder, signature, [*values[:2], values[1].type(1), values[2]])
+
+
+def _store(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+    memory, first, step, tile = values
+    rows = cgutils.unpack_tuple(builder, tile)
+    for row, pointer in zip(rows, _rows_from(builder, memory, first, step, len(rows)), strict=True):
+        builder.store(row, pointer, align=4)
+    return context.get_dummy_value()
+
+
+@intrinsic
+def store(typing: Any, memory: Any, first: Any, step: Any, tile: Any) -> Any:
+    """Write the rows of a tile `step` vectors apart."""
+    return types.none(MEMORY, types.int64, types.int64, tile), _store
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, memory: Any, first: Any, rows: Any, step: Any = 1) -> Any:
+    """Return a tile of vectors that lie `step` apart. `rows` is a constant."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        pointers = _rows_from(builder, values[0], values[1], values[3], rows.literal_value)
+        return pack(builder, [builder.load(pointer, align=4) for pointer in pointers])
+
+    return TileType(rows.literal_value)(MEMORY, types.int64, rows, types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def broadcast(typing: Any, memory: Any, first: Any, rows: Any = 1, step: Any = 1) -> Any:
+    """Return a tile in which each row repeats one float. `first` and `step` count floats, and `rows` is a constant."""
+    count = getattr(rows, "literal_value", 1)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        floats = builder.bitcast(values[0], ir.FloatType().as_pointer())
+        pointers = _rows_from(builder, floats, values[1], values[3], count)
+        return pack(builder, [in_all_lanes(builder, builder.load(pointer)) for pointer in pointers])
+
+    return TileType(count)(MEMORY, types.int64, types.int64, types.int64), emit
+
+
+def _pointer_from_an_address(kind: types.Type) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        return builder.inttoptr(values[0], context.get_value_type(kind))
+
+    return intrinsic(lambda typing, address: (kind(types.int64), emit))
+
+
+memory_at = _pointer_from_an_address(MEMORY)
+integers_at = _pointer_from_an_address(types.CPointer(types.int64))
+bytes_at = _pointer_from_an_address(types.CPointer(types.uint8))
+
+
+@helper
+def clear(memory: Memory, count: int) -> None:
+    for index in range(count):
+        memory[index] = zeros(1)

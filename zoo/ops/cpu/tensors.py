@@ -1,0 +1,208 @@
+"""Tensors as kernels see them. Every index is checked: reads outside a tensor give zeros, and writes there are dropped.
+
+A tensor has up to four axes, and `matrix(tensor, sample, head)` picks its last two. `m[row, column]` is the vector of
+the 16 columns from that one on. A tensor may be float32 or bfloat16, and an absent one is empty.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+from zoo.ops.cpu.compiling import helper
+from zoo.ops.cpu.scratch import Memory, bytes_at, load
+from zoo.ops.cpu.vectors import FLOATS, INTEGERS, LANES, VECTOR, call_llvm, in_all_lanes, pack, transpose, zeros
+
+INDEX, HALVES = ir.IntType(64), ir.VectorType(ir.IntType(16), LANES)
+
+Move = Callable[..., ir.Value]  # `_load` or `_store`
+
+
+class Matrix(NamedTuple):
+    """The last two axes of a tensor. If it `is_transposed`, they are swapped here, so that its rows are contiguous."""
+
+    address: int
+    rows: int
+    columns: int
+    row_bytes: int
+    is_bfloat16: int
+    is_transposed: int
+
+
+MATRIX = types.NamedUniTuple(types.int64, len(Matrix._fields), Matrix)
+PLACE = types.UniTuple(types.int64, 2)
+
+
+@helper
+def matrix(tensor: Any, sample: int, head: int) -> Matrix:
+    """Pick a matrix. `tensor` is what `launching.describe` gives."""
+    rows = tensor[1] if 0 <= sample < tensor[6] and 0 <= head < tensor[8] else 0
+    return Matrix(tensor[0] + sample * tensor[7] + head * tensor[9], rows, tensor[2], tensor[3], tensor[4], tensor[5])
+
+
+@helper
+def flipped(m: Matrix, is_flipped: int) -> Matrix:
+    """Reverse the rows of a matrix that is not transposed, if it `is_flipped`."""
+    if is_flipped:
+        return Matrix(
+            m.address + (m.rows - 1) * m.row_bytes, m.rows, m.columns, -m.row_bytes, m.is_bfloat16, m.is_transposed
+        )
+    return m
+
+
+@helper
+def read(m: Matrix, first: int, count: int, column: int, block: Memory) -> None:
+    """Copy 16 columns of `count` rows into `block`. From a transposed matrix, `count` is rounded up to 16."""
+    if m.is_transposed:
+        for row in range(0, count, LANES):
+            for lane in range(LANES):
+                block[row + lane] = m[column + lane, first + row]
+            block[row] = transpose(load(block, row, LANES))
+    else:
+        for row in range(count):
+            block[row] = m[first + row, column]
+
+
+@helper
+def write(m: Matrix, first: int, count: int, column: int, block: Memory) -> None:
+    """Copy `block` out, as `read` copies it in. For a transposed matrix, that overwrites the block."""
+    if m.is_transposed:
+        for row in range(0, count, LANES):
+            block[row] = transpose(load(block, row, LANES))
+            for lane in range(LANES):
+                m[column + lane, first + row] = block[row + lane]
+    else:
+        for row in range(count):
+            m[first + row, column] = block[row]
+
+
+@helper
+def read_rows(m: Matrix, first: int, count: int, column: int, vectors: int, block: Memory) -> None:
+    """Copy `count` rows of so many `vectors` each into `block`, one after the other."""
+    for row in range(count):
+        for vector in range(vectors):
+            block[row * vectors + vector] = m[first + row, column + vector * LANES]
+
+
+@helper
+def zero_masked(mask: int, length: int, first: int, count: int, block: Memory) -> None:
+    """Zero the rows of `block` whose positions, from `first` on, are padding. A `mask` of 0 is none."""
+    for position in range(max(first, 0), min(first + count, length) if mask else 0):
+        if not bytes_at(mask)[position]:
+            block[position - first] = zeros(1)
+
+
+@infer_global(operator.getitem)
+class _TypeGet(AbstractTemplate):
+    def generic(self, kinds: Sequence[Any], keywords: Any) -> Any:
+        return VECTOR(MATRIX, PLACE) if kinds[0] == MATRIX and isinstance(kinds[1], types.BaseTuple) else None
+
+
+@infer_global(operator.setitem)
+class _TypeSet(AbstractTemplate):
+    def generic(self, kinds: Sequence[Any], keywords: Any) -> Any:
+        return types.none(MATRIX, PLACE, VECTOR) if kinds[0] == MATRIX else None
+
+
+@lower_builtin(operator.getitem, MATRIX, PLACE)
+def _get(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+    return pack(builder, [_checked(builder, _load, values[0], values[1], FLOATS(None))])
+
+
+@lower_builtin(operator.setitem, MATRIX, PLACE, VECTOR)
+def _set(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+    _checked(builder, _store, values[0], values[1], builder.extract_value(values[2], 0))
+    return context.get_dummy_value()
+
+
+def _checked(builder: ir.IRBuilder, move: Move, matrix: ir.Value, place: ir.Value, vector: ir.Value) -> ir.Value:
+    """Emit a load or a store. A vector that is not wholly inside the matrix goes to a function of its own."""
+    m, (row, column) = Matrix(*cgutils.unpack_tuple(builder, matrix)), cgutils.unpack_tuple(builder, place)
+    columns = builder.select(builder.icmp_unsigned("<", row, m.rows), m.columns, INDEX(0))
+    starts_inside = builder.icmp_signed(">=", column, INDEX(0))
+    ends_inside = builder.icmp_signed("<=", builder.add(column, INDEX(LANES)), columns)
+    arguments = builder.add(m.address, builder.mul(row, m.row_bytes)), column, m.is_bfloat16, vector
+    result = cgutils.alloca_once(builder, FLOATS)
+    with builder.if_else(builder.and_(starts_inside, ends_inside), likely=True) as (whole, part):
+        with whole:
+            builder.store(_by_dtype(builder, move, *arguments, lanes=None), result)
+        with part:
+            builder.store(builder.call(_at_the_edge(builder.module, move), [*arguments, columns]), result)
+    return builder.load(result)
+
+
+def _at_the_edge(module: ir.Module, move: Move) -> ir.Function:
+    """Define the move of only those lanes that are inside a row."""
+    signature = ir.FunctionType(FLOATS, [INDEX, INDEX, INDEX, FLOATS, INDEX])
+    function = cgutils.get_or_insert_function(module, signature, f"edge{move.__name__}")
+    if function.is_declaration:
+        function.linkage = "linkonce_odr"
+        function.attributes.add("noinline")
+        builder, (*arguments, columns) = ir.IRBuilder(function.append_basic_block()), function.args
+        first, limit = (in_all_lanes(builder, builder.trunc(n, INTEGERS.element)) for n in (arguments[1], columns))
+        lanes = builder.icmp_unsigned("<", builder.add(first, INTEGERS(list(range(LANES)))), limit)
+        # With no lane inside, the address may be unmapped, and even a masked move then takes hundreds of cycles.
+        with builder.if_then(cgutils.is_null(builder, builder.bitcast(lanes, ir.IntType(LANES)))):
+            builder.ret(FLOATS(None))
+        builder.ret(_by_dtype(builder, move, *arguments, lanes=lanes))
+    return function
+
+
+def _by_dtype(
+    builder: ir.IRBuilder,
+    move: Move,
+    row: ir.Value,
+    column: ir.Value,
+    is_bfloat16: ir.Value,
+    vector: ir.Value,
+    *,
+    lanes: ir.Value,
+) -> ir.Value:
+    result = cgutils.alloca_once(builder, FLOATS)
+    with builder.if_else(cgutils.is_null(builder, is_bfloat16)) as branches:
+        for branch, kind, size in zip(branches, (FLOATS, HALVES), (4, 2), strict=True):
+            with branch:
+                pointer = builder.inttoptr(builder.add(row, builder.mul(column, INDEX(size))), kind.as_pointer())
+                builder.store(move(builder, pointer, kind, lanes, vector), result)
+    return builder.load(result)
+
+
+def _load(builder: ir.IRBuilder, pointer: ir.Value, kind: ir.Type, lanes: ir.Value | None, _: ir.Value) -> ir.Value:
+    if lanes is None:
+        raw = builder.load(pointer, align=2)
+    else:
+        raw = call_llvm(builder, _masked("load", kind), kind, pointer, ir.IntType(32)(2), lanes, kind(None))
+    return raw if kind == FLOATS else _from_bfloat16(builder, raw)
+
+
+def _store(
+    builder: ir.IRBuilder, pointer: ir.Value, kind: ir.Type, lanes: ir.Value | None, vector: ir.Value
+) -> ir.Value:
+    raw = vector if kind == FLOATS else _to_bfloat16(builder, vector)
+    if lanes is None:
+        builder.store(raw, pointer, align=2)
+    else:
+        call_llvm(builder, _masked("store", kind), ir.VoidType(), raw, pointer, ir.IntType(32)(2), lanes)
+    return vector
+
+
+def _masked(name: str, kind: ir.Type) -> str:
+    return f"llvm.masked.{name}.v{LANES}{'f32' if kind == FLOATS else 'i16'}.p0"
+
+
+def _from_bfloat16(builder: ir.IRBuilder, halves: ir.Value) -> ir.Value:
+    return builder.bitcast(builder.shl(builder.zext(halves, INTEGERS), INTEGERS([16] * LANES)), FLOATS)
+
+
+def _to_bfloat16(builder: ir.IRBuilder, floats: ir.Value) -> ir.Value:
+    """Round to the nearest, and ties to even, as torch does."""
+    bits, sixteen = builder.bitcast(floats, INTEGERS), INTEGERS([16] * LANES)
+    is_odd = builder.and_(builder.lshr(bits, sixteen), INTEGERS([1] * LANES))
+    rounded = builder.lshr(builder.add(builder.add(bits, is_odd), INTEGERS([0x7FFF] * LANES)), sixteen)
+    is_nan = builder.fcmp_unordered("uno", floats, floats)
+    return builder.trunc(builder.select(is_nan, INTEGERS([0x7FC0] * LANES), rounded), HALVES)

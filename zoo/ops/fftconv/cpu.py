@@ -1,0 +1,171 @@
+"""Both passes of a filter and of a transform on the CPU kernels. Tensors come as (B, D, L), and results lie like them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zoo.ops.cpu.launching import empty, parts, vectors
+from zoo.ops.dispatch.op import Inputs, Outputs, Passes
+from zoo.ops.fftconv import cpu_kernels as kernels
+from zoo.ops.fftconv.circle import around_a_circle
+from zoo.ops.fftconv.cpu_plans import convolution_plan, transform_plan
+from zoo.ops.launching import cdiv
+from zoo.ops.precision import common_dtype, upcast
+
+
+def convolution_forward(
+    u: Tensor, taps: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str, save: bool
+) -> tuple[Outputs, Inputs]:
+    dtype = common_dtype(u, pre, post)
+    y = _empty_like(u, dtype=dtype)
+    _convolve(kind, u, taps, pre, post, y=y)
+    return (y.to(dtype),), ()
+
+
+def convolution_backward(
+    grads: Outputs, saved: Inputs, u: Tensor, taps: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str
+) -> Inputs:
+    du, dpre, dpost = (None if tensor is None else _empty_like(tensor) for tensor in (u, pre, post))
+    dtaps = _empty_like(taps, batch=cdiv(len(u), _group_size(u, taps)), dtype=torch.float32)
+    _convolve(kind, u, taps, pre, post, dy=grads[0], y=dpost, du=du, dpre=dpre, dtaps=dtaps)
+    return du, _sum_like(dtaps, taps), dpre, dpost
+
+
+def _group_size(u: Tensor, taps: Tensor) -> int:
+    """Count the samples of a job. Each job transforms its taps, so there are no more jobs than the threads need."""
+    return 1 if len(taps) > 1 else cdiv(len(u), cdiv(parts(), vectors(u.shape[1])))
+
+
+def _convolve(
+    kind: str, u: Tensor, taps: Tensor, pre: Tensor | None, post: Tensor | None, **others: Tensor | None
+) -> None:
+    (batch, width, length), group_size = u.shape, _group_size(u, taps)
+    plan, future = convolution_plan(length), taps.shape[-1] // 2 if kind == "bidirectional" else 0
+    signals = [u, taps, pre, post, *map(others.get, ("dy", "y", "du", "dpre", "dtaps"))]
+    arguments = kernels.Convolution(*map(_transposed, signals), plan.address, batch, length, width, future, group_size)
+    jobs, spectra = cdiv(batch, group_size) * vectors(width), 4 if "dy" in others else 2
+    kernels.convolve(arguments, jobs=jobs, scratch=kernels.BLOCKS + spectra * 2 * plan.size, work=u.numel())
+
+
+def transform_forward(x: Tensor, spans: Tensor | None = None, *, kind: str, save: bool) -> tuple[Outputs, Inputs]:
+    spectrum = _empty_spectrum(x, kind, x.dtype)
+    _transform(kind, spans, x, y=spectrum)
+    return (spectrum.to(x.dtype) if kind == "dct" else _as_complex(spectrum),), ()
+
+
+def transform_backward(grads: Outputs, saved: Inputs, x: Tensor, *spans: Tensor, kind: str) -> Inputs:
+    dx = _empty_like(x)
+    _transform(
+        kind, spans[0] if spans else None, grads[0] if kind == "dct" else _as_pairs(grads[0]), y=dx, is_adjoint=True
+    )
+    return dx, *[None] * len(spans)
+
+
+def filter_forward(
+    u: Tensor,
+    gains: Tensor,
+    pre: Tensor | None,
+    post: Tensor | None,
+    spans: Tensor | None = None,
+    *,
+    kind: str,
+    save: bool,
+) -> tuple[Outputs, Inputs]:
+    dtype, spectrum = common_dtype(u, pre, post), _empty_spectrum(u, kind)
+    y, ungated = _empty_like(u, dtype=dtype), _empty_like(u, dtype=torch.float32) if save and post is not None else None
+    if kind == "dct":
+        _transform("dct", spans, u, gate=pre, y=spectrum)
+        _transform("dct", spans, spectrum, gate=gains, y=y, y_gate=post, twin=ungated, is_adjoint=True)
+    else:
+        _transform("real dft", spans, u, gate=pre, y=spectrum)
+        filtered = _as_pairs(_as_complex(spectrum) * upcast(gains))
+        _transform("real dft", spans, filtered, y=y, y_gate=post, twin=ungated, is_adjoint=True)
+    return (y.to(dtype),), (spectrum, ungated)
+
+
+def filter_backward(
+    grads: Outputs,
+    saved: Any,
+    u: Tensor,
+    gains: Tensor,
+    pre: Tensor | None,
+    post: Tensor | None,
+    *spans: Tensor,
+    kind: str,
+) -> Inputs:
+    (spectrum, ungated), own_spans = saved, spans[0] if spans else None
+    du, dpre, dpost = (None if tensor is None else _empty_like(tensor) for tensor in (u, pre, post))
+    dspectrum, through_post = _empty_like(spectrum), {"gate": post, "partner": ungated, "product": dpost}
+    if kind == "dct":
+        dgains = _empty_like(gains, batch=len(u), dtype=torch.float32)
+        _transform(
+            "dct", own_spans, grads[0], **through_post, y=dspectrum, y_gate=gains, twin=dgains, twin_gate=spectrum
+        )
+    else:
+        kind = "real dft"
+        _transform(kind, own_spans, grads[0], **through_post, y=dspectrum)
+        dgains = _as_complex(dspectrum) * _as_complex(spectrum).conj()
+        dgains = dgains if gains.is_complex() else dgains.real
+        dspectrum = _as_pairs(_as_complex(dspectrum) * upcast(gains).conj())
+    _transform(kind, own_spans, dspectrum, y=du, y_gate=pre, twin=dpre, twin_gate=u, is_adjoint=True)
+    return du, _sum_like(dgains, gains), dpre, dpost, *[None] * len(spans)
+
+
+def _transform(kind: str, spans: Tensor | None, x: Tensor, *, is_adjoint: bool = False, **others: Any) -> None:
+    """Launch `kernels.transform`, whose tensors `others` names."""
+    (batch, width, rows_in), rows_out = x.shape, others["y"].shape[2]
+    bounds = [(0, rows_out if is_adjoint else rows_in)] if spans is None else spans.tolist()
+    if spans is not None and spans.shape != (batch, 2):
+        raise ValueError(f"spans must be ({batch}, 2), not {tuple(spans.shape)}.")
+    plans = [transform_plan(kind, max(end - start, 1)) for start, end in bounds]
+    samples = torch.tensor(
+        [(plan.address, start) for plan, (start, _) in zip(plans, bounds, strict=True)], device="cpu"
+    )
+    signals = [x, *map(others.get, ("gate", "partner", "product", "y", "y_gate", "twin", "twin_gate"))]
+    arguments = kernels.Transform(
+        *map(_transposed, signals), samples, spans is not None, rows_in, rows_out, width, is_adjoint
+    )
+    scratch = kernels.BLOCKS + 2 * max(plan.size for plan in plans)
+    kernels.transform(arguments, jobs=batch * cdiv(vectors(width), 2), scratch=scratch, work=x.numel())
+
+
+CONVOLUTION = Passes(convolution_forward, convolution_backward)
+CIRCULAR_CONVOLUTION = around_a_circle(CONVOLUTION)
+FILTER = Passes(filter_forward, filter_backward, saves=True)
+TRANSFORM = Passes(transform_forward, transform_backward)
+
+
+def _empty_like(x: Tensor, *, batch: int | None = None, dtype: torch.dtype | None = None) -> Tensor:
+    """Allocate a (B, D, L) that has the same contiguous axis as `x`."""
+    (count, width, length), dtype = x.shape, dtype or x.dtype
+    if x.stride(1) == 1:
+        return empty((batch or count, length, width), dtype).mT
+    return empty((batch or count, width, length), dtype)
+
+
+def _empty_spectrum(x: Tensor, kind: str, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Allocate the bins of a dct, or the real and imaginary parts of a dft in turn."""
+    return _empty_like(x, dtype=dtype) if kind == "dct" else empty((*x.shape[:2], 2 * (x.shape[2] // 2 + 1)))
+
+
+def _as_complex(pairs: Tensor) -> Tensor:
+    return torch.view_as_complex(pairs.unflatten(-1, (-1, 2)))
+
+
+def _as_pairs(spectrum: Tensor) -> Tensor:
+    return torch.view_as_real(spectrum.resolve_conj()).flatten(-2)
+
+
+def _sum_like(grad: Tensor, weights: Tensor) -> Tensor:
+    return (
+        grad
+        if len(grad) == len(weights)
+        else grad.sum(0, keepdim=True)
+        if grad.is_contiguous()
+        else grad.mT.sum(0, keepdim=True).mT
+    )
+
+
+def _transposed(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.mT

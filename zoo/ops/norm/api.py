@@ -1,0 +1,41 @@
+"""A norm over the last axis, with a weight, and optionally a bias and a gate."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from zoo.ops.dispatch.backends import late, numba_backend, torch_backend
+from zoo.ops.dispatch.choice import run
+from zoo.ops.dispatch.op import Op
+from zoo.ops.precision import common_dtype
+
+
+def norm(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    gate: Tensor | None = None,
+    is_centred: bool = False,
+    eps: float,
+    backend: str = "auto",
+) -> Tensor:
+    """Return `(RMSNorm(x) * weight + bias) * SiLU(gate)`. It is a LayerNorm if it `is_centred`."""
+    return run(NORM, backend, x=x, weight=weight, bias=bias, gate=gate, is_centred=is_centred, eps=eps)[0]
+
+
+def _by_torch(
+    x: Tensor, weight: Tensor, bias: Tensor | None, gate: Tensor | None, *, is_centred: bool, eps: float
+) -> Tensor:
+    y = (F.layer_norm if is_centred else F.rms_norm)(x, x.shape[-1:], weight.to(x.dtype), eps=eps)
+    y = y if bias is None else y + bias.to(x.dtype)
+    return y if gate is None else y * F.silu(gate)
+
+
+NORM = Op(
+    "norm",
+    inputs=("x", "weight", "bias", "gate"),
+    reference=_by_torch,
+    backends=(numba_backend(late("zoo.ops.norm.cpu:NORM")), torch_backend(_by_torch)),
+    empty_outputs=lambda call: (call["x"].new_empty(call["x"].shape, dtype=common_dtype(call["x"], call["gate"])),),
+    is_traceable=True,
+)

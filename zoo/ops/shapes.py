@@ -1,0 +1,34 @@
+"""Checks of the tensors that users pass to an op."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from zoo.utils.errors import InputError
+
+
+def check_signal(name: str, tensor: Tensor, axes: str) -> None:
+    """Refuse all but a float tensor with these axes, such as "batch, length, channels", none of which is empty."""
+    if tensor.ndim != axes.count(",") + 1 or not tensor.is_floating_point() or tensor.numel() == 0:
+        raise InputError(f"{name} must be a float tensor ({axes}) that is not empty, not {describe(tensor)}.")
+
+
+def check_shapes(like: Tensor, *, may_share: bool = False, **expected: tuple[Tensor | None, Sequence[int]]) -> None:
+    """Refuse a tensor that is not float, not on the device of `like`, or not of its shape. None passes.
+
+    Where tensors `may_share`, any axis may have size 1 instead.
+    """
+    for name, (tensor, shape) in expected.items():
+        if tensor is None:
+            continue
+        sizes = zip(tensor.shape, shape, strict=False)
+        fits = tensor.ndim == len(shape) and all(size == wanted or (may_share and size == 1) for size, wanted in sizes)
+        if not fits or not tensor.is_floating_point():
+            shared = ", with size 1 along any axis that it shares" if may_share else ""
+            raise InputError(f"{name} must be a float tensor {tuple(shape)}{shared}, not {describe(tensor)}.")
+        if tensor.device != like.device:
+            raise InputError(f"{name} is on {tensor.device}, and the other inputs are on {like.device}.")
+
+
+def describe(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {tuple(tensor.shape)}"
