@@ -26,6 +26,7 @@ from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
+from zoo.ops.activation.api import activate
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.norm.api import norm
 from zoo.ops.precision import upcast, working_dtype
@@ -154,7 +155,8 @@ class Decay(nn.Module):
             rates = torch.arange(1, logits.shape[-1] + 1, dtype=logits.dtype, device=x.device) / self.s6_alpha
             return (-rates * F.softplus(logits)).transpose(1, 2)
         # Transposed last: a traced graph gets the strides of logsigmoid's gradient wrong for any other layout.
-        return (F.logsigmoid(logits).clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE).transpose(1, 2)
+        log_sigmoid = activate(logits.flatten(2), "logsigmoid", backend=backend).view_as(logits)
+        return (log_sigmoid.clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE).transpose(1, 2)
 
 
 def _register_variant(name: str, summary: str, **options: Any) -> None:

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from zoo.ops.activation.api import activate
 from zoo.ops.dispatch.choice import is_traced
 from zoo.ops.linear.api import linear
 from zoo.ops.norm.api import norm
@@ -20,7 +21,7 @@ MIN_NUMBERS = 2**14  # in the input. Below it, torch's smaller overhead wins
 
 
 def fast_call(module: nn.Module, x: Tensor, backend: str) -> Tensor:
-    """Return `module(x)`, with its linear layers and LayerNorms on the CPU kernels where those are faster."""
+    """Return `module(x)`, with its linear layers, LayerNorms and GELUs on the CPU kernels where those are faster."""
     if backend not in ("auto", "numba") or not x.is_cpu or is_traced(x) or x.numel() < MIN_NUMBERS:
         return module(x)
     with _OnKernels():
@@ -39,7 +40,15 @@ def _layer_norm(
     return norm(input, weight, bias, is_centred=True, eps=eps)
 
 
-REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {F.linear: linear, F.layer_norm: _layer_norm}
+def _gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    return activate(input, "gelu") if approximate == "none" else F.gelu(input, approximate=approximate)
+
+
+REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
+    F.linear: linear,
+    F.layer_norm: _layer_norm,
+    F.gelu: _gelu,
+}
 
 
 class _OnKernels(TorchFunctionMode):

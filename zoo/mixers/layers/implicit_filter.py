@@ -19,6 +19,7 @@ from ess import Convolution
 from zoo.mixers.layers.band_filter import BandFilter
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.full_precision import FullPrecision, full_precision_dtype
+from zoo.ops.activation.api import activate
 from zoo.ops.precision import no_autocast, working_dtype
 from zoo.utils.errors import InputError, check_choice, check_positive
 
@@ -82,7 +83,7 @@ class ImplicitFilter(FullPrecision):
         with no_autocast(device):
             h = torch.cat([t, angle.cos(), -angle.sin()], dim=-1)  # (L, features)
             for layer in self.hidden:
-                h = (self.frequency * fast_call(layer, h, backend)).sin()
+                h = activate(fast_call(layer, h, backend), "sin", self.frequency, backend)
             return (
                 fast_call(self.out, h, backend) * (torch.exp(-rates * t) / self.options.stretch)
             ).T  # it lies like the signal

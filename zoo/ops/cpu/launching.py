@@ -41,7 +41,8 @@ NUMBA_TYPES = {
 ITEM_BYTES = {torch.float32: 4, torch.bfloat16: 2}
 ABSENT, ANY_INDEX = (0,) * 10, 2**62
 MAX_SIZE = 2**31 - 2 * LANES  # of an axis, since lanes are numbered in 32 bits
-NEXT_JOB, JOBS, NEXT_THREAD, SCRATCH, SCRATCH_VECTORS, HEADER = range(6)
+NEXT_JOB, JOBS, SHARE, NEXT_THREAD, SCRATCH, SCRATCH_VECTORS, HEADER = range(7)
+TURNS = 8  # in which a thread takes its jobs. Those of a turn are neighbours, so each finds its first rows prefetched
 FLUSH_DENORMALS = 0x8040  # in x86's MXCSR. A fading state becomes denormal, which some processors take 100 cycles for
 
 MIN_PARTS = 4
@@ -80,7 +81,7 @@ class Kernel:
         threads = torch.get_num_threads() if jobs > 1 and work >= MIN_SHARED_WORK else 1
         memory = empty((min(threads, jobs), scratch, LANES))
         alive, descriptions = [], list(ABSENT)
-        words = [0, jobs, 0, memory.data_ptr(), scratch]
+        words = [0, jobs, max(jobs // (TURNS * threads), 1), 0, memory.data_ptr(), scratch]
         for kind, value in zip(self.kinds, arguments, strict=True):
             if kind is int or kind is bool:
                 words.append(value)
@@ -109,14 +110,16 @@ class Kernel:
 
         def take_jobs(address: int) -> None:
             header, arguments = integers_at(address), unpack(address)
-            job = _increment(address + 8 * NEXT_JOB)
-            if job < header[JOBS]:
-                scratch = memory_at(header[SCRATCH]) + _increment(address + 8 * NEXT_THREAD) * header[SCRATCH_VECTORS]
+            jobs, share = header[JOBS], header[SHARE]
+            first = _take(address + 8 * NEXT_JOB, share)
+            if first < jobs:
+                scratch = memory_at(header[SCRATCH]) + _take(address + 8 * NEXT_THREAD, 1) * header[SCRATCH_VECTORS]
                 mode = _float_mode()
                 _set_float_mode(mode | FLUSH_DENORMALS)
-                while job < header[JOBS]:
-                    body(job, scratch, arguments)
-                    job = _increment(address + 8 * NEXT_JOB)
+                while first < jobs:
+                    for job in range(first, min(first + share, jobs)):
+                        body(job, scratch, arguments)
+                    first = _take(address + 8 * NEXT_JOB, share)
                 _set_float_mode(mode)
 
         return take_jobs
@@ -206,14 +209,14 @@ def _unpacker(arguments_type: type, kinds: Sequence[Any]) -> Any:
 
 
 @intrinsic
-def _increment(typing: Any, address: Any) -> Any:
-    """Add 1 to the integer at an address, atomically, and return what it was."""
+def _take(typing: Any, address: Any, count: Any) -> Any:
+    """Add `count` to the integer at an address, atomically, and return what it was."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
         word = values[0].type
-        return builder.atomic_rmw("add", builder.inttoptr(values[0], word.as_pointer()), word(1), "monotonic")
+        return builder.atomic_rmw("add", builder.inttoptr(values[0], word.as_pointer()), values[1], "monotonic")
 
-    return types.int64(types.int64), emit
+    return types.int64(types.int64, types.int64), emit
 
 
 def _move_float_mode(builder: ir.IRBuilder, instruction: str, mode: ir.Value) -> ir.Value:

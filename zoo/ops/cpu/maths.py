@@ -64,6 +64,24 @@ def softplus(x: Tile) -> Tile:
     return x.if_below(0, 0, x) + s * _polynomial(s * s, [2 / power for power in range(1, 15, 2)])
 
 
+def _normal(x: Tile) -> tuple[Tile, Tile]:
+    """Return the normal distribution function and `exp(−x² / 2)`, by formula 7.1.26 of Abramowitz and Stegun (1964)."""
+    t, bell = 1 / (1 + abs(x) * (0.3275911 / math.sqrt(2))), exp2(x * x * (-LOG2_E / 2))
+    tail = 0.5 * t * bell * _polynomial(t, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429))
+    return x.if_below(0, tail, 1 - tail), bell
+
+
+@elementwise
+def gelu(x: Tile) -> Tile:
+    return x * _normal(x)[0]
+
+
+@elementwise
+def gelu_slope(x: Tile) -> Tile:
+    below, bell = _normal(x)
+    return below + x * bell * (1 / math.sqrt(2 * math.pi))
+
+
 @elementwise
 def sign(x: Tile) -> Tile:
     return x.if_below(0, -1, (-x).if_below(0, 1, 0))

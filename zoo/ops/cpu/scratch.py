@@ -14,7 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from zoo.ops.cpu.compiling import helper
-from zoo.ops.cpu.vectors import FLOATS, VECTOR, TileType, in_all_lanes, pack, zeros
+from zoo.ops.cpu.vectors import FLOATS, VECTOR, TileType, call_llvm, in_all_lanes, pack, zeros
 
 Memory = Any  # in annotations. To Numba it is `MEMORY`
 
@@ -117,6 +117,21 @@ def _pointer_from_an_address(kind: types.Type) -> Any:
 memory_at = _pointer_from_an_address(MEMORY)
 integers_at = _pointer_from_an_address(types.CPointer(types.int64))
 bytes_at = _pointer_from_an_address(types.CPointer(types.uint8))
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Ask for the line at an address to be brought into the second cache. Any address will do."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        pointer, (is_write, cache, is_data) = (
+            builder.inttoptr(values[0], FLOATS.as_pointer()),
+            map(ir.IntType(32), (0, 2, 1)),
+        )
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, is_write, cache, is_data)
+        return context.get_dummy_value()
+
+    return types.none(types.int64), emit
 
 
 @helper

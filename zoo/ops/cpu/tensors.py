@@ -15,7 +15,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 from zoo.ops.cpu.compiling import helper
-from zoo.ops.cpu.scratch import Memory, bytes_at, load
+from zoo.ops.cpu.scratch import Memory, bytes_at, load, memory_at, prefetch
 from zoo.ops.cpu.vectors import FLOATS, INTEGERS, LANES, VECTOR, call_llvm, in_all_lanes, pack, transpose, zeros
 
 INDEX, HALVES = ir.IntType(64), ir.VectorType(ir.IntType(16), LANES)
@@ -57,12 +57,20 @@ def flipped(m: Matrix, is_flipped: int) -> Matrix:
 
 @helper
 def read(m: Matrix, first: int, count: int, column: int, block: Memory) -> None:
-    """Copy 16 columns of `count` rows into `block`. From a transposed matrix, `count` is rounded up to 16."""
+    """Copy 16 columns of `count` rows into `block`. From a transposed matrix, `count` is rounded up to 16.
+
+    The processor does not foresee a walk down a column, so this also asks for the next `count` rows, as `write` does.
+    """
     if m.is_transposed:
         for row in range(0, count, LANES):
             for lane in range(LANES):
                 block[row + lane] = m[column + lane, first + row]
+                prefetch(_address(m, column + lane, first + row + count))
             block[row] = transpose(load(block, row, LANES))
+    elif _is_plain(m, first, count, column, LANES):
+        for row in range(count):
+            block[row] = memory_at(_address(m, first + row, column))[0]
+            prefetch(_address(m, first + row + count, column))
     else:
         for row in range(count):
             block[row] = m[first + row, column]
@@ -76,6 +84,11 @@ def write(m: Matrix, first: int, count: int, column: int, block: Memory) -> None
             block[row] = transpose(load(block, row, LANES))
             for lane in range(LANES):
                 m[column + lane, first + row] = block[row + lane]
+                prefetch(_address(m, column + lane, first + row + count))
+    elif _is_plain(m, first, count, column, LANES):
+        for row in range(count):
+            memory_at(_address(m, first + row, column))[0] = block[row]
+            prefetch(_address(m, first + row + count, column))
     else:
         for row in range(count):
             m[first + row, column] = block[row]
@@ -84,9 +97,22 @@ def write(m: Matrix, first: int, count: int, column: int, block: Memory) -> None
 @helper
 def read_rows(m: Matrix, first: int, count: int, column: int, vectors: int, block: Memory) -> None:
     """Copy `count` rows of so many `vectors` each into `block`, one after the other."""
+    is_plain = _is_plain(m, first, count, column, vectors * LANES)
     for row in range(count):
+        source = memory_at(_address(m, first + row, column))
         for vector in range(vectors):
-            block[row * vectors + vector] = m[first + row, column + vector * LANES]
+            block[row * vectors + vector] = source[vector] if is_plain else m[first + row, column + vector * LANES]
+
+
+@helper
+def _is_plain(m: Matrix, first: int, rows: int, column: int, columns: int) -> bool:
+    """Tell whether a block is float32 and wholly inside, so that one check serves all of it."""
+    return not m.is_bfloat16 and 0 <= first <= m.rows - rows and 0 <= column <= m.columns - columns
+
+
+@helper
+def _address(m: Matrix, row: int, column: int) -> int:
+    return m.address + row * m.row_bytes + (2 if m.is_bfloat16 else 4) * column
 
 
 @helper

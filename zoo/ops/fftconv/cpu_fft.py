@@ -8,6 +8,7 @@ multiply a leaf of the spectrum and start back while that leaf is in the first c
 import cmath
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from numba import types
@@ -15,6 +16,7 @@ from numba import types
 from zoo.ops.cpu.compiling import helper
 from zoo.ops.cpu.scratch import Memory, broadcast, load, memory_at, store
 from zoo.ops.cpu.vectors import Lanes, Tile, across_rows
+from zoo.ops.fftconv.cpu_plans import RADIX_COSTS
 
 # A plan is integers: these three, and then each stage's radix, the size of its blocks and the address of its twiddles.
 SIZE, LEAF, STAGES, FIRST_STAGE = range(4)
@@ -66,37 +68,37 @@ def _twiddled(re: Tile, im: Tile, cos: Tile, sin: Tile) -> tuple[Tile, Tile]:
     return [re[0], *(a * c - b * s for a, b, c, s in rows)], [im[0], *(a * s + b * c for a, b, c, s in rows)]
 
 
-def _stage_of(radix: int) -> Callable[..., None]:
+@helper
+def _no_stage(wanted: int, x: Memory, count: int, size: int, twiddles: Memory, is_adjoint: bool) -> None:
+    pass
+
+
+def _with_radix(other_stage: Callable[..., None], radix: int) -> Callable[..., None]:
+    """Extend a stage by another radix. Each has its own loop, in which a butterfly stays in registers."""
+
     @helper
-    def stage(x: Memory, count: int, size: int, twiddles: Memory, is_adjoint: bool) -> None:
+    def stage(wanted: int, x: Memory, count: int, size: int, twiddles: Memory, is_adjoint: bool) -> None:
         """Apply a stage to the blocks of `size` in `count` points. Swapping `re` and `im` conjugates a product."""
+        if wanted != radix:
+            other_stage(wanted, x, count, size, twiddles, is_adjoint)
+            return
         step, at_re, at_im = 2 * (size // radix), int(is_adjoint), 1 - int(is_adjoint)
         for block in range(count // size):
             for j in range(size // radix):
-                points = x + 2 * (block * size + j)
+                points, at = x + 2 * (block * size + j), 2 * radix * j
                 re, im = load(points, at_re, radix, step), load(points, at_im, radix, step)
                 if is_adjoint and j:
-                    re, im = _twiddled(
-                        re,
-                        im,
-                        broadcast(twiddles, 2 * radix * j, radix, 2),
-                        broadcast(twiddles, 2 * radix * j + 1, radix, 2),
-                    )
+                    re, im = _twiddled(re, im, broadcast(twiddles, at, radix, 2), broadcast(twiddles, at + 1, radix, 2))
                 re, im = _dft(re, im)
                 if not is_adjoint and j:
-                    re, im = _twiddled(
-                        re,
-                        im,
-                        broadcast(twiddles, 2 * radix * j, radix, 2),
-                        broadcast(twiddles, 2 * radix * j + 1, radix, 2),
-                    )
+                    re, im = _twiddled(re, im, broadcast(twiddles, at, radix, 2), broadcast(twiddles, at + 1, radix, 2))
                 store(points, at_re, step, re)
                 store(points, at_im, step, im)
 
     return stage
 
 
-_stage_2, _stage_3, _stage_4, _stage_5, _stage_8 = map(_stage_of, (2, 3, 4, 5, 8))
+_stage = reduce(_with_radix, RADIX_COSTS, _no_stage)
 
 
 @helper
@@ -112,16 +114,7 @@ def fft_leaf(x: Memory, plan: Any, first: int, is_adjoint: bool) -> None:
         count = max(size, plan[LEAF])
         start = first + plan[LEAF] - count if is_adjoint else first
         if count == plan[LEAF] or start % count == 0:
-            if radix == 8:
-                _stage_8(x + 2 * start, count, size, twiddles, is_adjoint)
-            elif radix == 5:
-                _stage_5(x + 2 * start, count, size, twiddles, is_adjoint)
-            elif radix == 4:
-                _stage_4(x + 2 * start, count, size, twiddles, is_adjoint)
-            elif radix == 3:
-                _stage_3(x + 2 * start, count, size, twiddles, is_adjoint)
-            else:
-                _stage_2(x + 2 * start, count, size, twiddles, is_adjoint)
+            _stage(radix, x + 2 * start, count, size, twiddles, is_adjoint)
 
 
 @helper

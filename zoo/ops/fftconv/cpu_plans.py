@@ -2,9 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable
-from functools import partial
-from itertools import product
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,20 @@ from cachetools import LRUCache, cached
 from cachetools.keys import hashkey
 
 LEAF_POINTS = 128
-RADIX_COSTS = {8: 3.2, 5: 2.8, 4: 2.4, 3: 2.2, 2: 2.0}  # of a stage, for a point
-POINT_COST = 3  # of the passes over a spectrum outside the FFT
+RADIX_COSTS = {
+    2: 0.9,
+    3: 0.9,
+    4: 0.9,
+    5: 1.0,
+    6: 1.0,
+    7: 1.2,
+    8: 1.2,
+    9: 1.4,
+    10: 1.4,
+    13: 2.2,
+}  # of a stage, for a point
+POINT_COST = 1.5  # of the passes over a spectrum outside the FFT
+ODD_PARTS = (1, 3, 5, 7, 9, 15, 21, 25, 27, 35, 45, 63, 75, 81, 125, 135)  # of the sizes that are tried
 CACHE_BYTES = 2**28
 
 
@@ -49,21 +60,27 @@ def _plan(size: int, *fields: int | np.ndarray | Plan) -> Plan:
     return Plan(size, integers.ctypes.data, (integers, *tables))
 
 
-def radices(size: int) -> list[int] | None:
-    """Split a size into the radices that the FFT has, if it has no other factor."""
-    found = []
-    for radix in RADIX_COSTS:
-        while size % radix == 0 and not (radix == 8 and size % 32 == 16):  # 4 · 4 beats 8 · 2
-            found.append(radix)
-            size //= radix
-    return sorted(found, reverse=True) if size == 1 else None
+@lru_cache(maxsize=4096)
+def radices(size: int) -> tuple[int, ...] | None:
+    """Return the cheapest split of a size into the FFT's radices, if it has no other factor."""
+    if size == 1:
+        return ()
+    rests = {radix: radices(size // radix) for radix in RADIX_COSTS if size % radix == 0}
+    return min(
+        (tuple(sorted([radix, *rest], reverse=True)) for radix, rest in rests.items() if rest is not None),
+        key=_cost,
+        default=None,
+    )
+
+
+def _cost(split: Sequence[int]) -> float:
+    return math.prod(split) * (POINT_COST + sum(RADIX_COSTS[radix] for radix in split))
 
 
 def fast_size(least: int) -> int:
     """Return the size from `least` up whose FFT is the cheapest."""
-    odd_parts = [3**threes * 5**fives for threes, fives in product(range(4), range(4))]
-    sizes = [odd << (-(-least // odd) - 1).bit_length() for odd in odd_parts]
-    return min(sizes, key=lambda size: size * (POINT_COST + sum(RADIX_COSTS[radix] for radix in radices(size) or ())))
+    sizes = [odd << (-(-least // odd) - 1).bit_length() for odd in ODD_PARTS]
+    return min(sizes, key=lambda size: _cost(radices(size) or ()))
 
 
 def _roots(numerators: np.ndarray, period: int) -> np.ndarray:
@@ -84,7 +101,7 @@ def fft_plan(size: int) -> Plan:
 
 def _scrambled_bins(size: int) -> np.ndarray:
     """Return the bin that the FFT leaves at each place."""
-    split = radices(size) or []
+    split = radices(size) or ()
     return np.arange(size).reshape(split[::-1]).transpose().ravel()
 
 

@@ -12,7 +12,8 @@ from zoo.ops.dispatch.op import Op
 from zoo.ops.precision import is_autocast
 from zoo.utils.profiling import processor_name
 
-MIN_ROWS, MIN_PRODUCTS = 96, 2**22  # below these, copying the weight and launching cost more than the kernel saves
+# Copying the weight and launching pay only for enough rows, with enough products or, in a thin layer, enough numbers.
+MIN_ROWS, MIN_PRODUCTS, MIN_NUMBERS = 96, 2**23, 2**18
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, backend: str = "auto") -> Tensor:
@@ -20,7 +21,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, backend
     rows = input.numel() // max(input.shape[-1], 1)
     is_float32 = input.dtype == weight.dtype == torch.float32 and not is_autocast(input.device)
     fits = weight.ndim == 2 and input.shape[-1] == weight.shape[1] and (bias is None or bias.shape == weight.shape[:1])
-    if not (is_float32 and fits and rows >= MIN_ROWS and rows * weight.numel() >= MIN_PRODUCTS and _beats_blas()):
+    is_large = rows >= MIN_ROWS and (rows * weight.numel() >= MIN_PRODUCTS or rows * sum(weight.shape) >= MIN_NUMBERS)
+    if not (is_float32 and fits and is_large and _beats_blas()):
         return F.linear(input, weight, bias)
     return run(LINEAR, backend, x=input, weight=weight, bias=bias)[0]
 

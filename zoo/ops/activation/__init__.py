@@ -1,0 +1,1 @@
+"""Activations that are slow in torch on a CPU."""

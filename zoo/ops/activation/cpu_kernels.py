@@ -1,0 +1,47 @@
+"""Activations of a matrix. A job is a run of its rows."""
+
+from typing import NamedTuple
+
+from zoo.ops.cpu.launching import Input, Kernel, Output
+from zoo.ops.cpu.maths import cos, gelu, gelu_slope, sigmoid, sin, softplus
+from zoo.ops.cpu.scratch import Memory, clear
+from zoo.ops.cpu.tensors import matrix
+from zoo.ops.cpu.vectors import LANES
+
+SIN, GELU, LOGSIGMOID = range(3)
+
+
+class Activation(NamedTuple):
+    """`y = function(scale * x)`. Given `dy`, `y` is the gradient of `x`, and each job writes its part of `dscale`."""
+
+    x: Input
+    scale: Input
+    dy: Input
+    y: Output
+    dscale: Output
+    function: int
+    run: int
+
+
+@Kernel
+def activate(job: int, sums: Memory, a: Activation) -> None:
+    x, scale, dy, y = matrix(a.x, 0, 0), matrix(a.scale, 0, 0), matrix(a.dy, 0, 0), matrix(a.y, 0, 0)
+    vectors = -(-x.columns // LANES)
+    clear(sums, vectors)
+    for row in range(job * a.run, min((job + 1) * a.run, x.rows)):
+        for vector in range(vectors):
+            column = vector * LANES
+            value = x[row, column]
+            z = value * scale[0, column] if scale.rows else value
+            if not dy.rows:
+                y[row, column] = sin(z) if a.function == SIN else gelu(z) if a.function == GELU else -softplus(-z)
+                continue
+            grad = dy[row, column] * (
+                cos(z) if a.function == SIN else gelu_slope(z) if a.function == GELU else sigmoid(-z)
+            )
+            if scale.rows:
+                sums[vector] += grad * value
+                grad *= scale[0, column]
+            y[row, column] = grad
+    for vector in range(vectors):
+        matrix(a.dscale, 0, 0)[job, vector * LANES] = sums[vector]
