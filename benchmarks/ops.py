@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from benchmarks.common import Setup, both_passes, check_close, mover
+from zoo.ops.mamba.api import selective_scan
 from zoo.ops.rope.api import apply_rope
-from zoo.ops.selective_scan.api import selective_scan
-from zoo.ops.short_conv.api import gated_short_conv, normed_short_conv, short_conv
+from zoo.ops.shortconv.api import gated_short_conv, normed_short_conv, short_conv
 from zoo.utils.errors import first_line
 from zoo.utils.profiling import median_ms
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from tests.helpers import assert_near, check_kernel
+from zoo.ops.mamba import launch as scan_launch
+from zoo.ops.mamba.api import selective_scan
 from zoo.ops.rope.api import apply_rope
-from zoo.ops.selective_scan import launch as scan_launch
-from zoo.ops.selective_scan.api import selective_scan
-from zoo.ops.short_conv import launch as conv_launch
-from zoo.ops.short_conv.api import gated_short_conv, normed_short_conv, short_conv
+from zoo.ops.shortconv import launch as conv_launch
+from zoo.ops.shortconv.api import gated_short_conv, normed_short_conv, short_conv
 
 # (batch, length, width, taps, dtype, masked). The widest has several blocks, and the longest several tiles.
 CONVS = [

@@ -23,9 +23,9 @@ from triton.runtime.jit import JITFunction
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.dispatch import hardware
 from zoo.ops.fftconv.api import spectrum
+from zoo.ops.mamba.api import selective_scan
 from zoo.ops.rope.api import apply_rope
-from zoo.ops.selective_scan.api import selective_scan
-from zoo.ops.short_conv.api import gated_short_conv, normed_short_conv, short_conv
+from zoo.ops.shortconv.api import gated_short_conv, normed_short_conv, short_conv
 from zoo.utils.errors import InputError
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tests.helpers import assert_near_with_grads, randn
 from zoo.ops.carry import carry
 from zoo.ops.gla.api import chunk_gla
-from zoo.ops.selective_scan import native, spans, steps
-from zoo.ops.selective_scan.api import selective_scan
+from zoo.ops.mamba import native, spans, steps
+from zoo.ops.mamba.api import selective_scan
 
 
 def leaves(*tensors, dtype=torch.float64):

@@ -10,15 +10,15 @@ from torch.utils._pytree import tree_leaves
 
 from tests.helpers import assert_near, assert_near_with_grads
 from zoo.ops import fft_conv, spectral_filter
-from zoo.ops.delta_rule import fla as delta_rule_fla
+from zoo.ops.delta import fla as delta_rule_fla
 from zoo.ops.dispatch import hardware
 from zoo.ops.fftconv import tiled
 from zoo.ops.fftconv.api import spectrum
 from zoo.ops.fftconv.staged import plan as staged
 from zoo.ops.gla import fla, reference
 from zoo.ops.gla.api import chunk_gla
-from zoo.ops.selective_scan.api import selective_scan
-from zoo.ops.short_conv.limits import why_too_wide
+from zoo.ops.mamba.api import selective_scan
+from zoo.ops.shortconv.limits import why_too_wide
 from zoo.utils.errors import InputError
 
 

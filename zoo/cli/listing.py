@@ -9,6 +9,7 @@ from zoo.cli.tune import default_device
 from zoo.mixers.registry import MIXERS
 from zoo.models import Backbone, Block
 from zoo.ops.dispatch import hardware, table
+from zoo.ops.dispatch.backends import why_no_numba
 from zoo.ops.dispatch.op import BackendName
 from zoo.settings import presets
 from zoo.settings.options import Parameters, mixer_parameters, model_parameters, task_parameters
@@ -36,8 +37,11 @@ def show_catalogue() -> None:
 def _show_backends() -> None:
     device = default_device()
     obstacle = hardware.why_unavailable(device)
+    on_a_cpu = "torch." if why_no_numba() else "numba."
+    on_a_gpu = "torch." if obstacle else _trials(device)
     backends = {
-        "auto": "The default. Here: " + ("torch." if obstacle or not hardware.is_cuda(device) else _trials(device)),
+        "auto": "The default. Here: " + (on_a_gpu if hardware.is_cuda(device) else on_a_cpu),
+        "numba": "CPU kernels." + (f" Unavailable: {why_no_numba()}." if why_no_numba() else ""),
         "torch": "Plain torch, on any device.",
         "triton": "GPU kernels." + (f" Unavailable: {obstacle}." if obstacle else ""),
         "flash-attn": "The library of that name, for attention with padding or a window. It is an extra.",

@@ -15,10 +15,11 @@ from transformers.utils import can_return_tuple
 
 from zoo.hf.cache import cache_layer
 from zoo.hf.config import ZooConfig
-from zoo.mixers.layers.masking import as_bool_mask, zero_padding
+from zoo.mixers.layers.masking import zero_padding
 from zoo.models import Backbone
 from zoo.models.encoders import TextEncoder
 from zoo.models.heads import mean_over_positions
+from zoo.ops.shapes import as_bool_mask
 from zoo.tasks.objectives import IGNORE_INDEX
 from zoo.utils.errors import InputError
 

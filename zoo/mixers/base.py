@@ -11,10 +11,11 @@ from ess import Realization
 from zoo.mixers.decoding import Cache, advance
 from zoo.mixers.execute import apply_operator
 from zoo.mixers.layers.fast_call import fast_call
-from zoo.mixers.layers.masking import as_bool_mask, masked_readout, zero_padding
+from zoo.mixers.layers.masking import masked_readout, zero_padding
 from zoo.mixers.layers.packing import per_sequence
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import is_autocast
+from zoo.ops.shapes import as_bool_mask
 from zoo.utils.errors import InputError, check_choice, check_positive
 
 SEQ_LEN = 1024

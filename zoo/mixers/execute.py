@@ -24,11 +24,11 @@ from ess.operators.transitions import Diagonal, Householder
 from zoo.mixers.layers.masking import left_aligned
 from zoo.ops import fft_conv, spectral_filter
 from zoo.ops.attention.api import attend
-from zoo.ops.delta_rule.api import delta_rule
+from zoo.ops.delta.api import delta_rule
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.api import padded_filter
 from zoo.ops.gla.api import chunk_gla
-from zoo.ops.selective_scan.api import selective_scan
+from zoo.ops.mamba.api import selective_scan
 
 
 def apply_operator(op: Operator, values: Tensor, backend: BackendName = "auto") -> Tensor:

@@ -17,7 +17,7 @@ from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import to_autocast_dtype
-from zoo.ops.short_conv.api import gated_short_conv
+from zoo.ops.shortconv.api import gated_short_conv
 from zoo.utils.errors import check_positive
 
 

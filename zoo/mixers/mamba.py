@@ -28,8 +28,8 @@ from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.short_conv import BigramConv, ShortConv
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import BackendName
+from zoo.ops.mamba.api import selective_scan
 from zoo.ops.precision import upcast
-from zoo.ops.selective_scan.api import selective_scan
 from zoo.utils.errors import check_positive
 
 MIMETIC_DECAY = 0.01  # on the authors' A

@@ -9,8 +9,9 @@ from torch.utils._pytree import tree_map_only
 from zoo.mixers import create_mixer
 from zoo.mixers.base import SEQ_LEN
 from zoo.mixers.decoding import select_samples
-from zoo.mixers.layers.masking import as_bool_mask, zero_padding
+from zoo.mixers.layers.masking import zero_padding
 from zoo.models.block import Block
+from zoo.ops.shapes import as_bool_mask
 from zoo.utils.errors import InputError, check_positive
 
 # A registry name, or a mapping with the `name` and the mixer's options.

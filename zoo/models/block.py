@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from zoo.mixers.base import Mixer, takes, takes_mask, takes_no_mask
 from zoo.mixers.layers.fast_call import fast_call
-from zoo.mixers.layers.masking import as_bool_mask, zero_padding
+from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.packing import per_sequence
 from zoo.models.mlp import MLP, MLPKind
+from zoo.ops.shapes import as_bool_mask
 from zoo.utils.errors import InputError
 
 

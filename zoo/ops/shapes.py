@@ -30,5 +30,17 @@ def check_shapes(like: Tensor, *, may_share: bool = False, **expected: tuple[Ten
             raise InputError(f"{name} is on {tensor.device}, and the other inputs are on {like.device}.")
 
 
+def as_bool_mask(x: Tensor, mask: Tensor | None, name: str = "mask") -> Tensor | None:
+    """Check a mask for `x`, and convert integers. Floats are refused, since an additive mask is 0 where real."""
+    if mask is None:
+        return None
+    if mask.is_floating_point() or mask.shape != x.shape[:2]:
+        raise InputError(
+            f"{name} must be a bool or integer tensor of shape {tuple(x.shape[:2])}, True or 1 on real tokens, "
+            f"not {mask.dtype} {tuple(mask.shape)}."
+        )
+    return mask.bool()
+
+
 def describe(tensor: Tensor) -> str:
     return f"{tensor.dtype} {tuple(tensor.shape)}"

@@ -5,23 +5,10 @@ from torch import Tensor
 
 from ess import Realization
 from ess.operators.ragged import spans
-from zoo.utils.errors import InputError
 
 
 def masked_readout(realization: Realization, mask: Tensor | None) -> Realization:
     return Realization(realization.branches, lambda mixed: zero_padding(realization.readout(mixed), mask))
-
-
-def as_bool_mask(x: Tensor, mask: Tensor | None, name: str = "mask") -> Tensor | None:
-    """Check a mask for `x`, and convert integers. Floats are refused, since an additive mask is 0 where real."""
-    if mask is None:
-        return None
-    if mask.is_floating_point() or mask.shape != x.shape[:2]:
-        raise InputError(
-            f"{name} must be a bool or integer tensor of shape {tuple(x.shape[:2])}, True or 1 on real tokens, "
-            f"not {mask.dtype} {tuple(mask.shape)}."
-        )
-    return mask.bool()
 
 
 def join_masks(old: Tensor | None, old_length: int, new: Tensor | None, new_length: int) -> Tensor | None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from zoo.ops.short_conv.api import short_conv
+from zoo.ops.shortconv.api import plain_short_conv
 from zoo.utils.errors import InputError
 
 
@@ -25,10 +25,10 @@ class ShortConv(nn.Conv1d):
         x: Tensor,
         mask: Tensor | None = None,
         backend: str = "auto",
-        op: Callable[..., Any] = short_conv,
+        op: Callable[..., Any] = plain_short_conv,
         **options: Any,
     ) -> Any:
-        """`op` is one of `zoo.ops.short_conv.api`, and takes the options."""
+        """`op` is one of `zoo.ops.shortconv.api`, and takes the options."""
         if self.in_channels > self.groups:  # the kernels take one input for each output
             backend = "reference" if backend == "reference" else "torch"
         elif self.out_channels > self.groups:

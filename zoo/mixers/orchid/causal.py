@@ -30,7 +30,7 @@ from zoo.mixers.orchid.domain import Domain
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import upcast
-from zoo.ops.short_conv.api import gated_short_conv
+from zoo.ops.shortconv.api import gated_short_conv
 from zoo.utils.errors import InputError, check_positive
 
 

@@ -21,7 +21,7 @@ from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.orchid.domain import Domain
 from zoo.ops.fftconv.api import Transform
 from zoo.ops.precision import upcast
-from zoo.ops.short_conv.api import normed_short_conv
+from zoo.ops.shortconv.api import normed_short_conv
 
 ConditioningKind = Literal["type1", "type2", "none"]
 Sigma = Literal["identity", "softshrink", "tanh", "softsign", "sigmoid"]

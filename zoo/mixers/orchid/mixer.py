@@ -22,7 +22,7 @@ from ess import Realization
 from ess.operators import Operator, RaggedFilter, SpectralFilter
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
 from zoo.mixers.layers.implicit_filter import DECAY, FilterKind, FilterOptions
-from zoo.mixers.layers.masking import as_bool_mask, masked_readout, zero_padding
+from zoo.mixers.layers.masking import masked_readout, zero_padding
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.orchid.conditioning import Conditioning, ConditioningKind, Padding, Placement, Sigma
 from zoo.mixers.orchid.domain import Domain
@@ -30,7 +30,8 @@ from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.api import Transform, check_backend
 from zoo.ops.precision import to_autocast_dtype
-from zoo.ops.short_conv.api import gated_short_conv
+from zoo.ops.shapes import as_bool_mask
+from zoo.ops.shortconv.api import gated_short_conv
 from zoo.utils.errors import InputError, check_choice, check_positive
 
 

@@ -9,6 +9,7 @@ from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.forms import FILTER, PADDED_FILTER, PADDED_TRANSFORM, TRANSFORM
 from zoo.ops.precision import common_dtype, upcast
+from zoo.ops.shapes import describe
 from zoo.utils.errors import InputError, check_choice
 
 Mode = Literal["causal", "circular", "bidirectional"]
@@ -122,16 +123,12 @@ def _filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None,
 
 def _check_shapes(u: Tensor, name: str, weights: Tensor, pre: Tensor | None, post: Tensor | None) -> None:
     if u.ndim != 3 or u.shape[-1] == 0 or not u.is_floating_point():
-        raise InputError(f"u must be a float tensor (batch, channels, length ≥ 1), not {_describe(u)}.")
+        raise InputError(f"u must be a float tensor (batch, channels, length ≥ 1), not {describe(u)}.")
     batch, width, _ = u.shape
     if weights.shape[:-1] not in ((width,), (1, width), (batch, width)) or weights.shape[-1] == 0:
-        raise InputError(f"{name} must be ({width}, K) or ({batch}, {width}, K), not {_describe(weights)}.")
+        raise InputError(f"{name} must be ({width}, K) or ({batch}, {width}, K), not {describe(weights)}.")
     for gate_name, gate in (("pre_gate", pre), ("post_gate", post)):
         if gate is not None and (gate.shape != u.shape or gate.is_complex()):
-            raise InputError(f"{gate_name} must be real and shaped like u, {tuple(u.shape)}, not {_describe(gate)}.")
+            raise InputError(f"{gate_name} must be real and shaped like u, {tuple(u.shape)}, not {describe(gate)}.")
     if any(tensor is not None and tensor.device != u.device for tensor in (weights, pre, post)):
         raise InputError(f"{name} and the gates must be on the device of u, {u.device}.")
-
-
-def _describe(tensor: Tensor) -> str:
-    return f"{tensor.dtype} {tuple(tensor.shape)}"

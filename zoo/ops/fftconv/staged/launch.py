@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
+from zoo.ops.fftconv.circle import around_a_circle
 from zoo.ops.fftconv.staged import kernels
 from zoo.ops.fftconv.staged.kernels import Side
 from zoo.ops.fftconv.staged.plan import BLOCK, Plan, Stage, plan_for
@@ -61,28 +62,8 @@ def transform_backward(grads: Outputs, saved: Inputs, x: Tensor, *, kind: str) -
     return (dx.mT,)
 
 
-def circular_forward(u: Tensor, taps: Tensor, *gates: Tensor | None, kind: str, save: bool) -> tuple[Outputs, Inputs]:
-    return filter_forward(u, _unrolled(taps, u.shape[-1]), *gates, kind="bidirectional", save=save)
-
-
-def circular_backward(
-    grads: Outputs, saved: Inputs, u: Tensor, taps: Tensor, *gates: Tensor | None, kind: str
-) -> Inputs:
-    length = u.shape[-1]
-    du, dtaps, *dgates = filter_backward(grads, saved, u, _unrolled(taps, length), *gates, kind="bidirectional")
-    assert dtaps is not None
-    rolled = dtaps[..., length - 1 :] + F.pad(dtaps[..., : length - 1], (1, 0))
-    return du, rolled[..., : taps.shape[-1]], *dgates
-
-
-def _unrolled(taps: Tensor, length: int) -> Tensor:
-    """The taps of a circle as bidirectional ones: lag −n is lag L − n."""
-    circle = F.pad(taps.mT, (0, 0, 0, length - taps.shape[-1]))
-    return torch.cat([circle[:, 1:], circle], dim=1).mT
-
-
 FILTER = Passes(filter_forward, filter_backward, saves=True)
-CIRCULAR_FILTER = Passes(circular_forward, circular_backward, saves=True)
+CIRCULAR_FILTER = around_a_circle(FILTER)
 TRANSFORM = Passes(transform_forward, transform_backward)
 
 

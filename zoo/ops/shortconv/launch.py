@@ -7,8 +7,8 @@ from torch import Tensor
 
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.launching import cdiv, next_power_of_2, rows
-from zoo.ops.short_conv import kernels
-from zoo.ops.short_conv.limits import STAGES
+from zoo.ops.shortconv import kernels
+from zoo.ops.shortconv.limits import STAGES
 
 MIN_PROGRAMS = 1024  # enough to fill a large GPU; past that, runs get longer
 MIN_STEPS, MAX_STEPS = 16, 64

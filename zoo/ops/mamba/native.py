@@ -7,8 +7,8 @@ from torch import Tensor
 
 from zoo.ops.carry import WIDE_STEP
 from zoo.ops.dispatch.passes import by_autograd
+from zoo.ops.mamba import reference, spans, steps
 from zoo.ops.precision import no_autocast
-from zoo.ops.selective_scan import reference, spans, steps
 
 
 def scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:

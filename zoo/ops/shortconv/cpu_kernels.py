@@ -13,7 +13,7 @@ from zoo.ops.cpu.scratch import Memory, load
 from zoo.ops.cpu.tensors import Matrix, matrix, read, write, zero_masked
 from zoo.ops.cpu.vectors import LANES, sum_rows, zeros
 from zoo.ops.norm.cpu_rows import ROWS, normalise, normalise_backward
-from zoo.ops.short_conv.reference import NORM_EPS
+from zoo.ops.shortconv.reference import NORM_EPS
 
 PLAIN, SILU, GATES, NORM = range(4)
 

@@ -10,7 +10,7 @@ from zoo.ops.cpu.vectors import LANES
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.launching import cdiv
 from zoo.ops.norm.cpu_rows import ROWS
-from zoo.ops.short_conv import cpu_kernels as kernels
+from zoo.ops.shortconv import cpu_kernels as kernels
 
 THEN = {"": kernels.PLAIN, "silu": kernels.SILU, "gates": kernels.GATES, "norm": kernels.NORM}
 MIN_RUN, MAX_RUN, MAX_STRIP_VECTORS = 24, 72, 1024

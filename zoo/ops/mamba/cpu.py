@@ -7,7 +7,7 @@ from torch import Tensor
 from zoo.ops.cpu.launching import empty, parts, vectors
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.launching import cdiv
-from zoo.ops.selective_scan import cpu_kernels as kernels
+from zoo.ops.mamba import cpu_kernels as kernels
 
 MAX_GROUP_SIZE = 16
 OPTIONAL = ("dy", "initial", "final", "starts", "y", "du", "ddelta", "dB", "dC", "sums")

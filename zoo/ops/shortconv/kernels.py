@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from zoo.ops.launching import Rows
-from zoo.ops.short_conv.reference import NORM_EPS
+from zoo.ops.shortconv.reference import NORM_EPS
 
 EPS = tl.constexpr(NORM_EPS)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from zoo.ops.carry import carry_
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.launching import cdiv, next_power_of_2, rows
-from zoo.ops.selective_scan import kernels
+from zoo.ops.mamba import kernels
 
 MIN_PROGRAMS = 1024  # warps. With fewer than half as many, segments pay for their second launch
 MIN_SEGMENT = 256

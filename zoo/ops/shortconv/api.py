@@ -11,12 +11,42 @@ from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
 from zoo.ops.dispatch.slices import sliced_along
-from zoo.ops.short_conv import reference
-from zoo.ops.short_conv.limits import why_too_wide
-from zoo.ops.short_conv.native import by_conv2d
+from zoo.ops.shapes import as_bool_mask, check_shapes, check_signal
+from zoo.ops.shortconv import reference
+from zoo.ops.shortconv.limits import why_too_wide
+from zoo.ops.shortconv.native import by_conv2d
+from zoo.utils.errors import InputError
 
 
 def short_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    past: int | None = None,
+    mask: Tensor | None = None,
+    silu: bool = False,
+    backend: str = "auto",
+) -> Tensor:
+    """Convolve each channel of (B, L, D) with a few taps: `y[t] = bias + Σ_k weight[k] x[t − past + k]`.
+
+    `weight` is (D, taps), or (D, 1, taps) as in a depthwise `nn.Conv1d`. By default `past` is `taps − 1`, which is causal.
+    Positions where `mask`, (B, L), is False count as zeros. With `silu`, the result goes through SiLU.
+    """
+    check_signal("x", x, "batch, length, channels")
+    weight, width = weight[:, None] if weight.ndim == 2 else weight, x.shape[2]
+    check_signal("weight", weight, "channels, 1, taps")
+    taps = weight.shape[2]
+    check_shapes(x, weight=(weight, (width, 1, taps)), bias=(bias, (width,)))
+    bias, past = weight.new_zeros(width) if bias is None else bias, taps - 1 if past is None else past
+    if not 0 <= past < taps:
+        raise InputError(
+            f"past counts the taps that read earlier positions, so it is from 0 to {taps - 1}, not {past}."
+        )
+    return plain_short_conv(x, weight, bias, past=past, mask=as_bool_mask(x, mask), silu=silu, backend=backend)
+
+
+def plain_short_conv(
     x: Tensor,
     weight: Tensor,
     bias: Tensor,
@@ -26,7 +56,7 @@ def short_conv(
     silu: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """`conv(x)`, or `SiLU(conv(x))`."""
+    """Apply `short_conv` to the arguments of a layer, which need no checks."""
     return run(SHORT_CONV, backend, x=x, mask=mask, weight=weight, bias=bias, past=past, then="silu" if silu else "")[0]
 
 
@@ -86,8 +116,8 @@ SHORT_CONV = Op(
     inputs=("x", "mask", "weight", "bias", "gain", "shift", "add"),
     reference=partial(reference.fused, reference.by_shifts),
     backends=(
-        numba_backend(late("zoo.ops.short_conv.cpu:SHORT_CONV")),
-        triton_backend(late("zoo.ops.short_conv.launch:SHORT_CONV"), why_too_wide),
+        numba_backend(late("zoo.ops.shortconv.cpu:SHORT_CONV")),
+        triton_backend(late("zoo.ops.shortconv.launch:SHORT_CONV"), why_too_wide),
         torch_backend(partial(reference.fused, by_conv2d)),
     ),
     empty_outputs=_empty_outputs,

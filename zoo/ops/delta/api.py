@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from zoo.ops.delta_rule import chunk, fla, reference
+from zoo.ops.delta import chunk, fla, reference
 from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Op

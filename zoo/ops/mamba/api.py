@@ -8,8 +8,8 @@ from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Case, Op, Outputs, flags
 from zoo.ops.dispatch.slices import sliced_along
+from zoo.ops.mamba import native, reference
 from zoo.ops.precision import working_dtype
-from zoo.ops.selective_scan import native, reference
 from zoo.ops.shapes import check_shapes, check_signal
 
 MAX_STATE_SIZE = 256  # a warp holds a channel's states
@@ -82,8 +82,8 @@ SCAN = Op(
     inputs=("u", "delta", "A", "B", "C", "D", "z", "state"),
     reference=partial(reference.fused, reference.by_steps),
     backends=(
-        numba_backend(late("zoo.ops.selective_scan.cpu:SCAN")),
-        triton_backend(late("zoo.ops.selective_scan.launch:SCAN"), _why_too_large),
+        numba_backend(late("zoo.ops.mamba.cpu:SCAN")),
+        triton_backend(late("zoo.ops.mamba.launch:SCAN"), _why_too_large),
         torch_backend(partial(reference.fused, native.scan)),
     ),
     empty_outputs=_empty_outputs,
