@@ -14,7 +14,7 @@ import zoo
 import zoo.ops
 
 Work = Callable[[], Sequence[Tensor]]
-MIN_SECONDS = 0.02  # of one timing, which repeats quick work
+MIN_SECONDS = 0.1  # of one timing, which repeats quick work
 
 
 def layer(

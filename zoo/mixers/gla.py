@@ -155,7 +155,7 @@ class Decay(nn.Module):
             rates = torch.arange(1, logits.shape[-1] + 1, dtype=logits.dtype, device=x.device) / self.s6_alpha
             return (-rates * F.softplus(logits)).transpose(1, 2)
         # Transposed last: a traced graph gets the strides of logsigmoid's gradient wrong for any other layout.
-        log_sigmoid = activate(logits.flatten(2), "logsigmoid", backend=backend).view_as(logits)
+        log_sigmoid = activate(logits.flatten(2), "logsigmoid", backend).view_as(logits)
         return (log_sigmoid.clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE).transpose(1, 2)
 
 

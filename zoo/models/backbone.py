@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 from zoo.mixers import create_mixer
 from zoo.mixers.base import SEQ_LEN
 from zoo.mixers.decoding import select_samples
+from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import zero_padding
 from zoo.models.block import Block
 from zoo.ops.shapes import as_bool_mask
@@ -75,7 +76,7 @@ class Backbone(nn.Module):
         mask = as_bool_mask(x, mask)
         for block in self.blocks:
             x = block(x, mask, seq_idx=seq_idx)
-        return zero_padding(self.norm(x), mask)
+        return self._finish(x, mask)
 
     def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, BackboneCache]:
         """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""
@@ -86,7 +87,10 @@ class Backbone(nn.Module):
             assert isinstance(block, Block)
             x, own = block.step(x, own, mask)
             states.append(own)
-        return zero_padding(self.norm(x), mask), BackboneCache(tuple(states))
+        return self._finish(x, mask), BackboneCache(tuple(states))
+
+    def _finish(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        return zero_padding(fast_call(self.norm, x, getattr(self.blocks[-1], "backend", "auto")), mask)
 
 
 def as_specs(mixer: MixerSpec | Sequence[MixerSpec]) -> list[dict[str, Any]]:

@@ -67,7 +67,7 @@ class Block(nn.Module):
         if self.takes_mask:
             inputs["mask"] = mask
         x = zero_padding(x, mask)  # NaN in the padding would reach the norm's gradients
-        mixed = self.mixer(fast_call(self.mixer_norm, x, self._backend), **inputs)
+        mixed = self.mixer(fast_call(self.mixer_norm, x, self.backend), **inputs)
         if not isinstance(mixed, Tensor) or mixed.shape != x.shape:
             got = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
             name = type(self.mixer).__name__
@@ -78,15 +78,16 @@ class Block(nn.Module):
         """As the mixer's `step`."""
         mask = as_bool_mask(x, mask)
         x, keywords = zero_padding(x, mask), {} if mask is None else {"mask": mask}  # a user's `step` may take none
-        mixed, state = self.mixer.step(fast_call(self.mixer_norm, x, self._backend), state, **keywords)
+        mixed, state = self.mixer.step(fast_call(self.mixer_norm, x, self.backend), state, **keywords)
         return zero_padding(self._finish(x, mixed), mask), state
 
     def _finish(self, x: Tensor, mixed: Tensor) -> Tensor:
         x = x + self.drop(mixed)
         if self.mlp is None:
             return x
-        return x + self.drop(fast_call(self.mlp, fast_call(self.mlp_norm, x, self._backend), self._backend))
+        return x + self.drop(fast_call(self.mlp, fast_call(self.mlp_norm, x, self.backend), self.backend))
 
     @property
-    def _backend(self) -> str:
+    def backend(self) -> str:
+        """Name the mixer's backend, which the norms and the MLP follow."""
         return getattr(self.mixer, "backend", "auto")

@@ -12,14 +12,23 @@ def ema_weight(step: int, decay: float) -> float:
     return max(1 - decay, 10 / (step + 10))
 
 
-@torch.no_grad()
-def update_ema(ema_model: nn.Module, model: nn.Module, weight: Tensor) -> None:
-    averaged = dict(ema_model.named_parameters()) | dict(ema_model.named_buffers())
-    trained: dict[str, Tensor] = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
-    averages = [averaged[name] for name in trained]
-    changes = torch._foreach_sub(list(trained.values()), averages)  # `_foreach_lerp_` would read the weight on the host
-    torch._foreach_mul_(changes, weight)
-    torch._foreach_add_(averages, changes)
-    for name, buffer in model.named_buffers():
-        if name in averaged and averaged[name].shape == buffer.shape:  # any other is a cache that forward fills
-            averaged[name].copy_(buffer)
+class Ema:
+    """Moves the weights of `ema_model` towards those of `model`. It pairs them once, since a short step feels that."""
+
+    def __init__(self, ema_model: nn.Module, model: nn.Module) -> None:
+        averaged, modules = dict(ema_model.named_parameters()), dict(ema_model.named_modules())
+        self.weights = [(averaged[name], weight) for name, weight in model.named_parameters()]
+        self.modules = [(modules[name], module) for name, module in model.named_modules()]
+
+    @torch.no_grad()
+    def update(self, weight: Tensor) -> None:
+        averages, trained = zip(*(pair for pair in self.weights if pair[1].requires_grad), strict=True)
+        changes = torch._foreach_sub(trained, averages)  # `_foreach_lerp_` would read the weight on the host
+        torch._foreach_mul_(changes, weight)
+        torch._foreach_add_(averages, changes)
+        for ema_module, module in self.modules:
+            for name, buffer in module._buffers.items():
+                average = ema_module._buffers.get(name)
+                # Any other is a cache that forward fills.
+                if buffer is not None and average is not None and average.shape == buffer.shape:
+                    average.copy_(buffer)

@@ -15,7 +15,7 @@ from zoo.ops.dispatch import hardware
 from zoo.runs.run import Run
 from zoo.tasks.objectives import MetricSums, Objective
 from zoo.training.cuda_graph import GraphedStep, Recorder, pad_to_few_lengths
-from zoo.training.ema import ema_weight, update_ema
+from zoo.training.ema import Ema, ema_weight
 from zoo.training.evaluate import read_sums, sum_dtype, sums_of
 from zoo.training.optimizer import bind_lr, build_optimizer, learning_rate
 from zoo.utils.errors import InputError
@@ -41,6 +41,7 @@ class Stepper:
         optimizer = build_optimizer(self.model, self.options, self.lr)
         self.prepared, self.optimizer = accelerator.prepare(self.model, optimizer)
         bind_lr(self.optimizer, self.lr)
+        self.parameters, self.ema = list(self.model.parameters()), Ema(self.ema_model, self.model)
         self.penalty = DecayPenalty(self.model) if self.options.decay_penalty else None
         if self.options.compile:
             self.prepared = torch.compile(self.prepared)
@@ -81,11 +82,11 @@ class Stepper:
                 loss, own_sums = self._loss(batch)
                 accelerator.backward(loss * (own_sums[0] / scored).float())
             sums += own_sums
-        norm = accelerator.clip_grad_norm_(self.model.parameters(), self.options.clip_norm or math.inf)
+        norm = accelerator.clip_grad_norm_(self.parameters, self.options.clip_norm or math.inf)
         self.lr.copy_(rates[0])
         self.optimizer.step()
         self.optimizer.zero_grad()
-        update_ema(self.ema_model, self.model, rates[1])
+        self.ema.update(rates[1])
         return torch.cat([sums, norm.to(sums)[None]])
 
     def read_metrics(self) -> tuple[MetricSums, float]:

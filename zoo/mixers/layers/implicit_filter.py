@@ -19,12 +19,15 @@ from ess import Convolution
 from zoo.mixers.layers.band_filter import BandFilter
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.full_precision import FullPrecision, full_precision_dtype
-from zoo.ops.activation.api import activate
+from zoo.ops.activation.api import sine
+from zoo.ops.constants import device_constant
+from zoo.ops.dispatch.choice import is_traced, needs_reference
 from zoo.ops.precision import no_autocast, working_dtype
 from zoo.utils.errors import InputError, check_choice, check_positive
 
 FilterKind = Literal["implicit", "bands"]
 DECAY = (3.07, 15.35)  # the authors' window: down to 1% at 1.5 and at 0.3 of seq_len
+MAX_KEPT_NUMBERS = 2**19  # in a window that is computed once for its length
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class FilterOptions:
             raise InputError(f"filter_features must be odd and at least 3, not {self.features}.")
         if len(self.decay) != 2 or not min(self.decay) >= 0:
             raise InputError(f"filter_decay must be two rates of at least 0, not {self.decay}.")
+        object.__setattr__(self, "decay", tuple(self.decay))  # a config gives a list, which has no hash
 
     def build(self, dim: int, seq_len: int) -> "ImplicitFilter | BandFilter":
         return BandFilter(dim, seq_len, self.stretch) if self.kind == "bands" else ImplicitFilter(dim, seq_len, self)
@@ -57,6 +61,21 @@ class FilterLinear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight.to(x.dtype), None if self.bias is None else self.bias.to(x.dtype))
+
+
+def _features_and_window(
+    device: torch.device, length: int, seq_len: int, dim: int, options: FilterOptions, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """Return the MLP's input, (L, features), and the factor on its output, (L, D)."""
+    bands = options.features // 2
+    n = torch.arange(length, dtype=dtype, device=device)[:, None] / options.stretch
+    t = n / max(seq_len - 1, 1)
+    angle = n * (2 * math.pi / seq_len) * torch.linspace(1e-4, bands - 1, bands, dtype=dtype, device=device)
+    rates = torch.linspace(*options.decay, dim, dtype=dtype, device=device)
+    return torch.cat([t, angle.cos(), -angle.sin()], dim=-1), torch.exp(-rates * t) / options.stretch
+
+
+_kept_features_and_window = device_constant(_features_and_window)
 
 
 class ImplicitFilter(FullPrecision):
@@ -75,18 +94,13 @@ class ImplicitFilter(FullPrecision):
     def forward(self, length: int, backend: str = "auto") -> Tensor:
         """The taps, (D, L), in at least float32: half precision cannot tell positions apart."""
         dtype, device = working_dtype(self.frequency), self.frequency.device
-        bands = self.options.features // 2
-        n = torch.arange(length, dtype=dtype, device=device)[:, None] / self.options.stretch
-        t = n / max(self.seq_len - 1, 1)
-        angle = n * (2 * math.pi / self.seq_len) * torch.linspace(1e-4, bands - 1, bands, dtype=dtype, device=device)
-        rates = torch.linspace(*self.options.decay, self.dim, dtype=dtype, device=device)
+        is_kept = not is_traced(self.frequency) and not needs_reference() and length * self.dim <= MAX_KEPT_NUMBERS
+        constants = _kept_features_and_window if is_kept else _features_and_window
+        h, window = constants(device, length, self.seq_len, self.dim, self.options, dtype)
         with no_autocast(device):
-            h = torch.cat([t, angle.cos(), -angle.sin()], dim=-1)  # (L, features)
             for layer in self.hidden:
-                h = activate(fast_call(layer, h, backend), "sin", self.frequency, backend)
-            return (
-                fast_call(self.out, h, backend) * (torch.exp(-rates * t) / self.options.stretch)
-            ).T  # it lies like the signal
+                h = sine(fast_call(layer, h, backend), self.frequency, backend)
+            return (fast_call(self.out, h, backend) * window).T  # it lies like the signal
 
     def no_weight_decay(self) -> set[str]:
         return {name for name, _ in self.named_parameters()}

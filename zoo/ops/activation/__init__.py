@@ -1,1 +1,1 @@
-"""Activations that are slow in torch on a CPU."""
+"""Activations whose passes torch runs slowly, or in many launches."""

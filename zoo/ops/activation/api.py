@@ -1,24 +1,34 @@
 """An activation of each number, after a factor for each channel."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from zoo.ops.dispatch.backends import late, numba_backend, torch_backend
+from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton_backend
 from zoo.ops.dispatch.choice import is_traced, run
-from zoo.ops.dispatch.op import Op
+from zoo.ops.dispatch.op import Case, Op
 
 FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {"sin": torch.sin, "gelu": F.gelu, "logsigmoid": F.logsigmoid}
-MIN_NUMBERS = 2**16  # below it, torch's smaller overhead wins
+MIN_NUMBERS = 2**16  # below it on a CPU, torch's smaller overhead wins
 
 
-def activate(x: Tensor, function: str, scale: Tensor | None = None, backend: str = "auto") -> Tensor:
-    """Return `function(scale * x)`, where `scale` has a number for each entry of the last axis."""
-    if is_traced(x) or x.numel() < MIN_NUMBERS:
+def activate(x: Tensor, function: str, backend: str = "auto") -> Tensor:
+    """Apply `gelu` or `logsigmoid`."""
+    return _run(ACTIVATION, x, None, function, backend)
+
+
+def sine(x: Tensor, frequency: Tensor, backend: str = "auto") -> Tensor:
+    """Return `sin(frequency * x)`, for (L, D) and (D,)."""
+    return _run(SINE, x, frequency, "sin", backend)
+
+
+def _run(op: Op, x: Tensor, scale: Tensor | None, function: str, backend: str) -> Tensor:
+    if is_traced(x) or (x.is_cpu and x.numel() < MIN_NUMBERS):
         return _by_torch(x, scale, function=function)
-    return run(ACTIVATION, backend, x=x, scale=scale, function=function)[0]
+    return run(op, backend, x=x, scale=scale, function=function)[0]
 
 
 def _by_torch(x: Tensor, scale: Tensor | None, *, function: str) -> Tensor:
@@ -31,4 +41,11 @@ ACTIVATION = Op(
     reference=_by_torch,
     backends=(numba_backend(late("zoo.ops.activation.cpu:ACTIVATION")), torch_backend(_by_torch)),
     empty_outputs=lambda call: (call["x"].new_empty(call["x"].shape),),
+)
+SINE = replace(
+    ACTIVATION,
+    name="sine",
+    backends=(triton_backend(late("zoo.ops.activation.kernels:SINE")), *ACTIVATION.backends),
+    case=lambda call: Case("plain", call["x"].shape[1], len(call["x"])),
+    per_sample=("x",),
 )

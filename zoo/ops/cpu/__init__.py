@@ -5,7 +5,8 @@
     scratch     a thread's own memory
     tensors     reading and writing tensors, with every index checked
     compiling   from a kernel to machine code, and the cache of that
-    launching   from tensors to a kernel's arguments, and its jobs on torch's threads
+    launching   from tensors to a kernel's arguments
+    threads     its jobs on torch's threads
 
 An op keeps its kernels in `cpu_kernels.py`, and the passes that launch them in `cpu.py`.
 """

@@ -15,7 +15,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 from zoo.ops.cpu.compiling import helper
-from zoo.ops.cpu.scratch import Memory, bytes_at, load, memory_at, prefetch
+from zoo.ops.cpu.scratch import Memory, bytes_at, clear, load, memory_at, prefetch
 from zoo.ops.cpu.vectors import FLOATS, INTEGERS, LANES, VECTOR, call_llvm, in_all_lanes, pack, transpose, zeros
 
 INDEX, HALVES = ir.IntType(64), ir.VectorType(ir.IntType(16), LANES)
@@ -40,7 +40,7 @@ PLACE = types.UniTuple(types.int64, 2)
 
 @helper
 def matrix(tensor: Any, sample: int, head: int) -> Matrix:
-    """Pick a matrix. `tensor` is what `launching.describe` gives."""
+    """Pick a matrix. `tensor` is its address, and then what `launching._layout` gives."""
     rows = tensor[1] if 0 <= sample < tensor[6] and 0 <= head < tensor[8] else 0
     return Matrix(tensor[0] + sample * tensor[7] + head * tensor[9], rows, tensor[2], tensor[3], tensor[4], tensor[5])
 
@@ -67,13 +67,14 @@ def read(m: Matrix, first: int, count: int, column: int, block: Memory) -> None:
                 block[row + lane] = m[column + lane, first + row]
                 prefetch(_address(m, column + lane, first + row + count))
             block[row] = transpose(load(block, row, LANES))
-    elif _is_plain(m, first, count, column, LANES):
-        for row in range(count):
-            block[row] = memory_at(_address(m, first + row, column))[0]
-            prefetch(_address(m, first + row + count, column))
-    else:
-        for row in range(count):
-            block[row] = m[first + row, column]
+        return
+    start, stop = _rows_inside(m, first, count)
+    clear(block, start)
+    clear(block + stop, count - stop)
+    is_plain = _is_plain(m, column, LANES)
+    for row in range(start, stop):
+        block[row] = memory_at(_address(m, first + row, column))[0] if is_plain else m[first + row, column]
+        prefetch(_address(m, first + row + count, column))
 
 
 @helper
@@ -85,29 +86,39 @@ def write(m: Matrix, first: int, count: int, column: int, block: Memory) -> None
             for lane in range(LANES):
                 m[column + lane, first + row] = block[row + lane]
                 prefetch(_address(m, column + lane, first + row + count))
-    elif _is_plain(m, first, count, column, LANES):
-        for row in range(count):
+        return
+    (start, stop), is_plain = _rows_inside(m, first, count), _is_plain(m, column, LANES)
+    for row in range(start, stop):
+        if is_plain:
             memory_at(_address(m, first + row, column))[0] = block[row]
-            prefetch(_address(m, first + row + count, column))
-    else:
-        for row in range(count):
+        else:
             m[first + row, column] = block[row]
+        prefetch(_address(m, first + row + count, column))
 
 
 @helper
 def read_rows(m: Matrix, first: int, count: int, column: int, vectors: int, block: Memory) -> None:
     """Copy `count` rows of so many `vectors` each into `block`, one after the other."""
-    is_plain = _is_plain(m, first, count, column, vectors * LANES)
-    for row in range(count):
+    (start, stop), is_plain = _rows_inside(m, first, count), _is_plain(m, column, vectors * LANES)
+    clear(block, start * vectors)
+    clear(block + stop * vectors, (count - stop) * vectors)
+    for row in range(start, stop):
         source = memory_at(_address(m, first + row, column))
         for vector in range(vectors):
             block[row * vectors + vector] = source[vector] if is_plain else m[first + row, column + vector * LANES]
 
 
 @helper
-def _is_plain(m: Matrix, first: int, rows: int, column: int, columns: int) -> bool:
-    """Tell whether a block is float32 and wholly inside, so that one check serves all of it."""
-    return not m.is_bfloat16 and 0 <= first <= m.rows - rows and 0 <= column <= m.columns - columns
+def _rows_inside(m: Matrix, first: int, count: int) -> tuple[int, int]:
+    """Return the range of a block's rows that lie inside the matrix."""
+    start = min(max(-first, 0), count)
+    return start, min(max(m.rows - first, start), count)
+
+
+@helper
+def _is_plain(m: Matrix, column: int, columns: int) -> bool:
+    """Tell whether these columns are float32 and wholly inside, so that one check serves all rows."""
+    return not m.is_bfloat16 and 0 <= column <= m.columns - columns
 
 
 @helper

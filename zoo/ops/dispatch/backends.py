@@ -25,13 +25,13 @@ def torch_backend(form: Form) -> Backend:
     return Backend("torch", lambda call: form)
 
 
-def numba_backend(load: Callable[[Call], Form], why_unsupported: Refusal = lambda call: None) -> Backend:
+def numba_backend(load: Callable[[Call], Form], is_worth_it: Callable[[Call], bool] = lambda call: True) -> Backend:
     """Declare a CPU kernel. It needs no trial: the choice follows from the call alone, so a run repeats exactly."""
 
     def refusal(call: Call) -> str | None:
-        return _why_no_address(call) or _why_no_kernel(call) or why_no_numba() or why_unsupported(call)
+        return _why_no_address(call) or _why_no_kernel(call) or why_no_numba()
 
-    return Backend("numba", load, refusal, devices=("cpu",))
+    return Backend("numba", load, refusal, devices=("cpu",), is_worth_it=is_worth_it)
 
 
 @cache

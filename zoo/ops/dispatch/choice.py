@@ -74,7 +74,8 @@ def _choose(call: Call, name: str) -> tuple[Form, passes.OnFailure | None]:
         return backend.load(call), None
     device = hardware.device_type(call.first.device)
     for backend in call.op.backends:
-        if (backend.devices is not None and device not in backend.devices) or backend.why_unsupported(call):
+        is_for_device = backend.devices is None or device in backend.devices
+        if not is_for_device or not backend.is_worth_it(call) or backend.why_unsupported(call):
             continue
         if not backend.needs_trial:
             return backend.load(call), None

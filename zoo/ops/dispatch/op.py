@@ -45,6 +45,7 @@ class Backend:
     load: Callable[["Call"], Form]  # it may import a compiler, so it is called late
     why_unsupported: Callable[["Call"], str | None] = lambda call: None
     devices: tuple[str, ...] | None = None  # the types on which `auto` considers it. None is all
+    is_worth_it: Callable[["Call"], bool] = lambda call: True  # whether `auto` takes it for a call that it accepts
     needs_trial: bool = False  # whether `auto` takes it only once it has proved right and faster than torch
 
 

@@ -13,6 +13,8 @@ from zoo.ops.fftconv.cpu_plans import convolution_plan, transform_plan
 from zoo.ops.launching import cdiv
 from zoo.ops.precision import common_dtype, upcast
 
+MIN_GROUP_SIZE = 8
+
 
 def convolution_forward(
     u: Tensor, taps: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str, save: bool
@@ -33,8 +35,9 @@ def convolution_backward(
 
 
 def _group_size(u: Tensor, taps: Tensor) -> int:
-    """Count the samples of a job. Each job transforms its taps, so there are no more jobs than the threads need."""
-    return 1 if len(taps) > 1 else cdiv(len(u), cdiv(parts(), vectors(u.shape[1])))
+    """Count the samples of a job. Each job transforms its taps, so only a large batch is cut more than it must be."""
+    groups = max(cdiv(parts(), vectors(u.shape[1])), min(parts(), len(u) // MIN_GROUP_SIZE))
+    return 1 if len(taps) > 1 else cdiv(len(u), groups)
 
 
 def _convolve(

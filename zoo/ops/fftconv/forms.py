@@ -13,6 +13,8 @@ from zoo.ops.fftconv import peer, ragged, reference, tiled, transforms
 from zoo.ops.fftconv.staged.plan import MAX_LENGTH, split_for
 from zoo.ops.precision import common_dtype
 
+MIN_DCT_PRODUCTS = 2**20
+
 
 def _load_cpu_filter(call: Call) -> Form:
     from zoo.ops.fftconv import cpu
@@ -20,6 +22,11 @@ def _load_cpu_filter(call: Call) -> Form:
     if call["kind"] in ("dct", "dft"):
         return cpu.FILTER
     return cpu.CIRCULAR_CONVOLUTION if call["kind"] == "circular" else cpu.CONVOLUTION
+
+
+def _beats_a_matrix(call: Call) -> bool:
+    """Tell whether the CPU kernel pays for its launches. Torch takes a short DCT as one small matrix product."""
+    return call["kind"] != "dct" or call.first.numel() * call.first.shape[-1] >= MIN_DCT_PRODUCTS
 
 
 def _load_staged_filter(call: Call) -> Form:
@@ -64,13 +71,13 @@ def _empty_spectrum(call: Call) -> Outputs:
     return (x.new_empty(x.shape[0], x.shape[2] // 2 + 1, x.shape[1], dtype=dtype).mT,)
 
 
-CPU_TRANSFORM = numba_backend(late("zoo.ops.fftconv.cpu:TRANSFORM"))
+CPU_TRANSFORM = numba_backend(late("zoo.ops.fftconv.cpu:TRANSFORM"), is_worth_it=_beats_a_matrix)
 FILTER = Op(
     "filter",
     inputs=("u", "weights", "pre", "post"),
     reference=reference.gated_filter,
     backends=(
-        numba_backend(_load_cpu_filter),
+        numba_backend(_load_cpu_filter, is_worth_it=_beats_a_matrix),
         triton_backend(_load_staged_filter, _why_too_long),
         torch_backend(Passes(tiled.forward, tiled.backward)),
         Backend("torch-fftconv", lambda call: peer.gated_filter),
@@ -107,7 +114,7 @@ PADDED_TRANSFORM = Op(
     "padded_transform",
     inputs=("x", "spans"),
     reference=ragged.transform,
-    backends=(CPU_TRANSFORM, torch_backend(ragged.transform)),
+    backends=(numba_backend(CPU_TRANSFORM.load), torch_backend(ragged.transform)),
     empty_outputs=_empty_spectrum,
     is_traceable=True,
 )
