@@ -14,7 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from zoo.ops.cpu.compiling import helper
-from zoo.ops.cpu.vectors import FLOATS, VECTOR, TileType, call_llvm, in_all_lanes, pack, zeros
+from zoo.ops.cpu.vectors import FLOATS, LANES, VECTOR, TileType, call_llvm, in_all_lanes, pack, zeros
 
 Memory = Any  # in annotations. To Numba it is `MEMORY`
 
@@ -105,6 +105,33 @@ def broadcast(typing: Any, memory: Any, first: Any, rows: Any = 1, step: Any = 1
         return pack(builder, [in_all_lanes(builder, builder.load(pointer)) for pointer in pointers])
 
     return TileType(count)(MEMORY, types.int64, types.int64, types.int64), emit
+
+
+def _strided(builder: ir.IRBuilder, address: ir.Value, row_bytes: ir.Value, count: int) -> list[ir.Value]:
+    starts = [builder.add(address, builder.mul(row_bytes, row_bytes.type(row))) for row in range(count)]
+    return [builder.inttoptr(start, FLOATS.as_pointer()) for start in starts]
+
+
+@intrinsic
+def load_square(typing: Any, address: Any, row_bytes: Any) -> Any:
+    """Return the tile of 16 rows at an address."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        return pack(
+            builder, [builder.load(pointer, align=4) for pointer in _strided(builder, values[0], values[1], LANES)]
+        )
+
+    return TileType(LANES)(types.int64, types.int64), emit
+
+
+@intrinsic
+def store_square(typing: Any, address: Any, row_bytes: Any, tile: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        for row, pointer in enumerate(_strided(builder, values[0], values[1], LANES)):
+            builder.store(builder.extract_value(values[2], row), pointer, align=4)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, TileType(LANES)), emit
 
 
 def _pointer_from_an_address(kind: types.Type) -> Any:

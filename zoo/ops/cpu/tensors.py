@@ -65,16 +65,16 @@ def read(m: Matrix, first: int, count: int, column: int, block: Memory) -> None:
         for row in range(0, count, LANES):
             for lane in range(LANES):
                 block[row + lane] = m[column + lane, first + row]
-                prefetch(_address(m, column + lane, first + row + count))
+                prefetch(address(m, column + lane, first + row + count))
             block[row] = transpose(load(block, row, LANES))
         return
     start, stop = _rows_inside(m, first, count)
     clear(block, start)
     clear(block + stop, count - stop)
-    is_plain = _is_plain(m, column, LANES)
+    is_direct = is_plain(m, column, LANES)
     for row in range(start, stop):
-        block[row] = memory_at(_address(m, first + row, column))[0] if is_plain else m[first + row, column]
-        prefetch(_address(m, first + row + count, column))
+        block[row] = memory_at(address(m, first + row, column))[0] if is_direct else m[first + row, column]
+        prefetch(address(m, first + row + count, column))
 
 
 @helper
@@ -85,27 +85,27 @@ def write(m: Matrix, first: int, count: int, column: int, block: Memory) -> None
             block[row] = transpose(load(block, row, LANES))
             for lane in range(LANES):
                 m[column + lane, first + row] = block[row + lane]
-                prefetch(_address(m, column + lane, first + row + count))
+                prefetch(address(m, column + lane, first + row + count))
         return
-    (start, stop), is_plain = _rows_inside(m, first, count), _is_plain(m, column, LANES)
+    (start, stop), is_direct = _rows_inside(m, first, count), is_plain(m, column, LANES)
     for row in range(start, stop):
-        if is_plain:
-            memory_at(_address(m, first + row, column))[0] = block[row]
+        if is_direct:
+            memory_at(address(m, first + row, column))[0] = block[row]
         else:
             m[first + row, column] = block[row]
-        prefetch(_address(m, first + row + count, column))
+        prefetch(address(m, first + row + count, column))
 
 
 @helper
 def read_rows(m: Matrix, first: int, count: int, column: int, vectors: int, block: Memory) -> None:
     """Copy `count` rows of so many `vectors` each into `block`, one after the other."""
-    (start, stop), is_plain = _rows_inside(m, first, count), _is_plain(m, column, vectors * LANES)
+    (start, stop), is_direct = _rows_inside(m, first, count), is_plain(m, column, vectors * LANES)
     clear(block, start * vectors)
     clear(block + stop * vectors, (count - stop) * vectors)
     for row in range(start, stop):
-        source = memory_at(_address(m, first + row, column))
+        source = memory_at(address(m, first + row, column))
         for vector in range(vectors):
-            block[row * vectors + vector] = source[vector] if is_plain else m[first + row, column + vector * LANES]
+            block[row * vectors + vector] = source[vector] if is_direct else m[first + row, column + vector * LANES]
 
 
 @helper
@@ -116,13 +116,13 @@ def _rows_inside(m: Matrix, first: int, count: int) -> tuple[int, int]:
 
 
 @helper
-def _is_plain(m: Matrix, column: int, columns: int) -> bool:
+def is_plain(m: Matrix, column: int, columns: int) -> bool:
     """Tell whether these columns are float32 and wholly inside, so that one check serves all rows."""
     return not m.is_bfloat16 and 0 <= column <= m.columns - columns
 
 
 @helper
-def _address(m: Matrix, row: int, column: int) -> int:
+def address(m: Matrix, row: int, column: int) -> int:
     return m.address + row * m.row_bytes + (2 if m.is_bfloat16 else 4) * column
 
 

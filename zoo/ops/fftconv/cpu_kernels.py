@@ -12,6 +12,7 @@ from zoo.ops.cpu.scratch import Memory, broadcast, clear, integers_at, memory_at
 from zoo.ops.cpu.tensors import Matrix, matrix, read, write
 from zoo.ops.cpu.vectors import LANES, Tile, zeros
 from zoo.ops.fftconv.cpu_fft import LEAF, SIZE, fft, fft_leaf
+from zoo.ops.fftconv.cpu_gates import read_gated, write_gated
 
 BLOCK = 64  # positions that are read or written at a time
 BLOCKS = 3 * BLOCK  # vectors at the start of the scratch: two blocks, and one for a gate
@@ -22,25 +23,6 @@ def _times(re: Tile, im: Tile, table: Memory, index: int) -> tuple[Tile, Tile]:
     """Multiply by an entry of a complex table. With `re` and `im` swapped, in and out, it is the conjugate entry."""
     cos, sin = broadcast(table, 2 * index), broadcast(table, 2 * index + 1)
     return re * cos - im * sin, re * sin + im * cos
-
-
-@helper
-def _read_gated(x: Matrix, gate: Matrix, first: int, count: int, column: int, block: Memory, spare: Memory) -> None:
-    read(x, first, count, column, block)
-    if gate.rows:
-        read(gate, first, count, column, spare)
-        for row in range(count):
-            block[row] *= spare[row]
-
-
-@helper
-def _write_gated(y: Matrix, gate: Matrix, first: int, count: int, column: int, block: Memory, spare: Memory) -> None:
-    """Write `gate * block`, and leave the block as it is."""
-    if y.rows:
-        read(gate, first, count if gate.rows else 0, column, spare)
-        for row in range(count):
-            spare[row] = spare[row] * block[row] if gate.rows else block[row]
-        write(y, first, count, column, spare)
 
 
 class Convolution(NamedTuple):
@@ -111,11 +93,11 @@ def convolve(job: int, scratch: Memory, c: Convolution) -> None:
             count = min(BLOCK, c.length - first)
             if y.rows:
                 _untwist(x, first, count, twist, scratch)
-                _write_gated(y, dy if is_backward else post, first, count, column, scratch, scratch + BLOCK)
+                write_gated(y, dy if is_backward else post, first, count, column, scratch, scratch + BLOCK)
             if is_backward:
                 _untwist(g, first, count, twist, scratch)
-                _write_gated(du, pre, first, count, column, scratch, scratch + BLOCK)
-                _write_gated(dpre, u, first, count, column, scratch, scratch + BLOCK)
+                write_gated(du, pre, first, count, column, scratch, scratch + BLOCK)
+                write_gated(dpre, u, first, count, column, scratch, scratch + BLOCK)
 
     if is_backward:
         fft(sums, plan, True)
@@ -137,7 +119,7 @@ def _twist(
 ) -> None:
     for first in range(0, length, BLOCK):
         count = min(BLOCK, length - first)
-        _read_gated(u, gate, first, count, column, block, block + BLOCK)
+        read_gated(u, gate, first, count, column, block, block + BLOCK)
         for row in range(count):
             n = first + row
             x[2 * n], x[2 * n + 1] = block[row] * broadcast(twist, 2 * n), block[row] * broadcast(twist, 2 * n + 1)
@@ -225,8 +207,8 @@ def transform(job: int, scratch: Memory, t: Transform) -> None:
             block, at = scratch + half * BLOCK, column + half * LANES
             if product.rows:
                 read(source, first, count, at, block)
-                _write_gated(product, partner, first, count, at, block, spare)
-            _read_gated(source, gate, first, count, at, block, spare)
+                write_gated(product, partner, first, count, at, block, spare)
+            read_gated(source, gate, first, count, at, block, spare)
         if t.is_adjoint:
             _from_bins(scratch, first, count, plan, x)
         else:
@@ -257,8 +239,8 @@ def transform(job: int, scratch: Memory, t: Transform) -> None:
         else:
             _to_bins(x, offset, count, plan, scratch)
         for half in range(2):
-            _write_gated(y, y_gate, first, count, column + half * LANES, scratch + half * BLOCK, spare)
-            _write_gated(twin, twin_gate, first, count, column + half * LANES, scratch + half * BLOCK, spare)
+            write_gated(y, y_gate, first, count, column + half * LANES, scratch + half * BLOCK, spare)
+            write_gated(twin, twin_gate, first, count, column + half * LANES, scratch + half * BLOCK, spare)
 
 
 @helper

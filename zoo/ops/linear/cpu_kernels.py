@@ -1,20 +1,21 @@
 """A matrix product for AVX-512, which keeps 6 × 64 of its sums in registers.
 
-A job is a block of the result, over one part of the inner axis. It copies both factors into scratch, a slice of that
-axis at a time, so the loop that multiplies checks nothing.
+A job is a block of the result, over one part of the inner axis. It goes a slice of that axis at a time, and copies
+the factors into scratch or checks them whole, so the loop that multiplies checks nothing.
 """
 
 from typing import NamedTuple
 
 from zoo.ops.cpu.compiling import helper
 from zoo.ops.cpu.launching import AnyInput, Input, Kernel, Output
-from zoo.ops.cpu.scratch import Memory, broadcast
-from zoo.ops.cpu.tensors import Matrix, matrix, read, read_rows
+from zoo.ops.cpu.scratch import Memory, broadcast, load, memory_at, prefetch
+from zoo.ops.cpu.tensors import Matrix, address, is_plain, matrix, read, read_rows
 from zoo.ops.cpu.vectors import LANES, Tile, zeros
 
 ROWS, VECTORS = 6, 4  # in registers
 DEPTH = 128  # of a slice, at which a panel of the right factor fits the first cache
 ROW_STEP, PANEL = 48, VECTORS * LANES  # a block is a multiple of these
+SHIFTS, RIGHT, LEFT = ROWS * VECTORS, (ROWS + 1) * VECTORS, (ROWS + 1 + DEPTH) * VECTORS  # in scratch, after a tile
 
 
 class Product(NamedTuple):
@@ -34,7 +35,7 @@ class Product(NamedTuple):
 
 
 def scratch_size(block_rows: int) -> int:
-    return ROWS * VECTORS + VECTORS * DEPTH + (block_rows + LANES) * (DEPTH + LANES) // LANES
+    return LEFT + (block_rows + LANES) * (DEPTH + LANES) // LANES
 
 
 @Kernel
@@ -45,7 +46,7 @@ def multiply(job: int, scratch: Memory, p: Product) -> None:
     left, right, bias = matrix(p.left, 0, 0), matrix(p.right, 0, 0), matrix(p.bias, 0, 0)
     result, sums = matrix(p.result, part, 0), matrix(p.sums, part, 0)
     rows, stop = min(p.block_rows, p.rows - top), min(start + p.block_columns, p.columns)
-    tile, panel, block = scratch, scratch + ROWS * VECTORS, scratch + (ROWS * VECTORS + VECTORS * DEPTH)
+    tile, shifts, panel, block = scratch, scratch + SHIFTS, scratch + RIGHT, scratch + LEFT
     first, last = part * p.part_size, min((part + 1) * p.part_size, p.inner)
 
     for k in range(first, last, DEPTH):
@@ -53,57 +54,67 @@ def multiply(job: int, scratch: Memory, p: Product) -> None:
         if left.is_transposed:
             pitch = -(-padded // LANES)
             read_rows(left, k, depth, top, pitch, block)
-            row_step, depth_step = 1, pitch * LANES
+            factors, row_step, depth_step = block, 1, pitch * LANES
             if start == 0:
                 for vector in range(pitch):
                     total = sums[0, top + vector * LANES] if k > first else zeros(1)
                     for i in range(depth):
                         total += block[i * pitch + vector]
                     sums[0, top + vector * LANES] = total
+        elif is_plain(left, k, depth) and top + padded <= left.rows:  # the processor then fetches while it multiplies
+            factors, row_step, depth_step = memory_at(address(left, top, k)), left.row_bytes // 4, 1
         else:
             pitch = -(-depth // LANES)
             read_rows(left, top, padded, k, pitch, block)
-            row_step, depth_step = pitch * LANES, 1
+            factors, row_step, depth_step = block, pitch * LANES, 1
 
         for column in range(start, stop, PANEL):
             count = min(-(-(stop - column) // LANES), VECTORS)
+            read_rows(bias, 0, 1, column, count, shifts)
             for vector in range(count):
                 read(right, k, depth, column + vector * LANES, panel + vector * DEPTH)
             for row in range(0, rows, ROWS):
+                at = row * row_step
                 if count == VECTORS:
-                    _wide(block, row * row_step, row_step, depth_step, panel, depth, tile)
+                    sums_of_panel = _wide(factors, at, row_step, depth_step, panel, depth)
+                    tile[0], tile[ROWS], tile[2 * ROWS], tile[3 * ROWS] = sums_of_panel
                 else:
                     for vector in range(count):
-                        tile[vector * ROWS] = _narrow(
-                            block, row * row_step, row_step, depth_step, panel + vector * DEPTH, depth
-                        )
-                _add(tile, result, top + row, column, count, bias, k == first)
+                        tile[vector * ROWS] = _narrow(factors, at, row_step, depth_step, panel + vector * DEPTH, depth)
+                _add(tile, count, result, top + row, column, shifts, k == first)
 
 
 @helper
-def _wide(block: Memory, at: int, row_step: int, depth_step: int, panel: Memory, depth: int, tile: Memory) -> None:
+def _wide(left: Memory, at: int, row_step: int, depth_step: int, panel: Memory, depth: int) -> tuple[Tile, ...]:
     a, b, c, d = zeros(ROWS), zeros(ROWS), zeros(ROWS), zeros(ROWS)
     for k in range(depth):
-        factors = broadcast(block, at + k * depth_step, ROWS, row_step)
+        factors = broadcast(left, at + k * depth_step, ROWS, row_step)
         a += factors * panel[k]
         b += factors * panel[DEPTH + k]
         c += factors * panel[2 * DEPTH + k]
         d += factors * panel[3 * DEPTH + k]
-    tile[0], tile[ROWS], tile[2 * ROWS], tile[3 * ROWS] = a, b, c, d
+    return a, b, c, d
 
 
 @helper
-def _narrow(block: Memory, at: int, row_step: int, depth_step: int, panel: Memory, depth: int) -> Tile:
+def _narrow(left: Memory, at: int, row_step: int, depth_step: int, panel: Memory, depth: int) -> Tile:
     total = zeros(ROWS)
     for k in range(depth):
-        total += broadcast(block, at + k * depth_step, ROWS, row_step) * panel[k]
+        total += broadcast(left, at + k * depth_step, ROWS, row_step) * panel[k]
     return total
 
 
 @helper
-def _add(tile: Memory, result: Matrix, top: int, start: int, count: int, bias: Matrix, is_first: bool) -> None:
-    for vector in range(count):
-        column = start + vector * LANES
-        shift = bias[0, column]
-        for row in range(ROWS):
-            result[top + row, column] = tile[vector * ROWS + row] + (shift if is_first else result[top + row, column])
+def _add(tile: Memory, vectors: int, result: Matrix, top: int, start: int, bias: Memory, is_first: bool) -> None:
+    """Add a tile to the result. The first one of its sum starts from the bias."""
+    is_direct = is_plain(result, start, vectors * LANES)
+    for row in range(top, min(top + ROWS, result.rows)):
+        target, own = memory_at(address(result, row, start)), tile + (row - top)
+        if is_direct and vectors == VECTORS:
+            target[0] = load(own, 0, VECTORS, ROWS) + load(bias if is_first else target, 0, VECTORS)
+            for vector in range(VECTORS):
+                prefetch(address(result, row + 2 * ROWS, start + vector * LANES))
+            continue
+        for vector in range(vectors):
+            column = start + vector * LANES
+            result[row, column] = own[vector * ROWS] + (bias[vector] if is_first else result[row, column])
