@@ -13,17 +13,18 @@ from zoo.utils.errors import first_line
 from zoo.utils.profiling import median_ms, peak_mib
 
 SHAPES = {  # (B, D, L)
-    "cpu": [(32, 64, 128), (16, 128, 1024), (8, 128, 4096), (4, 64, 16000)],
+    "cpu": [(32, 64, 128), (16, 128, 1000), (8, 128, 4096), (4, 64, 16000)],
     "gpu": [(2**17 // length, 768, length) for length in (256, 1024, 4096, 16_384, 131_072)],
     "dry": [(2, 8, 16)],
 }
 # "(B, L, D)" marks transposed views, as the mixers pass them.
+CPU_WEIGHTS = ("static", "per sample", "static, (B, L, D)", "per sample, (B, L, D)")
 GPU_WEIGHTS = ("static", "per sample, dct", "static, (B, L, D)", "per sample, dct, (B, L, D)")
 
 
 def rows(setup: Setup) -> Iterator[dict[str, Any]]:
     if setup.name == "cpu":
-        for weights in ("static", "per sample"):
+        for weights in CPU_WEIGHTS:
             yield from (in_new_process(compare, weights, shape, setup) for shape in SHAPES["cpu"])
     else:
         yield from (compare(weights, shape, setup) for shape in SHAPES[setup.name] for weights in GPU_WEIGHTS)
@@ -82,6 +83,7 @@ def _contenders(op: Callable[..., Tensor], setup: Setup) -> dict[str, Callable[[
     if setup.name != "cpu":
         return forwards | {"triton": partial(op, backend="triton")}
     torch.compiler.reset()
+    forwards["numba"] = partial(op, backend="numba")
     forwards["torch-fftconv"] = partial(op, backend="torch-fftconv")
     forwards["compiled autograd"] = torch.compile(lambda: op(backend="reference"), dynamic=False)
     return forwards

@@ -13,7 +13,7 @@ from benchmarks.common import both_passes, check_close, in_new_process, machine,
 from zoo.mixers import Mamba
 from zoo.utils.profiling import median_ms
 
-SHAPES = [(32, 128, 64), (8, 1024, 64)]  # (B, L, D)
+SHAPES = [(32, 130, 64), (4, 4098, 64)]  # (B, L, D)
 
 
 def compare(shape: Sequence[int]) -> dict[str, object]:

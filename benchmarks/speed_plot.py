@@ -10,7 +10,12 @@ from matplotlib.figure import Figure
 from benchmarks.layers import overtakes_at
 
 Row = dict[str, Any]
-OURS = {"torch": "zoo, torch backend", "triton": "zoo, triton backend", "floor": "bandwidth floor"}
+OURS = {
+    "numba": "zoo, CPU kernels",
+    "torch": "zoo, torch backend",
+    "triton": "zoo, triton backend",
+    "floor": "bandwidth floor",
+}
 
 
 def draw(report: dict[str, Any], path: Path) -> None:

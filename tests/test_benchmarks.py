@@ -32,9 +32,9 @@ def test_the_speed_benchmark_writes_its_data_and_its_plot(in_tmp, monkeypatch):
     speed.main()
     report = json.loads((in_tmp / "speed-cpu.json").read_text())
     for row in report["convolution"]:
-        assert set(row["ms"]) == {"torch", "torch-fftconv", "autograd", "floor"}
+        assert set(row["ms"]) == {"numba", "torch", "torch-fftconv", "autograd", "floor"}
         assert "is off by" in row["left_out"]["compiled autograd"]
-        assert 1.5 <= row["saved_mib"]["torch"] <= row["saved_mib"]["autograd"] / 2
+        assert 1.5 <= row["saved_mib"]["numba"] <= row["saved_mib"]["autograd"] / 2
     assert [set(row["ms"]) for row in report["layers"]] == [{*layers.MIXERS, "bare SDPA"}] * 2
     assert set(report["padding"][0]["ms"]) == {"padded", "unpadded"}
     assert (in_tmp / "speed-cpu.png").stat().st_size > 10_000

@@ -91,6 +91,7 @@ def test_every_op_can_be_checked_on_a_slice(name, device, monkeypatch):
     monkeypatch.setattr(choice, "_choose", lambda call, backend: calls.append(call) or choose(call, "torch"))
     monkeypatch.setattr(slices, "MAX_POINTS", 1)
     twins(name, device, 32)[0](torch.randn(2, 34, 32, device=device))
+    calls = [call for call in calls if any(backend.needs_trial for backend in call.op.backends)]
     assert calls
     for call in calls:
         part = call.op.checked_part(call)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.helpers import assert_near, check_kernel
+from zoo.ops.activation import api as activation
 from zoo.ops.mamba import launch as scan_launch
 from zoo.ops.mamba.api import selective_scan
 from zoo.ops.rope.api import apply_rope
@@ -131,3 +132,9 @@ def test_an_access_out_of_bounds_would_be_seen(device, monkeypatch):
     monkeypatch.setattr(conv_launch, "rows", lambda x, rows=conv_launch.rows: rows(x)._replace(stride=5))
     with pytest.raises(Exception, match="out of bounds"):
         short_conv(torch.ones(1, 3, 4), torch.ones(4, 1, 2), torch.ones(4), past=1, mask=None, backend="triton")
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (33, 70), (64, 32)])
+def test_the_filters_sine(shape, device, monkeypatch):
+    monkeypatch.setattr(activation, "MIN_NUMBERS", 0)
+    check_kernel(activation.sine, [3 * torch.randn(shape, device=device), torch.randn(shape[1], device=device)])

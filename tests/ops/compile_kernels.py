@@ -21,6 +21,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from zoo.ops import fft_conv, spectral_filter
+from zoo.ops.activation.api import sine
 from zoo.ops.dispatch import hardware
 from zoo.ops.fftconv.api import spectrum
 from zoo.ops.mamba.api import selective_scan
@@ -109,6 +110,8 @@ def call(op, variant, length, dtype, width=768, batch=2):
             options | {"gain": weight(width), "shift": weight(width)},
         )
         return normed_short_conv(x, *parameters, past=1, mask=mask, backend="triton", **options)
+    if op == "sine":
+        return sine(weight(length, width), weight(width), "triton")
     if op == "rope":
         return apply_rope(x.unflatten(2, (-1, min(width, 64))), backend="triton")
     B, options = empty(batch, length, 16), {"delta_softplus": True, "causal": variant == "causal", "backend": "triton"}

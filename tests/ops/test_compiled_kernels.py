@@ -35,6 +35,7 @@ OTHER = [
     # The compiler turns each size of 1 into a constant, which the interpreter does not.
     *(("filter", kind, 1, "float32", 1, 1) for kind in ("dct", "dft", "circular")),
     *((op, "causal", 1, "float32", 1, 1) for op in ("gates", "norm", "scan")),
+    ("sine", "", 2048, "float32", 128),
     ("rope", "", 1, "float32", 2, 1),
 ]
 WIDEST = [("norm", "masked frequency", 64, dtype, width) for dtype in ("float32", "bfloat16") for width in (4096, 8192)]

@@ -117,6 +117,7 @@ def train(in_tmp, own_registries, monkeypatch):
     monkeypatch.setattr(step, "Recorder", TapeRecorder)
     monkeypatch.setattr(step, "hardware", type("Gpu", (), {"is_cuda": lambda device: True}))
     monkeypatch.setattr(TapeRecorder, "replays", 0)
+    monkeypatch.setattr("zoo.ops.dispatch.backends.why_no_numba", lambda: "a tape records only torch")
 
     def both(mixer, settings=TINY | {"trainer.max_steps": 10}, tolerance=1e-6):
         settings = settings | {"trainer.eval_every": 6, "model.depth": 1}

@@ -12,6 +12,7 @@ from zoo.ops.fftconv.circle import around_a_circle
 from zoo.ops.fftconv.cpu_plans import convolution_plan, transform_plan
 from zoo.ops.launching import cdiv
 from zoo.ops.precision import common_dtype, upcast
+from zoo.utils.errors import InputError
 
 MIN_GROUP_SIZE = 8
 
@@ -118,10 +119,9 @@ def filter_backward(
 def _transform(kind: str, spans: Tensor | None, x: Tensor, *, is_adjoint: bool = False, **others: Any) -> None:
     """Launch `kernels.transform`, whose tensors `others` names."""
     (batch, width, rows_in), rows_out = x.shape, others["y"].shape[2]
-    bounds = [(0, rows_out if is_adjoint else rows_in)] if spans is None else spans.tolist()
-    if spans is not None and spans.shape != (batch, 2):
-        raise ValueError(f"spans must be ({batch}, 2), not {tuple(spans.shape)}.")
-    plans = [transform_plan(kind, max(end - start, 1)) for start, end in bounds]
+    length = rows_out if is_adjoint else rows_in
+    bounds = [(0, length)] if spans is None else _checked_spans(spans, batch, length)
+    plans = [transform_plan(kind, end - start) for start, end in bounds]
     samples = torch.tensor(
         [(plan.address, start) for plan, (start, _) in zip(plans, bounds, strict=True)], device="cpu"
     )
@@ -131,6 +131,14 @@ def _transform(kind: str, spans: Tensor | None, x: Tensor, *, is_adjoint: bool =
     )
     scratch = kernels.BLOCKS + 2 * max(plan.size for plan in plans)
     kernels.transform(arguments, jobs=batch * cdiv(vectors(width), 2), scratch=scratch, work=x.numel())
+
+
+def _checked_spans(spans: Tensor, batch: int, length: int) -> list[tuple[int, int]]:
+    """Return the spans as integers. An empty sample is all zeros, so it counts as its first position."""
+    bounds = spans.tolist()
+    if spans.shape != (batch, 2) or not all(0 <= start <= end <= length for start, end in bounds):
+        raise InputError(f"spans must be ({batch}, 2), with a start and an end from 0 to {length} for each sample.")
+    return [(start, end) if start < end else (0, 1) for start, end in bounds]
 
 
 CONVOLUTION = Passes(convolution_forward, convolution_backward)

@@ -10,7 +10,7 @@ import numpy as np
 from cachetools import LRUCache, cached
 from cachetools.keys import hashkey
 
-LEAF_POINTS = 128
+LEAF_POINTS = 256
 RADIX_COSTS = {
     2: 0.9,
     3: 0.9,

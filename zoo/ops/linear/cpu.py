@@ -21,9 +21,8 @@ def backward(grads: Outputs, saved: Inputs, x: Tensor, weight: Tensor, bias: Ten
     if x.requires_grad:
         dx = _multiply(dy, weight)[0].view(x.shape)
     if weight.requires_grad:
-        dweight, dbias = _multiply(
-            dy.T, x.reshape(-1, x.shape[-1]), with_sums=bias is not None and dy.stride(0) > dy.stride(1) == 1
-        )
+        is_by_rows = min(dy.shape) > 1 and dy.is_contiguous()  # the kernel then sums it while it reads it
+        dweight, dbias = _multiply(dy.T, x.reshape(-1, x.shape[-1]), with_sums=bias is not None and is_by_rows)
     if bias is not None and bias.requires_grad and dbias is None:
         dbias = dy.sum(0)
     return dx, dweight, dbias
