@@ -36,11 +36,12 @@ def test_every_run_gives_its_outputs(release):
         assert_near(zoo.load(f"runs/{name}")(stored[f"{name}.input"]), stored[f"{name}.output"], 1e-4)
 
 
-@pytest.mark.parametrize(("backend", "tolerance"), [("torch", 0.02), ("auto", 0.5)])
-def test_the_unfinished_run_resumes(backend, tolerance, release, zoo_command):
-    """400 steps amplify round-off, and the releases had only the backend torch on a CPU."""
+@pytest.mark.parametrize(("why_no_numba", "tolerance"), [("as in that release", 0.02), (None, 0.5)])
+def test_the_unfinished_run_resumes(why_no_numba, tolerance, release, zoo_command, monkeypatch):
+    """400 steps amplify round-off, so only the backend that began the run ends it as that release did."""
+    monkeypatch.setattr("zoo.ops.dispatch.backends.why_no_numba", lambda: why_no_numba)
     run, words = release / "runs/unfinished", (release / "unfinished.args").read_text().split()
-    code, out, _ = zoo_command("train", f"out={run}", *words, f"mixer.backend={backend}")
+    code, out, _ = zoo_command("train", f"out={run}", *words)
     assert (code, "Resuming from step 201" in out) == (0, True)
     result, then = (json.loads(file.read_text()) for file in (run / "result.json", release / "unfinished.result.json"))
     assert result["steps"] == then["steps"]

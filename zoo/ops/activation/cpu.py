@@ -28,6 +28,8 @@ def _launch(x: Tensor, scale: Tensor | None, dy: Tensor | None, function: str) -
     run = cdiv(JOB_NUMBERS, x.shape[-1])
     jobs = cdiv(len(rows), run)
     dscale = None if scale is None or dy is None else empty((jobs, len(scale)))
-    arguments = kernels.Activation(rows, scale, dy, y.view(rows.shape), dscale, FUNCTIONS[function], run)
-    kernels.activate(arguments, jobs=jobs, scratch=vectors(x.shape[-1]), work=x.numel())
+    tensors = {"x": rows, "scale": scale, "dy": dy, "y": y.view(rows.shape), "dscale": dscale}
+    kernels.activate(
+        **tensors, function=FUNCTIONS[function], run=run, jobs=jobs, scratch=vectors(x.shape[-1]), work=x.numel()
+    )
     return y, dscale

@@ -21,8 +21,8 @@ from zoo.utils.io import cache_folder, write_atomically
 
 ENTRY = "entry"
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # calling one releases the GIL
-# A kernel neither raises nor allocates. Numba would optimise a helper anew inside each of its callers, which doubles the
-# time to compile, so it optimises nothing, and `_compile` does that once.
+# A kernel neither raises nor allocates. Numba would optimise a helper anew inside each of its callers, which doubles
+# the time to compile, so it optimises nothing, and `_compile` does that once.
 OPTIONS = {"error_model": "numpy", "_nrt": False, "_dbg_optnone": True}
 
 _LOCK = threading.Lock()

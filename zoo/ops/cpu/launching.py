@@ -68,13 +68,19 @@ class Kernel:
     def __init__(self, function: Callable[[int, Any, Any], None]) -> None:
         self.function = function
         *_, self.arguments_type = (kind for name, kind in get_type_hints(function).items() if name != "return")
-        self.kinds = list(get_type_hints(self.arguments_type, include_extras=True).values())
+        self.kinds = get_type_hints(self.arguments_type, include_extras=True)
 
-    def __call__(self, arguments: Any, *, jobs: int, scratch: int, work: int) -> None:
-        """Run the jobs. A thread gets `scratch` vectors, and `work` says how many numbers all jobs go through."""
+    def __call__(self, *, jobs: int, scratch: int, work: int, **arguments: Any) -> None:
+        """Run the jobs. A thread gets `scratch` vectors, and `work` says how many numbers all jobs go through.
+
+        The other arguments are the kernel's. A tensor that is left out is absent.
+        """
+        assert arguments.keys() <= self.kinds.keys()
         threads = torch.get_num_threads() if jobs > 1 and work >= MIN_SHARED_WORK else 1
-        alive, words, descriptions = [], [], list(ABSENT)
-        for kind, value in zip(self.kinds, arguments, strict=True):
+        alive: list[Tensor] = []  # copies, which must outlive the launch
+        words, descriptions = [], list(ABSENT)
+        for name, kind in self.kinds.items():
+            value: Any = arguments.get(name)
             if kind is int or kind is bool:
                 words.append(value)
             elif kind is float:
@@ -99,7 +105,9 @@ class Kernel:
     @cached_property
     def _entry(self) -> Any:
         name = f"{self.function.__module__}.{self.function.__name__}"
-        return load_entry(name, lambda: entry_for(helper(self.function), _unpacker(self.arguments_type, self.kinds)))
+        return load_entry(
+            name, lambda: entry_for(helper(self.function), _unpacker(self.arguments_type, list(self.kinds.values())))
+        )
 
 
 @lru_cache(maxsize=4096)

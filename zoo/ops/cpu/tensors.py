@@ -23,7 +23,7 @@ INDEX, HALVES = ir.IntType(64), ir.VectorType(ir.IntType(16), LANES)
 Move = Callable[..., ir.Value]  # `_load` or `_store`
 
 
-class Matrix(NamedTuple):
+class MatrixFields(NamedTuple):
     """The last two axes of a tensor. If it `is_transposed`, they are swapped here, so that its rows are contiguous."""
 
     address: int
@@ -34,7 +34,8 @@ class Matrix(NamedTuple):
     is_transposed: int
 
 
-MATRIX = types.NamedUniTuple(types.int64, len(Matrix._fields), Matrix)
+Matrix = Any  # in annotations, since Python cannot index the fields as a kernel does
+MATRIX = types.NamedUniTuple(types.int64, len(MatrixFields._fields), MatrixFields)
 PLACE = types.UniTuple(types.int64, 2)
 
 
@@ -42,17 +43,25 @@ PLACE = types.UniTuple(types.int64, 2)
 def matrix(tensor: Any, sample: int, head: int) -> Matrix:
     """Pick a matrix. `tensor` is its address, and then what `launching._layout` gives."""
     rows = tensor[1] if 0 <= sample < tensor[6] and 0 <= head < tensor[8] else 0
-    return Matrix(tensor[0] + sample * tensor[7] + head * tensor[9], rows, tensor[2], tensor[3], tensor[4], tensor[5])
+    return MatrixFields(
+        tensor[0] + sample * tensor[7] + head * tensor[9], rows, tensor[2], tensor[3], tensor[4], tensor[5]
+    )
 
 
 @helper
 def flipped(m: Matrix, is_flipped: int) -> Matrix:
     """Reverse the rows of a matrix that is not transposed, if it `is_flipped`."""
     if is_flipped:
-        return Matrix(
+        return MatrixFields(
             m.address + (m.rows - 1) * m.row_bytes, m.rows, m.columns, -m.row_bytes, m.is_bfloat16, m.is_transposed
         )
     return m
+
+
+@helper
+def first_rows(m: Matrix, count: int) -> Matrix:
+    rows, columns = (m.rows, min(count, m.columns)) if m.is_transposed else (min(count, m.rows), m.columns)
+    return MatrixFields(m.address, rows, columns, m.row_bytes, m.is_bfloat16, m.is_transposed)
 
 
 @helper
@@ -106,6 +115,7 @@ def read_rows(m: Matrix, first: int, count: int, column: int, vectors: int, bloc
         source = memory_at(address(m, first + row, column))
         for vector in range(vectors):
             block[row * vectors + vector] = source[vector] if is_direct else m[first + row, column + vector * LANES]
+            prefetch(address(m, first + row + count, column + vector * LANES))
 
 
 @helper
@@ -159,7 +169,7 @@ def _set(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[i
 
 def _checked(builder: ir.IRBuilder, move: Move, matrix: ir.Value, place: ir.Value, vector: ir.Value) -> ir.Value:
     """Emit a load or a store. A vector that is not wholly inside the matrix goes to a function of its own."""
-    m, (row, column) = Matrix(*cgutils.unpack_tuple(builder, matrix)), cgutils.unpack_tuple(builder, place)
+    m, (row, column) = MatrixFields(*cgutils.unpack_tuple(builder, matrix)), cgutils.unpack_tuple(builder, place)
     columns = builder.select(builder.icmp_unsigned("<", row, m.rows), m.columns, INDEX(0))
     starts_inside = builder.icmp_signed(">=", column, INDEX(0))
     ends_inside = builder.icmp_signed("<=", builder.add(column, INDEX(LANES)), columns)

@@ -1,4 +1,4 @@
-"""Both passes of a filter and of a transform on the CPU kernels. Tensors come as (B, D, L), and results lie like them."""
+"""Both passes of a filter and of a transform on a CPU. Tensors come as (B, D, L), and results lie like them."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from zoo.ops.launching import cdiv
 from zoo.ops.precision import common_dtype, upcast
 from zoo.utils.errors import InputError
 
-MIN_GROUP_SIZE = 8
+MIN_GROUP_SIZE = 16
 
 
 def convolution_forward(
@@ -46,10 +46,10 @@ def _convolve(
 ) -> None:
     (batch, width, length), group_size = u.shape, _group_size(u, taps)
     plan, future = convolution_plan(length), taps.shape[-1] // 2 if kind == "bidirectional" else 0
-    signals = [u, taps, pre, post, *map(others.get, ("dy", "y", "du", "dpre", "dtaps"))]
-    arguments = kernels.Convolution(*map(_transposed, signals), plan.address, batch, length, width, future, group_size)
-    jobs, spectra = cdiv(batch, group_size) * vectors(width), 4 if "dy" in others else 2
-    kernels.convolve(arguments, jobs=jobs, scratch=kernels.BLOCKS + spectra * 2 * plan.size, work=u.numel())
+    signals = _transposed(u=u, taps=taps, pre=pre, post=post, **others)
+    sizes = {"batch": batch, "length": length, "width": width, "future": future, "group_size": group_size}
+    jobs, scratch = cdiv(batch, group_size) * vectors(width), kernels.BLOCKS + (8 if "dy" in others else 4) * plan.size
+    kernels.convolve(**signals, plan=plan.address, **sizes, jobs=jobs, scratch=scratch, work=u.numel())
 
 
 def transform_forward(x: Tensor, spans: Tensor | None = None, *, kind: str, save: bool) -> tuple[Outputs, Inputs]:
@@ -117,20 +117,16 @@ def filter_backward(
 
 
 def _transform(kind: str, spans: Tensor | None, x: Tensor, *, is_adjoint: bool = False, **others: Any) -> None:
-    """Launch `kernels.transform`, whose tensors `others` names."""
+    """Launch `kernels.transform`. `others` are its other tensors."""
     (batch, width, rows_in), rows_out = x.shape, others["y"].shape[2]
     length = rows_out if is_adjoint else rows_in
     bounds = [(0, length)] if spans is None else _checked_spans(spans, batch, length)
     plans = [transform_plan(kind, end - start) for start, end in bounds]
-    samples = torch.tensor(
-        [(plan.address, start) for plan, (start, _) in zip(plans, bounds, strict=True)], device="cpu"
-    )
-    signals = [x, *map(others.get, ("gate", "partner", "product", "y", "y_gate", "twin", "twin_gate"))]
-    arguments = kernels.Transform(
-        *map(_transposed, signals), samples, spans is not None, rows_in, rows_out, width, is_adjoint
-    )
-    scratch = kernels.BLOCKS + 2 * max(plan.size for plan in plans)
-    kernels.transform(arguments, jobs=batch * cdiv(vectors(width), 2), scratch=scratch, work=x.numel())
+    samples = [(plan.address, start) for plan, (start, _) in zip(plans, bounds, strict=True)]
+    arguments = _transposed(x=x, **others) | {"samples": torch.tensor(samples, device="cpu")}
+    arguments |= {"rows_in": rows_in, "rows_out": rows_out, "width": width, "is_padded": spans is not None}
+    jobs, scratch = batch * cdiv(vectors(width), 2), kernels.BLOCKS + 2 * max(plan.size for plan in plans)
+    kernels.transform(**arguments, is_adjoint=is_adjoint, jobs=jobs, scratch=scratch, work=x.numel())
 
 
 def _checked_spans(spans: Tensor, batch: int, length: int) -> list[tuple[int, int]]:
@@ -169,14 +165,11 @@ def _as_pairs(spectrum: Tensor) -> Tensor:
 
 
 def _sum_like(grad: Tensor, weights: Tensor) -> Tensor:
-    return (
-        grad
-        if len(grad) == len(weights)
-        else grad.sum(0, keepdim=True)
-        if grad.is_contiguous()
-        else grad.mT.sum(0, keepdim=True).mT
-    )
+    """Sum over the batch where the weights are shared, and keep the layout."""
+    if len(grad) == len(weights):
+        return grad
+    return grad.sum(0, keepdim=True) if grad.is_contiguous() else grad.mT.sum(0, keepdim=True).mT
 
 
-def _transposed(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.mT
+def _transposed(**tensors: Tensor | None) -> dict[str, Any]:
+    return {name: tensor.mT for name, tensor in tensors.items() if tensor is not None}

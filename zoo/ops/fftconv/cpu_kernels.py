@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from zoo.ops.cpu.compiling import helper
 from zoo.ops.cpu.launching import AnyInput, Kernel, Output, Table
 from zoo.ops.cpu.scratch import Memory, broadcast, clear, integers_at, memory_at
-from zoo.ops.cpu.tensors import Matrix, matrix, read, write
+from zoo.ops.cpu.tensors import Matrix, first_rows, matrix, read, write
 from zoo.ops.cpu.vectors import LANES, Tile, zeros
 from zoo.ops.fftconv.cpu_fft import LEAF, SIZE, fft, fft_leaf
 from zoo.ops.fftconv.cpu_gates import read_gated, write_gated
@@ -153,14 +153,7 @@ def _untwist_taps(dtaps: Matrix, future: int, column: int, x: Memory, size: int,
             im, re = _times(x[2 * (first + row) + 1], x[2 * (first + row)], twist, first + row)
             block[row], block[BLOCK + row] = re * (1 / size), im * (-1 / size)
         write(dtaps, future + first, rounded, column, block)
-        write(_first_rows(dtaps, future), future + first - size, rounded if future else 0, column, block + BLOCK)
-
-
-@helper
-def _first_rows(m: Matrix, count: int) -> Matrix:
-    if m.is_transposed:
-        return Matrix(m.address, m.rows, count, m.row_bytes, m.is_bfloat16, m.is_transposed)
-    return Matrix(m.address, count, m.columns, m.row_bytes, m.is_bfloat16, m.is_transposed)
+        write(first_rows(dtaps, future), future + first - size, rounded if future else 0, column, block + BLOCK)
 
 
 # The fields of a transform's plan.

@@ -29,9 +29,9 @@ def chunk_gla(
 
         S_t = diag(exp(g_t)) S_{t−1} + k_t v_tᵀ,    y_t = S_tᵀ q_t
 
-    `v` and the output are (B, H, L, P), and a state is (B, H, N, P). `q`, `k` and the log-decay `g`, which is at most 0,
-    are (B, H, L, N), with size 1 along any axis that they share. With `reverse`, the scan runs from the last position
-    to the first. A known lower bound `min_g` lets the torch backend take longer blocks.
+    `v` and the output are (B, H, L, P), and a state is (B, H, N, P). `q`, `k` and the log-decay `g`, which is at most
+    0, are (B, H, L, N), with size 1 along any axis that they share. With `reverse`, the scan runs from the last
+    position to the first. A known lower bound `min_g` lets the torch backend take longer blocks.
     """
     y, state = run(GLA, backend, **checked(q, k, v, g, initial_state), reverse=reverse, min_g=min_g)
     return y, state

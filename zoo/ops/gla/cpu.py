@@ -4,9 +4,12 @@ from typing import Any
 
 from torch import Tensor
 
-from zoo.ops.cpu.launching import empty, vectors
+from zoo.ops.cpu.launching import empty, parts, vectors
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.gla import cpu_kernels as kernels
+from zoo.ops.launching import cdiv
+
+MAX_GROUP_SIZE = 6
 
 
 def forward(
@@ -25,7 +28,7 @@ def forward(
     y, final, errors = _empty_signal(v, width), empty((batch, heads, size, width)), None
     if save and beta is not None:
         errors = _empty_signal(v, width)
-    _scan_columns(q, k, v, g, beta, state, y, final, errors, None, reverse=reverse, is_backward=False)
+    _scan_columns(q=q, k=k, v=v, g=g, beta=beta, initial=state, y=y, final=final, errors=errors, reverse=reverse)
     return (y, final), (errors,)
 
 
@@ -45,17 +48,22 @@ def backward(
     (batch, heads, length, width), size, (dy, dfinal) = v.shape, q.shape[3], grads
     dv, dstate = _empty_signal(v, width), empty((batch, heads, size, width))
     errors, dbeta = (None, None) if beta is None else (saved[0], empty((batch, heads, vectors(width), length)))
-    _scan_columns(q, k, dy, g, beta, dfinal, dv, dstate, errors, dbeta, reverse=reverse, is_backward=True)
+    shared: dict[str, Any] = {"q": q, "k": k, "g": g, "beta": beta, "reverse": reverse}
+    _scan_columns(**shared, v=dy, initial=dfinal, y=dv, final=dstate, errors=errors, dbeta=dbeta, is_backward=True)
 
     dq, dk = _empty_signal(v, size), _empty_signal(v, size)
     dg = empty((batch, heads, vectors(size), length)) if g.shape[3] == 1 else _empty_signal(v, size)
-    values, dvalues = (v, None) if beta is None else (errors, dv)
-    states = None if state is None else state.mT, dfinal.mT
-    arguments = kernels.Rows(
-        q, k, values, g, beta, dy, dvalues, *states, dq, dk, dg, heads, length, size, width, reverse
-    )
-    scratch = kernels.rows_scratch_size(vectors(width), length)
-    kernels.scan_rows(arguments, jobs=batch * heads * vectors(size), scratch=scratch, work=v.numel() * size)
+    tensors: dict[str, Any] = {"v": v} if beta is None else {"v": errors, "dv": dv}
+    tensors |= {
+        "dy": dy,
+        "initial": None if state is None else state.mT,
+        "dfinal": dfinal.mT,
+        "dq": dq,
+        "dk": dk,
+        "dg": dg,
+    }
+    jobs, scratch = batch * heads * vectors(size), kernels.rows_scratch_size(vectors(width), length)
+    kernels.scan_rows(**shared, **tensors, **_sizes(v, q), jobs=jobs, scratch=scratch, work=v.numel() * size)
 
     def total(sums: Tensor) -> Tensor:
         return (sums.flip(3) if reverse else sums).sum(2)[..., None]
@@ -85,8 +93,13 @@ def _empty_signal(v: Tensor, width: int) -> Tensor:
     return empty((batch, length, heads, width)).transpose(1, 2)
 
 
-def _scan_columns(q: Tensor, k: Tensor, v: Tensor, *others: Tensor | None, reverse: bool, is_backward: bool) -> None:
-    (batch, heads, length, width), size = v.shape, q.shape[3]
-    arguments = kernels.Columns(q, k, v, *others, heads, length, size, width, reverse, is_backward)
-    scratch = kernels.columns_scratch_size(vectors(size))
-    kernels.scan_columns(arguments, jobs=batch * heads * vectors(width), scratch=scratch, work=v.numel() * size)
+def _sizes(v: Tensor, q: Tensor) -> dict[str, int]:
+    return {"heads": v.shape[1], "length": v.shape[2], "state_size": q.shape[3], "width": v.shape[3]}
+
+
+def _scan_columns(*, q: Tensor, v: Tensor, is_backward: bool = False, **others: Any) -> None:
+    heads, size, tiles = v.shape[0] * v.shape[1], q.shape[3], vectors(v.shape[3])
+    group_size = min(cdiv(tiles, cdiv(parts(), heads)), MAX_GROUP_SIZE)
+    jobs, scratch = heads * cdiv(tiles, group_size), kernels.columns_scratch_size(vectors(size), group_size)
+    others |= _sizes(v, q) | {"group_size": group_size, "is_backward": is_backward}
+    kernels.scan_columns(q=q, v=v, **others, jobs=jobs, scratch=scratch, work=v.numel() * size)

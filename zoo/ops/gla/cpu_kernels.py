@@ -4,9 +4,9 @@
 
 GLA has `u = v`. The delta rule has `u = β e`, with the error `e = v − (diag(a) S)ᵀ k`.
 
-Each column of the state is a recurrence of its own, so `scan_columns` puts 16 in a vector, and finds `y`, or backward the
-gradient of `v`. Once `u` and that gradient are known, each row is one too, so `scan_rows` puts 16 rows in a vector, and
-finds the gradients of `q`, `k` and `g`. Neither sums over lanes in its inner loop.
+Each column of the state is a recurrence of its own, so `scan_columns` puts 16 in a vector, and finds `y`, or backward
+the gradient of `v`. Once `u` and that gradient are known, each row is one too, so `scan_rows` puts 16 rows in a vector,
+and finds the gradients of `q`, `k` and `g`. Neither sums over lanes in its inner loop.
 """
 
 from typing import NamedTuple
@@ -41,47 +41,56 @@ class Columns(NamedTuple):
     length: int
     state_size: int
     width: int
+    group_size: int  # the vectors of columns in a job, which reads `q`, `k` and `g` once for them all
     reverse: bool
     is_backward: bool
 
 
-def columns_scratch_size(vectors: int) -> int:
-    return 3 * CHUNK + (3 * CHUNK + LANES) * vectors
+def columns_scratch_size(vectors: int, group_size: int) -> int:
+    return 3 * CHUNK + (4 * CHUNK + 1 + LANES * group_size) * vectors
 
 
 @Kernel
 def scan_columns(job: int, scratch: Memory, s: Columns) -> None:
     tiles, vectors, chunks = -(-s.width // LANES), -(-s.state_size // LANES), -(-s.length // CHUNK)
-    sample, head, tile = job // tiles // s.heads, job // tiles % s.heads, job % tiles
-    column, size, pitch = tile * LANES, -(-s.state_size // ROWS) * ROWS, vectors * LANES
-    x, betas, errors, state = scratch, scratch + CHUNK, scratch + 2 * CHUNK, scratch + 3 * CHUNK
-    q = state + pitch
-    k, a = q + CHUNK * vectors, q + 2 * CHUNK * vectors
-    beta, stored_errors = (
-        flipped(matrix(s.beta, sample, head), s.reverse),
-        flipped(matrix(s.errors, sample, head), s.reverse),
+    groups, size, pitch = -(-tiles // s.group_size), -(-s.state_size // ROWS) * ROWS, vectors * LANES
+    sample, head, start = job // groups // s.heads, job // groups % s.heads, job % groups * s.group_size
+    x, betas, errors, q = scratch, scratch + CHUNK, scratch + 2 * CHUNK, scratch + 3 * CHUNK
+    k, a, states, stop = (
+        q + CHUNK * vectors,
+        q + 2 * CHUNK * vectors,
+        q + (4 * CHUNK + 1) * vectors,
+        min(start + s.group_size, tiles),
     )
+    beta = flipped(matrix(s.beta, sample, head), s.reverse)
+    stored_errors = flipped(matrix(s.errors, sample, head), s.reverse)
 
-    read(matrix(s.initial, sample, head), 0, size, column, state)
+    for tile in range(start, stop):
+        read(matrix(s.initial, sample, head), 0, size, tile * LANES, states + (tile - start) * pitch)
     for number in range(chunks):
         first = (chunks - 1 - number if s.is_backward else number) * CHUNK
         count = min(CHUNK, s.length - first)
         read_rows(flipped(matrix(s.q, sample, head), s.reverse), first, count, 0, vectors, q)
         read_rows(flipped(matrix(s.k, sample, head), s.reverse), first, count, 0, vectors, k)
         _read_decays(flipped(matrix(s.g, sample, head), s.reverse), first, count, 0, vectors, a)
-        read(flipped(matrix(s.v, sample, head), s.reverse), first, count, column, x)
         read(beta, first, count if beta.rows else 0, 0, betas)
-        if not s.is_backward:
-            _advance(q, k, a, pitch, size, x, betas, beta.rows > 0, errors, state, count)
-            write(stored_errors, first, count if stored_errors.rows else 0, column, errors)
-        elif beta.rows:
-            read(stored_errors, first, CHUNK, column, errors)
-            _go_back_through_the_delta_rule(q, k, a, pitch, size, x, betas, errors, state, count)
-            _write_sums(matrix(s.dbeta, sample, head), tile, first, errors)
-        else:
-            _go_back(q, k, a, pitch, size, x, state, count)
-        write(flipped(matrix(s.y, sample, head), s.reverse), first, count, column, x)
-    write(matrix(s.final, sample, head), 0, size, column, state)
+        for index in range(count * vectors if beta.rows and not s.is_backward else 0):
+            a[CHUNK * vectors + index] = a[index] * k[index]
+        for tile in range(start, stop):
+            column, state = tile * LANES, states + (tile - start) * pitch
+            read(flipped(matrix(s.v, sample, head), s.reverse), first, count, column, x)
+            if not beta.rows:
+                _scan_gla(q, k, a, pitch, size, x, errors, state, count, s.is_backward)
+            elif s.is_backward:
+                read(stored_errors, first, CHUNK, column, errors)
+                _go_back_through_the_delta_rule(q, k, a, pitch, size, x, betas, errors, state, count)
+                _write_sums(matrix(s.dbeta, sample, head), tile, first, errors)
+            else:
+                _advance_the_delta_rule(q, k, a, pitch, size, x, betas, errors, state, count)
+                write(stored_errors, first, count, column, errors)
+            write(flipped(matrix(s.y, sample, head), s.reverse), first, count, column, x if beta.rows else errors)
+    for tile in range(start, stop):
+        write(matrix(s.final, sample, head), 0, size, tile * LANES, states + (tile - start) * pitch)
 
 
 @helper
@@ -107,7 +116,36 @@ def _write_sums(sums: Matrix, row: int, first: int, block: Memory) -> None:
 
 
 @helper
-def _advance(
+def _scan_gla(
+    q: Memory,
+    k: Memory,
+    a: Memory,
+    pitch: int,
+    size: int,
+    x: Memory,
+    y: Memory,
+    state: Memory,
+    count: int,
+    is_backward: bool,
+) -> None:
+    """Find a chunk's outputs `y` from its values `x`, or backward the gradients of the values from theirs."""
+    clear(y, count)
+    for n in range(0, size, ROWS):
+        rows = load(state, n, ROWS)
+        if is_backward:
+            for t in range(count - 1, -1, -1):
+                rows += broadcast(q, t * pitch + n, ROWS) * x[t]
+                y[t] += sum_rows(broadcast(k, t * pitch + n, ROWS) * rows)
+                rows *= broadcast(a, t * pitch + n, ROWS)
+        else:
+            for t in range(count):
+                rows = broadcast(a, t * pitch + n, ROWS) * rows + broadcast(k, t * pitch + n, ROWS) * x[t]
+                y[t] += sum_rows(broadcast(q, t * pitch + n, ROWS) * rows)
+        state[n] = rows
+
+
+@helper
+def _advance_the_delta_rule(
     q: Memory,
     k: Memory,
     a: Memory,
@@ -115,37 +153,26 @@ def _advance(
     size: int,
     x: Memory,
     betas: Memory,
-    is_delta: bool,
     errors: Memory,
     state: Memory,
     count: int,
 ) -> None:
-    """Turn a chunk's values `x` into its outputs."""
+    """Turn a chunk's values `x` into its outputs, and keep the errors. `a ⊙ k` lies after `a`.
+
+    Each pass over the state also finds what the new state holds under the next key.
+    """
+    decayed_keys, held = a + CHUNK * pitch // LANES, zeros(ROWS)
+    for n in range(0, size, ROWS):
+        held += broadcast(decayed_keys, n, ROWS) * load(state, n, ROWS)
     for t in range(count):
-        at, u, y = t * pitch, x[t], zeros(ROWS)
-        if is_delta:
-            held = zeros(ROWS)
-            for n in range(0, size, ROWS):
-                held += broadcast(k, at + n, ROWS) * broadcast(a, at + n, ROWS) * load(state, n, ROWS)
-            errors[t] = u - sum_rows(held)
-            u = errors[t] * broadcast(betas, t * LANES)
+        errors[t] = x[t] - sum_rows(held)
+        at, u, held, y = t * pitch, errors[t] * broadcast(betas, t * LANES), zeros(ROWS), zeros(ROWS)
         for n in range(0, size, ROWS):
             rows = broadcast(a, at + n, ROWS) * load(state, n, ROWS) + broadcast(k, at + n, ROWS) * u
             state[n] = rows
             y += broadcast(q, at + n, ROWS) * rows
+            held += broadcast(decayed_keys, at + pitch + n, ROWS) * rows
         x[t] = sum_rows(y)
-
-
-@helper
-def _go_back(q: Memory, k: Memory, a: Memory, pitch: int, size: int, x: Memory, grad: Memory, count: int) -> None:
-    """Turn the gradients `x` of a chunk's outputs into those of its values."""
-    for t in range(count - 1, -1, -1):
-        at, dy, dv = t * pitch, x[t], zeros(ROWS)
-        for n in range(0, size, ROWS):
-            rows = load(grad, n, ROWS) + broadcast(q, at + n, ROWS) * dy
-            dv += broadcast(k, at + n, ROWS) * rows
-            grad[n] = broadcast(a, at + n, ROWS) * rows
-        x[t] = sum_rows(dv)
 
 
 @helper
@@ -161,7 +188,7 @@ def _go_back_through_the_delta_rule(
     grad: Memory,
     count: int,
 ) -> None:
-    """Do as `_go_back` does, and turn the errors into the terms of the gradient of β."""
+    """Turn the gradients `x` of a chunk's outputs into those of its values, and the errors into terms of β's."""
     for t in range(count - 1, -1, -1):
         at, dy, terms = t * pitch, x[t], zeros(ROWS)
         for n in range(0, size, ROWS):

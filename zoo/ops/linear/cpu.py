@@ -46,11 +46,22 @@ def _multiply(
         block_rows, part_size = _even_size(rows, most, ROW_STEP), inner
     count = cdiv(inner, part_size)
     result, sums = empty((count, rows, columns)), empty((count, 1, rows)) if with_sums else None
-    product = kernels.Product(
-        left, right, bias, result, sums, rows, columns, inner, block_rows, block_columns, part_size
+    kernels.multiply(
+        left=left,
+        right=right,
+        bias=bias,
+        result=result,
+        sums=sums,
+        rows=rows,
+        columns=columns,
+        inner=inner,
+        block_rows=block_rows,
+        block_columns=block_columns,
+        part_size=part_size,
+        jobs=count * cdiv(rows, block_rows) * column_blocks,
+        scratch=kernels.scratch_size(block_rows),
+        work=left.numel() + result.numel(),
     )
-    jobs = count * cdiv(rows, block_rows) * column_blocks
-    kernels.multiply(product, jobs=jobs, scratch=kernels.scratch_size(block_rows), work=left.numel() + result.numel())
     return result[0] if count == 1 else result.sum(0), None if sums is None else sums.sum((0, 1))
 
 

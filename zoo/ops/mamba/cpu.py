@@ -10,7 +10,6 @@ from zoo.ops.launching import cdiv
 from zoo.ops.mamba import cpu_kernels as kernels
 
 MAX_GROUP_SIZE = 16
-OPTIONAL = ("dy", "initial", "final", "starts", "y", "du", "ddelta", "dB", "dC", "sums")
 
 
 def forward(u: Tensor, delta: Tensor, A: Tensor, *inputs: Any, save: bool, **options: bool) -> tuple[Outputs, Inputs]:
@@ -49,11 +48,9 @@ def _sum_groups(grad: Tensor) -> Tensor:
     return grad[:, 0] if grad.shape[1] == 1 else grad.sum(1)
 
 
-def _launch(
-    tensors: dict[str, Any], u: Tensor, delta: Tensor, A: Tensor, *features: Any, softplus: bool, reverse: bool
-) -> None:
+def _launch(tensors: dict[str, Any], u: Tensor, delta: Tensor, A: Tensor, *features: Any, **options: bool) -> None:
     (batch, length, width), state_size, group_size = u.shape, A.shape[1], _group_size(u)
-    sizes = length, width, state_size, group_size
-    arguments = kernels.Scan(u, delta, A.T, *features, *map(tensors.get, OPTIONAL), *sizes, softplus, reverse)
+    inputs = {"u": u, "delta": delta, "A": A.T, **dict(zip(("B", "C", "D", "z"), features, strict=True))}
+    sizes = {"length": length, "width": width, "state_size": state_size, "group_size": group_size}
     jobs, scratch = batch * cdiv(vectors(width), group_size), kernels.scratch_size(state_size, group_size)
-    kernels.scan(arguments, jobs=jobs, scratch=scratch, work=u.numel() * state_size)
+    kernels.scan(**inputs, **tensors, **sizes, **options, jobs=jobs, scratch=scratch, work=u.numel() * state_size)

@@ -107,7 +107,10 @@ def scan(job: int, scratch: Memory, s: Scan) -> None:
 
 @helper
 def _read_chunk(s: Scan, sample: int, first: int, count: int, column: int, x: Memory) -> None:
-    """Read 16 channels of a chunk. `Y` starts as the skip term. Backward, `DY` goes through the gate, and `Z` keeps its slope."""
+    """Read 16 channels of a chunk. `Y` starts as the skip term.
+
+    Backward, `DY` goes through the gate, and `Z` becomes the factor from `Y` to the gradient of `z`.
+    """
     z, dy, skip = (
         flipped(matrix(s.z, sample, 0), s.reverse),
         flipped(matrix(s.dy, sample, 0), s.reverse),
@@ -151,7 +154,7 @@ def _rebuild(
     rebuilt: Memory,
     dC: Memory,
 ) -> None:
-    """Repeat `_advance` from `start`, keep each position's decays and decayed state, and sum for the gradient of `C`."""
+    """Repeat `_advance` from `start`, keep each position's decays and decayed state, and add to `dC`."""
     rates, state = load(A, 0, ENTRIES) * LOG2_E, load(start, 0, ENTRIES)
     for t in range(count):
         decays = exp2(rates * x[STEP + t])

@@ -1,4 +1,4 @@
-"""A norm over the last axis of (B, H, L, P), with a weight, a bias and a gate. A job is a run of positions of one head."""
+"""A norm over the last axis of (B, H, L, P), with a weight, a bias and a gate. A job is a run of one head."""
 
 from typing import NamedTuple
 
@@ -84,7 +84,7 @@ def norm(job: int, scratch: Memory, n: Norm) -> None:
 def _backward(
     result: Tile, gain: Tile, is_gated: bool, normed: Memory, gate: Memory, grad: Memory, sums: Memory
 ) -> None:
-    """Go back through the gate and the weight. `gate` and `grad` then hold the gradients of the gate and of `normed`."""
+    """Go back through the gate and the weight. `gate` becomes its own gradient, and `grad` that of `normed`."""
     dy = load(grad, 0, ROWS)
     if is_gated:
         z = load(gate, 0, ROWS)

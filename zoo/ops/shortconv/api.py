@@ -30,8 +30,8 @@ def short_conv(
 ) -> Tensor:
     """Convolve each channel of (B, L, D) with a few taps: `y[t] = bias + Σ_k weight[k] x[t − past + k]`.
 
-    `weight` is (D, taps), or (D, 1, taps) as in a depthwise `nn.Conv1d`. By default `past` is `taps − 1`, which is causal.
-    Positions where `mask`, (B, L), is False count as zeros. With `silu`, the result goes through SiLU.
+    `weight` is (D, taps), or (D, 1, taps) as in a depthwise `nn.Conv1d`. By default `past` is `taps − 1`, which is
+    causal. Positions where `mask`, (B, L), is False count as zeros. With `silu`, the result goes through SiLU.
     """
     check_signal("x", x, "batch, length, channels")
     weight, width = weight[:, None] if weight.ndim == 2 else weight, x.shape[2]

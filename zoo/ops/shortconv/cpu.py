@@ -14,7 +14,6 @@ from zoo.ops.shortconv import cpu_kernels as kernels
 
 THEN = {"": kernels.PLAIN, "silu": kernels.SILU, "gates": kernels.GATES, "norm": kernels.NORM}
 MIN_RUN, MAX_RUN, MAX_STRIP_VECTORS = 24, 72, 1024
-SIGNALS = ("dy", "dpost", "dvalues", "y", "post", "values")
 
 
 def forward(x: Tensor, *inputs: Any, save: bool, with_values: bool = False, **options: Any) -> tuple[Outputs, Inputs]:
@@ -50,7 +49,9 @@ def _launch(
     mask: Tensor | None,
     weight: Tensor,
     bias: Tensor,
-    *of_the_norm: Tensor | None,
+    gain: Tensor | None,
+    shift: Tensor | None,
+    add: Tensor | None,
     past: int,
     then: str,
     take_abs: bool = False,
@@ -71,16 +72,10 @@ def _launch(
     if mask is not None and mask.shape != (batch, length):
         raise ValueError(f"The mask must be {batch, length}, not {tuple(mask.shape)}.")
     weight = weight.view(streams, width, taps).mT
-    arguments = kernels.Conv(
-        *(
-            by_stream(x),
-            mask,
-            weight.contiguous() if batch * runs > 1 else weight,
-            bias.view(streams, width),
-            *of_the_norm,
-        ),
-        *(*map(signals.get, SIGNALS), None if dx is None else by_stream(dx), sums),
-        *(length, width, taps, past, THEN[then], take_abs, post_gate, run, runs, strip, pitch),
-    )
-    kernels.convolve(arguments, jobs=batch * runs, scratch=4 * strip * pitch, work=x.numel())
+    weight = weight.contiguous() if batch * runs > 1 else weight  # or each job would transpose it
+    tensors = {"x": by_stream(x), "dx": None if dx is None else by_stream(dx), "mask": mask, "sums": sums, **signals}
+    tensors |= {"weight": weight, "bias": bias.view(streams, width), "gain": gain, "shift": shift, "add": add}
+    options = {"past": past, "then": THEN[then], "take_abs": take_abs, "post_gate": post_gate}
+    sizes = {"length": length, "width": width, "taps": taps, "run": run, "runs": runs, "strip": strip, "pitch": pitch}
+    kernels.convolve(**tensors, **options, **sizes, jobs=batch * runs, scratch=4 * strip * pitch, work=x.numel())
     return sums
