@@ -97,14 +97,15 @@ def load(typing: Any, memory: Any, first: Any, rows: Any, step: Any = 1) -> Any:
 @intrinsic(prefer_literal=True)
 def broadcast(typing: Any, memory: Any, first: Any, rows: Any = 1, step: Any = 1) -> Any:
     """Return a tile in which each row repeats one float. `first` and `step` count floats, and `rows` is a constant."""
-    count = getattr(rows, "literal_value", 1)
+    # Numba finds an intrinsic's code by its signature, so that must hold the constant.
+    count, constant = (rows.literal_value, rows) if isinstance(rows, types.Literal) else (1, types.int64)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
         floats = builder.bitcast(values[0], ir.FloatType().as_pointer())
         pointers = _rows_from(builder, floats, values[1], values[3], count)
         return pack(builder, [in_all_lanes(builder, builder.load(pointer)) for pointer in pointers])
 
-    return TileType(count)(MEMORY, types.int64, types.int64, types.int64), emit
+    return TileType(count)(MEMORY, types.int64, constant, types.int64), emit
 
 
 def _strided(builder: ir.IRBuilder, address: ir.Value, row_bytes: ir.Value, count: int) -> list[ir.Value]:
