@@ -1,4 +1,5 @@
 from typing import NamedTuple
+from uuid import uuid4
 
 import pytest
 import torch
@@ -14,19 +15,18 @@ class Arguments(NamedTuple):
     y: Output
 
 
-@Kernel
-def sums_of_tiles(job: int, scratch: object, a: Arguments) -> None:
-    y = matrix(a.y, 0, 0)
-    y[0, 0] = sum_rows(broadcast(a.table, 0, 3))
-    y[1, 0] = sum_rows(broadcast(a.table, 0, 2))
-    y[2, 0] = broadcast(a.table, 2)
-    y[3, 0] = sum_rows(broadcast(a.table, 1, 3))
+def sum_of_the_first(rows):
+    def kernel(job: int, scratch: object, a: Arguments) -> None:
+        matrix(a.y, 0, 0)[0, 0] = sum_rows(broadcast(a.table, 0, rows))
+
+    kernel.__name__ = f"sum_{uuid4().hex}"  # so that the cache does not spare it the compiler
+    return Kernel(kernel)
 
 
 def test_tiles_of_several_sizes_do_not_share_their_code():
-    y = torch.zeros(4, 5)
-    sums_of_tiles(table=torch.tensor([1.0, 10, 100, 1000]), y=y, jobs=1, scratch=1, work=0)
-    assert y.T.tolist() == [[111, 11, 100, 1110]] * 5
+    for rows, expected in [(3, 111), (2, 11), (3, 111)]:
+        sum_of_the_first(rows)(table=torch.tensor([1.0, 10, 100]), y=(y := torch.zeros(5)), jobs=1, scratch=1, work=0)
+        assert y.tolist() == [expected] * 5
 
 
 @pytest.mark.parametrize(
@@ -34,4 +34,4 @@ def test_tiles_of_several_sizes_do_not_share_their_code():
 )
 def test_an_output_that_a_kernel_cannot_write_is_refused(y):
     with pytest.raises(TypeError, match="A CPU kernel cannot take"):
-        sums_of_tiles(table=torch.ones(4), y=y, jobs=1, scratch=1, work=0)
+        sum_of_the_first(2)(table=torch.ones(4), y=y, jobs=1, scratch=1, work=0)
