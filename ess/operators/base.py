@@ -129,8 +129,15 @@ def indices(rows: slice, columns: slice, device: torch.device) -> tuple[Tensor, 
 
 
 def broadcast_shape(**tensors: tuple[int, ...]) -> tuple[int, ...]:
-    try:
-        return tuple(torch.broadcast_shapes(*tensors.values()))
-    except RuntimeError:
-        shapes = ", ".join(f"{name} {tuple(shape)}" for name, shape in tensors.items())
-        raise ValueError(f"These shapes do not fit together: {shapes}.") from None
+    """Broadcast shapes of one length. Torch's own function takes as long as a decoded token's whole update."""
+    sizes = []
+    for axis in zip(*tensors.values(), strict=True):
+        size = 1
+        for own in axis:
+            if own != 1:
+                if size != 1 and own != size:
+                    shapes = ", ".join(f"{name} {tuple(shape)}" for name, shape in tensors.items())
+                    raise ValueError(f"These shapes do not fit together: {shapes}.")
+                size = own
+        sizes.append(size)
+    return tuple(sizes)

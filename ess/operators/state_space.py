@@ -89,11 +89,11 @@ class StateSpace(Operator):
         return y if self.skip is None else y + self.skip[..., None, None] * values
 
     def _set_up(self, features: dict[str, Tensor], skip: Tensor | None, causal: bool, mask: Tensor | None) -> None:
-        shapes = {name: tuple(tensor.shape) for name, tensor in features.items()}
+        shapes: dict[str, tuple[int, ...]] = {name: tensor.shape for name, tensor in features.items()}
         if any(len(shape) != 4 for shape in shapes.values()):
-            raise ValueError(f"{', '.join(shapes)} must be (B, G, L, N), not {list(shapes.values())}.")
+            raise ValueError(f"{', '.join(shapes)} must be (B, G, L, N), not {list(map(tuple, shapes.values()))}.")
         if skip is not None:
-            shapes["skip"] = skip[:, None, None].shape
+            shapes["skip"] = (1, skip.shape[0], 1, 1)
         batch, groups, length, self.state_size = broadcast_shape(**shapes)
         self.skip = None if skip is None else skip[None]  # (1, G)
         Operator.__init__(self, batch, groups, length, causal=causal, mask=mask)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import zoo
@@ -98,6 +99,19 @@ def test_a_projection_keeps_its_hooks_and_its_frozen_weights(launches):
     assert torch.equal(mixer(x), torch.full_like(x, 7))
     mixer(x).sum().backward()
     assert (launches.count("linear"), mixer.in_proj.weight.grad, mixer.in_proj.bias.grad.shape) == (6, None, (192,))
+
+
+@pytest.mark.parametrize("part", ["mlp", "mlp_norm", "mixer.in_proj"])
+@pytest.mark.parametrize("how", ["checkpointed", "compiled"])
+def test_a_part_of_a_block_may_be_wrapped(part, how, launches):
+    torch.compiler.reset()
+    block, x = zoo.Block(zoo.create_mixer("hyena", dim=64)), torch.randn(16, 130, 64, requires_grad=True)
+    expected = block(x)
+    if how == "compiled":
+        block.get_submodule(part).compile(backend="aot_eager", fullgraph=True)
+    else:
+        block.set_submodule(part, torch.nn.Sequential(checkpoint_wrapper(block.get_submodule(part))))
+    assert_near_with_grads(block(x), expected, [x, *block.parameters()], tolerance=1e-4)
 
 
 @pytest.mark.parametrize("name", SIX[:5])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.cpu.cases import CASES, Case, check, results
 from tests.helpers import ROOT, assert_near
-from zoo.ops import chunk_gla, fft_conv, selective_scan, short_conv
+from zoo.ops import chunk_gla, fft_conv, selective_scan, short_conv, spectral_filter
 from zoo.ops.activation.api import activate, sine
 from zoo.ops.fftconv.api import spectrum
 from zoo.ops.fftconv.cpu_plans import RADIX_COSTS
@@ -91,6 +91,27 @@ def test_activations_over_their_whole_range():
     ]:
         torch.testing.assert_close(got.double(), exact, rtol=1e-6, atol=1e-6)
     assert activate(x.index_fill(0, torch.tensor([5]), torch.nan), "gelu").isnan().flatten().nonzero().tolist() == [[5]]
+
+
+@pytest.mark.parametrize("kind", ["dct", "dft"])
+@pytest.mark.parametrize("factor", [0, 1e-8, 1e6, torch.inf, torch.nan])
+def test_a_channel_does_not_reach_the_one_that_shares_its_fft(kind, factor):
+    u, response = torch.randn(2, 32, 97), torch.randn(32, 97 if kind == "dct" else 49)
+    u[0, 0] *= factor
+    u[1, 20] *= factor
+    got, exact = (
+        spectral_filter(x, response, transform=kind, backend=backend)
+        for x, backend in [(u, "numba"), (u.double(), "reference")]
+    )
+    is_finite = exact.isfinite().all(2)
+    assert torch.equal(got.isfinite().all(2), is_finite)
+    assert ((got - exact).norm(dim=2) <= 1e-5 * exact.norm(dim=2))[is_finite].all()
+
+
+@settings(max_examples=20)
+@given(CASES["linear_attentions"])
+def test_the_torch_backend_takes_the_same_shared_axes(case):
+    assert_near(results(case, "torch")[0], results(case, "numba")[0], 1e-4)
 
 
 def test_nan_in_the_padding_reaches_nothing():

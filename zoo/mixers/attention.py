@@ -4,12 +4,12 @@ q, k, v = short_conv(in_proj(x))
 y = out_proj(softmax(RoPE(q) RoPE(k)ᵀ / √P) v)
 """
 
-from einops import rearrange
 from torch import Tensor, nn
 
 from ess import Realization
 from ess.operators import Softmax
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.decoding.state import Chunk
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import BackendName
@@ -56,15 +56,16 @@ class Attention(StructuredMixer):
         self.short_conv = optional_short_conv(3 * dim, short_conv)
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         streams = project(self.in_proj, x, self.backend)
         if self.short_conv is not None:
-            streams = self.short_conv(streams, mask, self.backend)
+            streams = self.short_conv(streams, mask, self.backend, chunk=chunk)
         q, k, v = streams.unflatten(-1, (3, self.heads, -1)).unbind(2)  # (B, L, H, P)
         if self.rotary:
+            start = 0 if chunk is None else chunk.start
             q, k = apply_rope(q, start, self.backend), apply_rope(k, start, self.backend)
         op = Softmax(q.transpose(1, 2), k.transpose(1, 2), causal=self.causal, window=self.window, mask=mask)
         return Realization(
             {"main": (op, v.transpose(1, 2))},
-            lambda mixed: project(self.out_proj, rearrange(mixed["main"], "b h l p -> b l (h p)"), self.backend),
+            lambda mixed: project(self.out_proj, mixed["main"].transpose(1, 2).flatten(2), self.backend),
         )

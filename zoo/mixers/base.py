@@ -4,14 +4,16 @@ import inspect
 from abc import ABC, abstractmethod
 from typing import Any
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
 from ess import Realization
-from zoo.mixers.decoding import Cache, advance
+from zoo.mixers.decoding import Cache, Chunk, Slot
+from zoo.mixers.decoding.state import Constants
+from zoo.mixers.decoding.structures import advance
 from zoo.mixers.execute import apply_operator
 from zoo.mixers.layers.fast_call import fast_call
-from zoo.mixers.layers.masking import masked_readout, zero_padding
+from zoo.mixers.layers.masking import join_masks, masked_readout, zero_padding
 from zoo.mixers.layers.packing import per_sequence
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import is_autocast
@@ -47,18 +49,19 @@ class Mixer(nn.Module):
         `mask`, (B, n), is that of the chunk. This default keeps every input and runs `forward` on them all.
         """
         cache, mask = self._check_step(x, state, mask, type(self).__name__)
-        inputs, mask = cache.extended(x, mask)
+        inputs = torch.cat([cache.carried.get("inputs", cache.samples), x], dim=1)
+        mask = join_masks(cache.carried.get("mask"), cache.position, mask, x.shape[1])
         y = call_with_mask(self, inputs, mask)
-        return y[:, -x.shape[1] :], Cache(cache.mixer_type, inputs.shape[1], inputs, mask, {})
+        return y[:, -x.shape[1] :], cache._replace(position=inputs.shape[1], carried={"inputs": inputs, "mask": mask})
 
     def _check_step(self, x: Tensor, state: Any, mask: Tensor | None, mixer_type: str) -> tuple[Cache, Tensor | None]:
-        """The cache to go on from, and the mask as bool."""
+        """Return the cache to go on from, and the mask as bool."""
         if not self.causal:
             raise InputError(f"step needs causal=True, and this {type(self).__name__} reads later tokens.")
         mask = self._check_input(x, mask)
         if state is None:
-            return Cache(mixer_type, 0, x[:, :0], None, {}), mask
-        if not isinstance(state, Cache) or state.conv_inputs.shape[::2] != x.shape[::2]:
+            return Cache(mixer_type, 0, x.new_empty(len(x), 0, self.dim), {}), mask
+        if not isinstance(state, Cache) or state.samples.shape[::2] != x.shape[::2]:
             raise InputError(f"state must be None, or what step last returned for this batch of {len(x)}.")
         if state.mixer_type != mixer_type:
             raise InputError(f"This state comes from {state.mixer_type}, and {mixer_type} cannot go on from it.")
@@ -96,10 +99,11 @@ class StructuredMixer(Mixer, ABC):
         return type(self).forward.__module__.startswith("zoo.")
 
     @abstractmethod
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         """`x` is zero where masked. The operators take the mask, and drop those values themselves.
 
-        `start` is the position of `x` in a sequence that is being decoded.
+        While a sequence is decoded, `x` is its next `chunk`. Pass that on to each `ShortConv` and `LongConv`, count
+        positions from `chunk.start`, and compute what depends on the weights alone through `constant`.
         """
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
@@ -118,41 +122,54 @@ class StructuredMixer(Mixer, ABC):
         mask = self._check_input(x, mask)
         return masked_readout(self._featurize(zero_padding(x, mask), mask), mask)
 
-    def forward(self, x: Tensor, mask: Tensor | None = None, *, seq_idx: Tensor | None = None) -> Tensor:
-        """(B, L, D) -> (B, L, D), zero where `mask` is False. Positions mix only within a run of equal `seq_idx`."""
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, *, seq_idx: Tensor | None = None, slot: Slot | None = None
+    ) -> Tensor:
+        """Map (B, L, D) to (B, L, D), with zeros where `mask` is False.
+
+        Positions mix only within a run of equal `seq_idx`. `slot` is how `step` passes its state.
+        """
+        if slot is not None:
+            return self._decode(x, mask, slot)
         mask = self._check_input(x, mask)
         return self._padded(x, mask) if seq_idx is None else per_sequence(self._padded, x, mask, seq_idx)
 
     def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, Any]:
-        """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None.
+        """Return the output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None.
 
         `mask`, (B, n), is that of the chunk, as for prompts that are padded on the left.
         """
-        if type(self).forward is not StructuredMixer.forward and type(self).step is StructuredMixer.step:
+        if type(self).forward is not StructuredMixer.forward:
             return super().step(x, state, mask)  # the operators do not describe a subclass's own `forward`
-        reach = sum((m.kernel_size[0] - 1) * m.dilation[0] for m in self.modules() if isinstance(m, nn.Conv1d))
-        cache, mask = self._check_step(x, state, mask, self._mixer_type(reach))
-        inputs, inputs_mask = cache.extended(zero_padding(x, mask), mask)
-        y, states = self._advance(inputs, inputs_mask, cache)
-        kept = slice(max(inputs.shape[1] - reach, 0), None)
-        conv_inputs, conv_mask = inputs[:, kept].clone(), None if inputs_mask is None else inputs_mask[:, kept]
-        return zero_padding(y, mask), Cache(
-            cache.mixer_type, cache.position + x.shape[1], conv_inputs, conv_mask, states
-        )
+        slot = Slot(state)
+        return self(x, mask, slot=slot), slot.state
 
-    def _advance(self, inputs: Tensor, mask: Tensor | None, cache: Cache) -> tuple[Tensor, dict[str, Any]]:
-        """The outputs for a chunk, and the new states. `inputs` and `mask` start with the cache's `conv_inputs`."""
-        old = cache.conv_inputs.shape[1]
-        realization, mixed, states = self._featurize(inputs, mask, cache.position - old), {}, {}
+    def _decode(self, x: Tensor, mask: Tensor | None, slot: Slot) -> Tensor:
+        state = slot.state
+        if isinstance(state, Cache) and state.constants is not None and state.constants.holds_for(self):
+            constants, mixer_type = state.constants, state.mixer_type
+        else:
+            constants, mixer_type = Constants(self), self._mixer_type()
+        cache, mask = self._check_step(x, state, mask, mixer_type)
+        if mask is not None and mask.is_cpu and mask.all():  # as for each token after a padded prompt
+            mask = None
+        chunk = Chunk(cache.position, cache.carried, constants)
+        y = self._advance(zero_padding(x, mask), mask, chunk)
+        slot.state = Cache(mixer_type, cache.position + x.shape[1], cache.samples, chunk.after, constants)
+        return zero_padding(y, mask)
+
+    def _advance(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Tensor:
+        """Return the outputs for a chunk, and leave the new states in it."""
+        realization, mixed = self._featurize(x, mask, chunk), {}
         for name, (op, values) in realization.branches.items():
-            y, states[name] = advance(op, values[:, :, old:], old, cache.states.get(name), self.backend)
-            mixed[name] = F.pad(y, (0, 0, old, 0))  # the readout takes every position of its operator
-        return realization.readout(mixed)[:, old:], states
+            mixed[name], chunk.after[name] = advance(op, values, chunk.before.get(name), chunk, self.backend)
+        return realization.readout(mixed)
 
-    def _mixer_type(self, reach: int) -> str:
-        """The class, and the options that decide what its state means."""
+    def _mixer_type(self) -> str:
+        """Name the class, and the options that decide what its state means."""
         options = [f"{name}={getattr(self, name)}" for name in STATE_OPTIONS if hasattr(self, name)]
-        return f"{type(self).__name__}({', '.join([*options, f'short_conv={reach + 1 if reach else 0}'])})"
+        taps = [module.kernel_size[0] for module in self.modules() if isinstance(module, nn.Conv1d)]
+        return f"{type(self).__name__}({', '.join([*options, f'short_conv={taps}'])})"
 
     def _padded(self, x: Tensor, mask: Tensor | None) -> Tensor:
         if self._is_redescribed:
@@ -198,9 +215,10 @@ def join_channels(*branches: Tensor) -> Tensor:
     return sum(others, first)
 
 
-def project(linear: nn.Linear, x: Tensor, backend: str = "auto") -> Tensor:
+def project(linear: nn.Module, x: Tensor, backend: str = "auto") -> Tensor:
     """Apply a projection. `x` may be the result of an operator, with a wider dtype than the weight."""
-    has_float_weight = isinstance(linear.weight, Tensor) and linear.weight.is_floating_point()  # not once quantised
-    return fast_call(
-        linear, x.to(linear.weight.dtype) if has_float_weight and not is_autocast(x.device) else x, backend
-    )
+    weight = linear._parameters.get("weight")
+    weight = next(linear.parameters(), x) if weight is None else weight  # under an adapter, or quantised
+    if weight.dtype != x.dtype and weight.is_floating_point() and not is_autocast(x.device):
+        x = x.to(weight.dtype)
+    return fast_call(linear, x, backend)

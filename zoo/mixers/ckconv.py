@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ess import Realization
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.decoding.state import Chunk
 from zoo.mixers.layers.implicit_filter import FilterOptions, LongConv
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
@@ -52,11 +53,11 @@ class CKConv(StructuredMixer):
         self.conv = LongConv(dim, seq_len, filters, causal=causal)
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         u = to_autocast_dtype(x)
         if self.short_conv is not None:
-            u = self.short_conv(u, mask, self.backend)
+            u = self.short_conv(u, mask, self.backend, chunk=chunk)
         return Realization(
-            {"main": (self.conv(x, mask, start, self.backend), per_channel(u))},
+            {"main": (self.conv(x, mask, chunk, self.backend), per_channel(u))},
             lambda mixed: project(self.out_proj, F.gelu(join_channels(mixed["main"])), self.backend),
         )

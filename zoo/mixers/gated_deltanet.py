@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from ess import Realization
 from ess.operators import DeltaRule
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.decoding.state import Chunk, constant
 from zoo.mixers.gla import MIN_LOG_DECAY, GatedRMSNorm, first_entries, gated_readout
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
@@ -86,31 +87,35 @@ class GatedDeltaNet(StructuredMixer):
             self.dt_bias.copy_(initial_steps(self.dt_bias).expm1().log())  # the inverse of softplus
             self.A_log.uniform_(1, 16).log_()
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         streams = project(self.in_proj, x, self.backend)
         streams = (
-            F.silu(streams) if self.short_conv is None else self.short_conv(streams, mask, self.backend, silu=True)
+            F.silu(streams)
+            if self.short_conv is None
+            else self.short_conv(streams, mask, self.backend, chunk=chunk, silu=True)
         )
-        q, k, v = (s.unflatten(2, (self.heads, -1)) for s in streams.split(self.widths, dim=-1))  # (B, L, H, ·)
+        q, k, v = (s.unflatten(2, (self.heads, -1)) for s in streams.split_with_sizes(self.widths, 2))  # (B, L, H, ·)
         q, k, v = self._with_length(q, self.state_size**-0.5), self._with_length(k, 1), v.transpose(1, 2)
         beta = upcast(project(self.beta_proj, x, self.backend)).sigmoid().mT  # (B, H, L)
-        op = DeltaRule(q, k, beta, self._log_decay(x), causal=self.causal, mask=mask)
+        op = DeltaRule(q, k, beta, self._log_decay(x, chunk), causal=self.causal, mask=mask)
         op.min_log_decay = MIN_LOG_DECAY if self.gate == "vector" else None
-        return Realization({"main": (op, v)}, lambda mixed: gated_readout(self, mixed["main"], x))
+        gate = project(self.out_gate, x, self.backend)
+        return Realization(
+            {"main": (op, v)}, lambda mixed: gated_readout(mixed["main"], gate, self.norm, self.out_proj, self.backend)
+        )
 
     def _with_length(self, z: Tensor, length: float) -> Tensor:
         """Scale each head of (B, L, H, N) to a length, by an RMSNorm, and return (B, H, L, N)."""
         z, size = upcast(z), self.state_size
         return norm(z, z.new_full((size,), length * size**-0.5), eps=1e-6 / size, backend=self.backend).transpose(1, 2)
 
-    def _log_decay(self, x: Tensor) -> Tensor:
+    def _log_decay(self, x: Tensor, chunk: Chunk | None) -> Tensor:
         """It broadcasts to (B, H, L, N)."""
         if self.gate == "none":
             return upcast(x.new_zeros(1, 1, 1, 1))
-        step = F.softplus(upcast(project(self.decay_proj, x, self.backend)) + self.dt_bias).unflatten(
-            -1, (self.heads, -1)
-        )
-        log_decay = -upcast(self.A_log).exp()[:, None] * step
+        step = upcast(project(self.decay_proj, x, self.backend)) + self.dt_bias
+        step = F.softplus(step).unflatten(-1, (self.heads, -1))
+        log_decay = constant(chunk, "A", lambda: -upcast(self.A_log).exp()[:, None]) * step
         return (log_decay.clamp(min=MIN_LOG_DECAY) if self.gate == "vector" else log_decay).transpose(1, 2)
 
     def _entries_kept(self, state_size: int) -> dict[str, Tensor]:

@@ -18,11 +18,11 @@ from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
 from ess import Realization, Recurrence
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.decoding.state import Chunk, constant
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
@@ -34,6 +34,7 @@ from zoo.ops.rope.api import apply_rope
 from zoo.utils.errors import check_choice, check_divides, check_positive
 
 Gate = Literal["vector", "scalar", "s6", "static", "none", "fixed"]
+FROM_THE_INPUT = ("vector", "scalar", "s6")
 GATE_RANK = 16
 GATE_TEMPERATURE = 16  # starts the decays near 0.96
 MIN_LOG_DECAY = -4.0  # it takes a logit of −64. With this bound, a chunk of 32 positions cannot overflow
@@ -85,16 +86,25 @@ class GLA(StructuredMixer):
         self.norm = GatedRMSNorm(dim // heads, eps=1e-5)
         self.out_proj = nn.Linear(dim, dim, bias=False)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         streams = project(self.in_proj, x, self.backend)
         if self.short_conv is not None:
-            streams = self.short_conv(streams, mask, self.backend)
-        q, k, v = (rearrange(s, "b l (h n) -> b h l n", h=self.heads) for s in streams.split(self.widths, dim=-1))
+            streams = self.short_conv(streams, mask, self.backend, chunk=chunk)
+        q, k, v = (s.unflatten(2, (self.heads, -1)) for s in streams.split_with_sizes(self.widths, 2))  # (B, L, H, ·)
         if self.rotary:
-            q, k = (apply_rope(z.transpose(1, 2), start, self.backend).transpose(1, 2) for z in (q, k))
-        op = Recurrence(q * self.state_size**-0.5, k, self.decay(x, self.backend), causal=self.causal, mask=mask)
+            q, k = (apply_rope(z, 0 if chunk is None else chunk.start, self.backend) for z in (q, k))
+        q, k, v = (q * self.state_size**-0.5).transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        decay = (
+            self.decay(x, self.backend)
+            if self.gate in FROM_THE_INPUT
+            else constant(chunk, "decay", lambda: self.decay(x, self.backend))
+        )
+        op = Recurrence(q, k, decay, causal=self.causal, mask=mask)
         op.min_log_decay = None if self.gate == "s6" else MIN_LOG_DECAY
-        return Realization({"main": (op, v)}, lambda mixed: gated_readout(self, mixed["main"], x))
+        gate = project(self.out_gate, x, self.backend)
+        return Realization(
+            {"main": (op, v)}, lambda mixed: gated_readout(mixed["main"], gate, self.norm, self.out_proj, self.backend)
+        )
 
     def _entries_kept(self, state_size: int) -> dict[str, Tensor]:
         return first_entries(self.widths, self.heads, state_size, ["decay.logits", "decay.up.weight", "decay.up.bias"])
@@ -108,10 +118,10 @@ class GatedRMSNorm(nn.RMSNorm):
         return norm(upcast(x), self.weight, gate=gate, eps=self.eps, backend=backend)
 
 
-def gated_readout(mixer: Any, o: Tensor, x: Tensor) -> Tensor:
-    """Compute the mixer's `out_proj(norm(o, out_gate(x)))`, with a norm for each head of `o`, (B, H, L, P)."""
-    gate = project(mixer.out_gate, x, mixer.backend).unflatten(2, (o.shape[1], -1))
-    return project(mixer.out_proj, mixer.norm(o.transpose(1, 2), gate, mixer.backend).flatten(2), mixer.backend)
+def gated_readout(o: Tensor, gate: Tensor, norm: GatedRMSNorm, out_proj: nn.Linear, backend: str) -> Tensor:
+    """Return `out_proj(RMSNorm(o) ⊙ SiLU(gate))`, with a norm for each head of `o`, (B, H, L, P)."""
+    gated = norm(o.transpose(1, 2), gate.unflatten(2, (o.shape[1], -1)), backend)
+    return project(out_proj, gated.flatten(2), backend)
 
 
 def first_entries(widths: list[int], heads: int, state_size: int, decays: list[str]) -> dict[str, Tensor]:
@@ -131,7 +141,7 @@ class Decay(nn.Module):
         self.gate, self.heads, self.s6_alpha = gate, heads, s6_alpha
         if gate == "static":
             self.logits = nn.Parameter(torch.zeros(heads * state_size))  # w
-        elif gate not in ("none", "fixed"):
+        elif gate in FROM_THE_INPUT:
             self.down = nn.Linear(dim, GATE_RANK, bias=False)
             self.up = nn.Linear(GATE_RANK, heads if gate == "scalar" else heads * state_size, bias=gate != "s6")
 
@@ -150,13 +160,15 @@ class Decay(nn.Module):
             if self.gate == "static"
             else fast_call(self.up, fast_call(self.down, x, backend), backend)
         )
-        logits = rearrange(upcast(logits), "b l (h n) -> b l h n", h=self.heads)
+        logits = upcast(logits)
         if self.gate == "s6":
+            logits = logits.unflatten(2, (self.heads, -1))
             rates = torch.arange(1, logits.shape[-1] + 1, dtype=logits.dtype, device=x.device) / self.s6_alpha
             return (-rates * F.softplus(logits)).transpose(1, 2)
-        # Transposed last: a traced graph gets the strides of logsigmoid's gradient wrong for any other layout.
-        log_sigmoid = activate(logits.flatten(2), "logsigmoid", backend).view_as(logits)
-        return (log_sigmoid.clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE).transpose(1, 2)
+        log_decay = (
+            activate(logits, "logsigmoid", backend).clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE
+        )
+        return log_decay.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
 
 def _register_variant(name: str, summary: str, **options: Any) -> None:

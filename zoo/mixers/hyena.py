@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ess import Realization
 from ess.operators import Product
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.decoding.state import Chunk
 from zoo.mixers.execute import apply_filter
 from zoo.mixers.layers.implicit_filter import DECAY, FilterKind, FilterOptions, LongConv
 from zoo.mixers.layers.short_conv import ShortConv
@@ -68,11 +69,11 @@ class Hyena(StructuredMixer):
         self.convs = nn.ModuleList(LongConv(dim, seq_len, filters, causal=causal) for _ in range(max(order - 1, 1)))
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        streams = self.short_conv(project(self.in_proj, x, self.backend), mask, self.backend)
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
+        streams = self.short_conv(project(self.in_proj, x, self.backend), mask, self.backend, chunk=chunk)
         outer_gate, *inner_gates, v = streams.split(self.dim, dim=-1)  # (B, L, D)
         factors = [
-            conv(x, mask, start, self.backend, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
+            conv(x, mask, chunk, self.backend, pre_gate=gate, post_gate=outer_gate if conv is self.convs[-1] else None)
             for conv, gate in zip(self.convs, inner_gates[::-1] or [None], strict=True)
         ]
         return Realization(
@@ -83,11 +84,7 @@ class Hyena(StructuredMixer):
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         if self.order != 2:
             return super()._forward(x, mask)
-        gate, z = self.short_conv(
-            project(self.in_proj, x, self.backend), mask, self.backend, gated_short_conv, post_gate=0
-        )
-        return project(
-            self.out_proj,
-            apply_filter(self.convs[0](x, None, 0, self.backend, post_gate=gate), z, self.backend),
-            self.backend,
-        )
+        streams = project(self.in_proj, x, self.backend)
+        gate, z = self.short_conv(streams, mask, self.backend, gated_short_conv, post_gate=0)
+        y = apply_filter(self.convs[0](x, None, None, self.backend, post_gate=gate), z, self.backend)
+        return project(self.out_proj, y, self.backend)

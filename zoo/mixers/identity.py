@@ -4,6 +4,7 @@ from torch import Tensor
 
 from ess import Realization, operators
 from zoo.mixers.base import SEQ_LEN, StructuredMixer
+from zoo.mixers.decoding.state import Chunk
 from zoo.mixers.registry import register_mixer
 
 
@@ -20,6 +21,6 @@ class Identity(StructuredMixer):
     def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True) -> None:
         super().__init__(dim, seq_len, causal)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         values = x[:, None]  # (B, 1, L, D)
         return Realization({"main": (operators.Identity(values, mask=mask), values)}, lambda mixed: mixed["main"][:, 0])

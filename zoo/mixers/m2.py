@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ess import Realization
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.decoding.state import Chunk
 from zoo.mixers.execute import apply_filter
 from zoo.mixers.layers.implicit_filter import DECAY, FilterKind, FilterOptions, LongConv
 from zoo.mixers.layers.short_conv import ShortConv
@@ -67,21 +68,19 @@ class M2(StructuredMixer):
         self.residual_conv = LongConv(dim, seq_len, filters, causal=causal) if residual else None
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        x1, x2, v = self.short_conv(project(self.in_proj, x, self.backend), mask, self.backend).chunk(
-            3, dim=-1
-        )  # (B, L, D)
-        branches = {"main": (self.conv(x, mask, start, self.backend, pre_gate=x1, post_gate=x2), per_channel(v))}
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
+        streams = project(self.in_proj, x, self.backend)
+        x1, x2, v = self.short_conv(streams, mask, self.backend, chunk=chunk).chunk(3, dim=-1)  # (B, L, D)
+        branches = {"main": (self.conv(x, mask, chunk, self.backend, pre_gate=x1, post_gate=x2), per_channel(v))}
         if self.residual_conv is not None:
-            branches["residual"] = self.residual_conv(x, mask, start, self.backend), per_channel(x)
+            branches["residual"] = self.residual_conv(x, mask, chunk, self.backend), per_channel(x)
         return Realization(branches, lambda mixed: project(self.out_proj, join_channels(*mixed.values()), self.backend))
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         x = to_autocast_dtype(x)
-        x2, z = self.short_conv(
-            project(self.in_proj, x, self.backend), mask, self.backend, gated_short_conv, post_gate=1
-        )
-        y = apply_filter(self.conv(x, None, 0, self.backend, post_gate=x2), z, self.backend)
+        streams = project(self.in_proj, x, self.backend)
+        x2, z = self.short_conv(streams, mask, self.backend, gated_short_conv, post_gate=1)
+        y = apply_filter(self.conv(x, None, None, self.backend, post_gate=x2), z, self.backend)
         if self.residual_conv is not None:
-            y = y + apply_filter(self.residual_conv(x, None, 0, self.backend), x, self.backend)
+            y = y + apply_filter(self.residual_conv(x, None, None, self.backend), x, self.backend)
         return project(self.out_proj, y, self.backend)

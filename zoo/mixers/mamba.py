@@ -24,6 +24,7 @@ from torch import Tensor, nn
 from ess import Realization
 from ess.operators import SelectiveScan
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.decoding.state import Chunk, constant
 from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.short_conv import BigramConv, ShortConv
 from zoo.mixers.registry import register_mixer
@@ -129,12 +130,19 @@ class Mamba(StructuredMixer):
             self.A_log.add_(math.log(MIMETIC_DECAY))
         self.D.fill_(1)
 
-    def _streams(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, ...]:
+    def _streams(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> tuple[Tensor, ...]:
         """u, Δ before its softplus, A, B, C and z."""
         u, z = project(self.in_proj, x, self.backend).chunk(2, dim=-1)  # (B, L, E)
-        u = self.conv1d(u, mask, self.backend, silu=True)
-        low_rank_delta, B, C = project(self.x_proj, u, self.backend).split(self.widths, dim=-1)
-        return u, project(self.dt_proj, low_rank_delta, self.backend), -upcast(self.A_log).exp(), B, C, z
+        u = self.conv1d(u, mask, self.backend, chunk=chunk, silu=True)
+        low_rank_delta, B, C = project(self.x_proj, u, self.backend).split_with_sizes(self.widths, 2)
+        return (
+            u,
+            project(self.dt_proj, low_rank_delta, self.backend),
+            constant(chunk, "A", lambda: -upcast(self.A_log).exp()),
+            B,
+            C,
+            z,
+        )
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         u, delta, A, B, C, z = self._streams(x, mask)
@@ -144,8 +152,8 @@ class Mamba(StructuredMixer):
         )
         return project(self.out_proj, y, self.backend)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
-        u, delta, A, B, C, z = self._streams(x, mask)
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
+        u, delta, A, B, C, z = self._streams(x, mask, chunk)
         op = SelectiveScan(F.softplus(upcast(delta)).mT, A, B, C, self.D, causal=self.causal, mask=mask)
         return Realization(
             {"main": (op, per_channel(u))},

@@ -11,17 +11,34 @@ The heads of a group share B, C and the norm. The parameters keep their upstream
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
 from ess import Realization, Recurrence
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
+from zoo.mixers.decoding.state import Chunk, constant
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
 from zoo.ops.dispatch.op import BackendName
+from zoo.ops.norm.api import norm
 from zoo.ops.precision import upcast
 from zoo.utils.errors import check_divides, check_positive
+
+NORM_EPS = 1e-5
+
+
+class GroupedRMSNorm(nn.RMSNorm):
+    """An RMSNorm of each group of channels, with a weight for every channel."""
+
+    def __init__(self, dim: int, groups: int) -> None:
+        super().__init__(dim, eps=NORM_EPS)
+        self.groups = groups
+
+    def forward(self, x: Tensor, backend: str = "auto") -> Tensor:
+        if self.groups == 1:
+            return norm(x, self.weight, eps=NORM_EPS, backend=backend)
+        by_group = x.unflatten(-1, (self.groups, -1))
+        return norm(by_group, x.new_ones(by_group.shape[-1]), eps=NORM_EPS, backend=backend).flatten(-2) * self.weight
 
 
 @register_mixer("mamba2")
@@ -65,7 +82,7 @@ class Mamba2(StructuredMixer):
         self.A_log = nn.Parameter(torch.empty(heads))
         self.D = nn.Parameter(torch.empty(heads))
         self.reset_parameters()
-        self.norm = nn.RMSNorm(inner, eps=1e-5)
+        self.norm = GroupedRMSNorm(inner, groups)
         self.out_proj = nn.Linear(inner, dim, bias=False)
 
     @torch.no_grad()
@@ -74,33 +91,32 @@ class Mamba2(StructuredMixer):
         self.A_log.uniform_(1, 16).log_()
         self.D.fill_(1)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         z, streams, step = project(self.in_proj, x, self.backend).split(
             [self.widths[0], sum(self.widths), self.heads], dim=-1
         )
-        u, key, query = self.conv1d(streams, mask, self.backend, silu=True).split(self.widths, dim=-1)
+        u, key, query = self.conv1d(streams, mask, self.backend, chunk=chunk, silu=True).split(self.widths, dim=-1)
         op = Recurrence(
             self._by_head(query),
             self._by_head(key),
-            -upcast(self.A_log).exp()[None, :, None, None],
+            constant(chunk, "A", lambda: -upcast(self.A_log).exp()[None, :, None, None]),
             step=F.softplus(upcast(step) + self.dt_bias).mT,  # (B, H, L)
             skip=self.D,
             causal=self.causal,
             mask=mask,
         )
-        values = rearrange(u, "b l (h p) -> b h l p", h=self.heads)
+        values = u.unflatten(2, (self.heads, -1)).transpose(1, 2)
         return Realization({"main": (op, values)}, lambda mixed: self._read_out(mixed["main"], z))
 
     def _by_head(self, features: Tensor) -> Tensor:
         """(B, L, groups · N) -> (B, H or 1, L, N)"""
-        features = rearrange(features, "b l (g n) -> b g l n", g=self.groups)
+        features = features.unflatten(2, (self.groups, -1)).transpose(1, 2)
         return features if self.groups == 1 else features.repeat_interleave(self.heads // self.groups, dim=1)
 
     def _read_out(self, o: Tensor, z: Tensor) -> Tensor:
-        o = upcast(rearrange(o, "b h l p -> b l (h p)")) * F.silu(z)
-        by_group = o.reshape(-1, self.widths[0] // self.groups)  # Inductor fails on an axis for a single group
-        normed = F.rms_norm(by_group, by_group.shape[-1:], eps=self.norm.eps).view(o.shape)
-        return project(self.out_proj, normed * self.norm.weight, self.backend)
+        return project(
+            self.out_proj, self.norm(upcast(o.transpose(1, 2).flatten(2)) * F.silu(z), self.backend), self.backend
+        )
 
     def _entries_kept(self, state_size: int) -> dict[str, Tensor]:
         widths = [self.widths[0], *self.widths, self.heads]

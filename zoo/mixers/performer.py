@@ -11,16 +11,15 @@ of values, carries it.
 """
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
 from ess import Realization, Recurrence
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, project
-from zoo.mixers.decoding import Cache
+from zoo.mixers.decoding.recurrence import advance_state
+from zoo.mixers.decoding.state import Chunk
 from zoo.mixers.execute import scan
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.registry import register_mixer
@@ -79,7 +78,7 @@ class Performer(StructuredMixer):
         lengths = torch.randn_like(self.directions).norm(dim=1, keepdim=True)
         self.directions.copy_(torch.cat(blocks)[:count] * lengths)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         q, k, values = self._streams(x, mask)
         op, _ = self._recurrence(q, k, mask, None)
         op.query = _normalised(
@@ -91,19 +90,18 @@ class Performer(StructuredMixer):
         q, k, values = self._streams(x, mask)
         return self._read_out(scan(self._recurrence(q, k, mask, None)[0], values, None, self.backend)[0])
 
-    def _advance(self, inputs: Tensor, mask: Tensor | None, cache: Cache) -> tuple[Tensor, dict[str, Any]]:
-        new = slice(cache.conv_inputs.shape[1], None)
-        q, k, values = (stream[:, :, new] for stream in self._streams(inputs, mask))
-        op, log_sums = self._recurrence(q, k, None if mask is None else mask[:, new], cache.states.get("log_sums"))
-        sums, state = scan(op, values, cache.states.get("main"), self.backend)
-        return self._read_out(sums), {"main": state, "log_sums": log_sums}
+    def _advance(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Tensor:
+        q, k, values = self._streams(x, mask, chunk)
+        op, chunk.after["log_sums"] = self._recurrence(q, k, mask, chunk.before.get("log_sums"))
+        sums, chunk.after["main"] = advance_state(op, values, chunk.before.get("main"), self.backend)
+        return self._read_out(sums)
 
-    def _streams(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _streams(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys, and values with a last channel of ones, each (B, H, L, ·)."""
         streams = project(self.in_proj, x, self.backend)
         if self.short_conv is not None:
-            streams = self.short_conv(streams, mask, self.backend)
-        q, k, v = rearrange(streams, "b l (three h p) -> three b h l p", three=3, h=self.heads)
+            streams = self.short_conv(streams, mask, self.backend, chunk=chunk)
+        q, k, v = streams.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
         return q, k, F.pad(v, (0, 1), value=1)
 
     def _recurrence(
@@ -129,7 +127,7 @@ class Performer(StructuredMixer):
 
     def _read_out(self, sums: Tensor) -> Tensor:
         o = _normalised(sums[..., :-1], sums[..., -1:])
-        return project(self.out_proj, rearrange(o, "b h l p -> b l (h p)"), self.backend)
+        return project(self.out_proj, o.transpose(1, 2).flatten(2), self.backend)
 
     def _entries_kept(self, state_size: int) -> dict[str, slice]:
         return {"directions": slice(state_size)}

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ess import Realization
 from ess.operators import Modal
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.decoding.state import Chunk, constant
 from zoo.mixers.layers.full_precision import FullPrecision, full_precision_dtype
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
@@ -76,21 +77,30 @@ class S4D(StructuredMixer, FullPrecision):
     def _full_precision_parameters(self) -> list[nn.Parameter]:
         return [self.log_step, self.log_damping, self.frequency]
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         batch, length, _ = x.shape
         u = to_autocast_dtype(x)
         if self.short_conv is not None:
-            u = self.short_conv(u, mask, self.backend)
-        poles = torch.complex(-upcast(self.log_damping).exp(), upcast(self.frequency))  # λ, (D, M)
-        rates = upcast(self.log_step).exp()[:, None] / self.stretch * poles
-        residues = torch.view_as_complex(upcast(self.C)) * rates.expm1() / poles  # (directions, D, M)
-        past, *future = modal_taps(rates, residues, length)
-        taps = torch.cat([*(h[:, :-1].flip(-1) for h in future), past[:, :1] + self.D[:, None], past[:, 1:]], dim=-1)
+            u = self.short_conv(u, mask, self.backend, chunk=chunk)
+        rates, residues = constant(chunk, "poles", self._modes)
+        taps = constant(
+            chunk if chunk is not None and length == 1 else None, "taps", lambda: self._taps(rates, residues, length)
+        )
         op = Modal(taps, rates, residues[0], causal=self.causal, mask=mask, length=length, batch=batch)
         return Realization(
             {"main": (op, per_channel(u))},
             lambda mixed: F.glu(project(self.out_proj, F.gelu(join_channels(mixed["main"])), self.backend)),
         )
+
+    def _modes(self) -> tuple[Tensor, Tensor]:
+        """Return the rates, (D, M), and the residues, (directions, D, M)."""
+        poles = torch.complex(-upcast(self.log_damping).exp(), upcast(self.frequency))  # λ
+        rates = upcast(self.log_step).exp()[:, None] / self.stretch * poles
+        return rates, torch.view_as_complex(upcast(self.C)) * rates.expm1() / poles
+
+    def _taps(self, rates: Tensor, residues: Tensor, length: int) -> Tensor:
+        past, *future = modal_taps(rates, residues, length)
+        return torch.cat([*(h[:, :-1].flip(-1) for h in future), past[:, :1] + self.D[:, None], past[:, 1:]], dim=-1)
 
     def no_weight_decay(self) -> set[str]:
         return {"log_damping", "frequency"}

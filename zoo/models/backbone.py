@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from zoo.mixers import create_mixer
 from zoo.mixers.base import SEQ_LEN
-from zoo.mixers.decoding import select_samples
+from zoo.mixers.decoding import detached, select_samples
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import zero_padding
 from zoo.models.block import Block
@@ -30,7 +29,7 @@ class BackboneCache(NamedTuple):
 
     def detach(self) -> "BackboneCache":
         """The same state without its autograd history."""
-        return tree_map_only(Tensor, Tensor.detach, self)
+        return detached(self)
 
 
 class Backbone(nn.Module):

@@ -1,17 +1,21 @@
 """The residual block that every mixer sits in."""
 
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from torch import Tensor, nn
 
 from zoo.mixers.base import Mixer, takes, takes_mask, takes_no_mask
+from zoo.mixers.decoding import Slot
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.packing import per_sequence
 from zoo.models.mlp import MLP, MLPKind
+from zoo.ops.dispatch.op import BackendName
 from zoo.ops.shapes import as_bool_mask
 from zoo.utils.errors import InputError
+
+BACKEND_NAMES = get_args(BackendName)
 
 
 class Block(nn.Module):
@@ -55,8 +59,21 @@ class Block(nn.Module):
 
             self.drop.append(DropPath(drop_path))
 
-    def forward(self, x: Tensor, mask: Tensor | None = None, *, seq_idx: Tensor | None = None, **inputs: Any) -> Tensor:
-        """(B, L, D) -> (B, L, D), zero where `mask` is False. Other `inputs`, such as `context`, go to the mixer."""
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        seq_idx: Tensor | None = None,
+        slot: Slot | None = None,
+        **inputs: Any,
+    ) -> Tensor:
+        """Map (B, L, D) to (B, L, D), with zeros where `mask` is False.
+
+        Other `inputs`, such as `context`, go to the mixer. `slot` is how `step` passes its state.
+        """
+        if slot is not None:
+            return self._decode(x, as_bool_mask(x, mask), slot)
         if not self.takes_mask and (mask is not None or seq_idx is not None):
             raise takes_no_mask(self.mixer)
         mask = as_bool_mask(x, mask)
@@ -75,19 +92,24 @@ class Block(nn.Module):
         return zero_padding(self._finish(x, mixed), mask)
 
     def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, Any]:
-        """As the mixer's `step`."""
-        mask = as_bool_mask(x, mask)
+        """Return the output for the next chunk and a new state, as the mixer's `step` does."""
+        slot = Slot(state)
+        return self(x, mask, slot=slot), slot.state
+
+    def _decode(self, x: Tensor, mask: Tensor | None, slot: Slot) -> Tensor:
         x, keywords = zero_padding(x, mask), {} if mask is None else {"mask": mask}  # a user's `step` may take none
-        mixed, state = self.mixer.step(fast_call(self.mixer_norm, x, self.backend), state, **keywords)
-        return zero_padding(self._finish(x, mixed), mask), state
+        mixed, slot.state = self.mixer.step(fast_call(self.mixer_norm, x, self.backend), slot.state, **keywords)
+        return zero_padding(self._finish(x, mixed), mask)
 
     def _finish(self, x: Tensor, mixed: Tensor) -> Tensor:
         x = x + self.drop(mixed)
         if self.mlp is None:
             return x
-        return x + self.drop(fast_call(self.mlp, fast_call(self.mlp_norm, x, self.backend), self.backend))
+        normed = fast_call(self.mlp_norm, x, self.backend)
+        return x + self.drop(self.mlp(normed, self.backend) if isinstance(self.mlp, MLP) else self.mlp(normed))
 
     @property
     def backend(self) -> str:
         """Name the mixer's backend, which the norms and the MLP follow."""
-        return getattr(self.mixer, "backend", "auto")
+        backend = getattr(self.mixer, "backend", "auto")
+        return backend if backend in BACKEND_NAMES else "auto"  # a user's mixer may mean something else by the word

@@ -4,9 +4,10 @@ from functools import partial
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zoo.mixers.layers.fast_call import fast_call
+from zoo.ops.activation.api import activate
 from zoo.utils.errors import check_choice, check_divides, check_positive
 
 MLPKind = Literal["dense", "gated", "block_diagonal", "gated_block_diagonal", "none"]
@@ -27,12 +28,12 @@ class MLP(nn.Module):
         self.up = linear(dim, 2 * hidden if self.gated else hidden)
         self.down = linear(hidden, dim)
 
-    def forward(self, x: Tensor) -> Tensor:
-        hidden = self.up(x)
+    def forward(self, x: Tensor, backend: str = "auto") -> Tensor:
+        hidden = fast_call(self.up, x, backend)
         if not self.gated:
-            return self.down(F.gelu(hidden))
+            return fast_call(self.down, activate(hidden, "gelu", backend), backend)
         gate, value = hidden.unflatten(-1, (self.blocks, 2, -1)).unbind(-2)  # each block gates itself
-        return self.down((F.gelu(gate) * value).flatten(-2))
+        return fast_call(self.down, (activate(gate, "gelu", backend) * value).flatten(-2), backend)
 
 
 class BlockDiagonal(nn.Module):

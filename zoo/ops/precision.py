@@ -19,6 +19,8 @@ def working_dtype(*tensors: Tensor | None) -> torch.dtype:
 
 def upcast(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Cast to a working dtype, or to its complex form."""
+    if dtype is None and tensor.dtype == torch.float32:  # the usual case, which decoding meets many times a token
+        return tensor
     dtype = dtype or working_dtype(tensor)
     if tensor.is_complex():
         dtype = torch.complex128 if dtype == torch.float64 else torch.complex64

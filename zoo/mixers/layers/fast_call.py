@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from zoo.ops.activation.api import activate
 from zoo.ops.dispatch.choice import is_traced
 from zoo.ops.linear.api import linear
 from zoo.ops.norm.api import norm
@@ -21,8 +20,17 @@ MIN_NUMBERS = 2**14  # in the input. Below it, torch's smaller overhead wins
 
 
 def fast_call(module: nn.Module, x: Tensor, backend: str) -> Tensor:
-    """Return `module(x)`, with its linear layers, LayerNorms and GELUs on the CPU kernels where those are faster."""
-    if backend not in ("auto", "numba") or not x.is_cpu or is_traced(x) or x.numel() < MIN_NUMBERS:
+    """Return `module(x)`. A linear layer or a LayerNorm runs on the CPU kernels where those are faster.
+
+    Any other module is called as it is, since it may call itself again, as a checkpoint does.
+    """
+    is_large = not torch.compiler.is_compiling() and x.is_cpu and type(x) is Tensor and x.numel() >= MIN_NUMBERS
+    if (
+        not is_large
+        or is_traced(x)
+        or backend not in ("auto", "numba")
+        or not isinstance(module, nn.Linear | nn.LayerNorm)
+    ):
         return module(x)
     with _OnKernels():
         return module(x)
@@ -40,17 +48,10 @@ def _layer_norm(
     return norm(input, weight, bias, is_centred=True, eps=eps)
 
 
-def _gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    return activate(input, "gelu") if approximate == "none" else F.gelu(input, approximate=approximate)
-
-
-REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
-    F.linear: linear,
-    F.layer_norm: _layer_norm,
-    F.gelu: _gelu,
-}
+REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {F.linear: linear, F.layer_norm: _layer_norm}
 
 
 class _OnKernels(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        return REPLACEMENTS.get(func, func)(*args, **(kwargs or {}))
+        replacement = func if torch.compiler.is_compiling() else REPLACEMENTS.get(func, func)
+        return replacement(*args, **(kwargs or {}))

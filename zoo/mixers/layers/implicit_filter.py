@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ess import Convolution
+from zoo.mixers.decoding.state import Chunk, constant_taps
 from zoo.mixers.layers.band_filter import BandFilter
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.full_precision import FullPrecision, full_precision_dtype
@@ -97,6 +98,7 @@ class ImplicitFilter(FullPrecision):
         is_kept = not is_traced(self.frequency) and not needs_reference() and length * self.dim <= MAX_KEPT_NUMBERS
         constants = _kept_features_and_window if is_kept else _features_and_window
         h, window = constants(device, length, self.seq_len, self.dim, self.options, dtype)
+        h = h.clone()  # a hook may change its input in place
         with no_autocast(device):
             for layer in self.hidden:
                 h = sine(fast_call(layer, h, backend), self.frequency, backend)
@@ -124,20 +126,16 @@ class LongConv(nn.Module):
         self,
         x: Tensor,
         mask: Tensor | None,
-        start: int,
+        chunk: Chunk | None,
         backend: str,
         *,
         pre_gate: Tensor | None = None,
         post_gate: Tensor | None = None,
     ) -> Convolution:
-        """The operator for inputs like `x`, with taps that reach back `start` positions further. All are (B, L, D)."""
+        """Return the operator for inputs like `x`. All tensors are (B, L, D)."""
         batch, length, _ = x.shape
-        past = self.past(start + length, backend).T  # (lags, D)
-        taps = [past[:1] + self.skip, past[1:]]
-        if self.future is not None:
-            taps.insert(0, self.future(length, backend).T[:-1].flip(0))
         return Convolution(
-            torch.cat(taps).T,
+            constant_taps(chunk, self, length, lambda lags: self.taps(lags, backend)),
             mode="causal" if self.future is None else "bidirectional",
             pre_gate=None if pre_gate is None else pre_gate.mT,
             post_gate=None if post_gate is None else post_gate.mT,
@@ -145,3 +143,11 @@ class LongConv(nn.Module):
             length=length,
             batch=batch,
         )
+
+    def taps(self, lags: int, backend: str) -> Tensor:
+        """Return the kernel, (1, D, ·), with the skip term at lag 0."""
+        past = self.past(lags, backend).T  # (lags, D)
+        taps = [past[:1] + self.skip, past[1:]]
+        if self.future is not None:
+            taps.insert(0, self.future(lags, backend).T[:-1].flip(0))
+        return torch.cat(taps).T[None]

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from zoo.mixers.decoding.state import Chunk, constant
+from zoo.mixers.layers.masking import zero_padding
+from zoo.ops.precision import upcast
 from zoo.ops.shortconv.api import plain_short_conv
 from zoo.utils.errors import InputError
 
@@ -26,14 +30,39 @@ class ShortConv(nn.Conv1d):
         mask: Tensor | None = None,
         backend: str = "auto",
         op: Callable[..., Any] = plain_short_conv,
+        *,
+        chunk: Chunk | None = None,
         **options: Any,
     ) -> Any:
-        """`op` is one of `zoo.ops.shortconv.api`, and takes the options."""
+        """`op` is one of `zoo.ops.shortconv.api`, and takes the options. A `chunk` is convolved plainly."""
+        if chunk is not None:
+            return self._advance(zero_padding(x, mask), chunk, backend, **options)
         if self.in_channels > self.groups:  # the kernels take one input for each output
             backend = "reference" if backend == "reference" else "torch"
         elif self.out_channels > self.groups:
             x = x.repeat_interleave(self.out_channels // self.groups, dim=-1)
         return op(x, self.weight, self.bias, past=self.past, mask=mask, backend=backend, **options)
+
+    def _advance(self, x: Tensor, chunk: Chunk, backend: str, *, silu: bool = False) -> Tensor:
+        """Convolve the next chunk. The state is the last inputs, as they came, so nothing is projected twice."""
+        key, count = len(chunk.after), x.shape[1]  # its place among the mixer's convolutions
+        before = chunk.before[key] if chunk.start else x.new_zeros(len(x), self.past, x.shape[2])
+        window = torch.cat([before, x], dim=1)
+        if count > 1:
+            assert self.bias is not None
+            chunk.after[key] = window[:, count:].clone()
+            return plain_short_conv(
+                window, self.weight, self.bias, past=self.past, mask=None, silu=silu, backend=backend
+            )[:, self.past :]
+        chunk.after[key] = window.narrow(1, 1, self.past)
+        taps, bias = constant(chunk, key, self._taps_and_bias)
+        y = (window * taps).sum(1, keepdim=True).add_(bias)
+        y = F.silu(y) if silu else y
+        return y if y.dtype == x.dtype else y.to(x.dtype)
+
+    def _taps_and_bias(self) -> tuple[Tensor, Tensor]:
+        assert self.bias is not None
+        return upcast(self.weight[:, 0].T).contiguous(), self.bias
 
 
 class BigramConv(ShortConv):

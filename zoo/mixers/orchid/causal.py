@@ -11,8 +11,6 @@ DCT, and `h_n` the causal half of the kernel with that response. `h₀` is Hyena
 as it is before `min_prefix`. Each convolution is half as long as the next, so together they cost two or three.
 """
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -20,10 +18,12 @@ from torch import Tensor, nn
 from ess import Realization
 from ess.operators import PiecewiseConvolution
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
-from zoo.mixers.decoding import Cache, convolve_last
+from zoo.mixers.decoding.convolution import Online, convolve, restart
+from zoo.mixers.decoding.history import History
+from zoo.mixers.decoding.state import Chunk
 from zoo.mixers.execute import piecewise_conv
 from zoo.mixers.layers.implicit_filter import DECAY, FilterOptions, LongConv
-from zoo.mixers.layers.masking import join_masks, left_aligned, zero_padding
+from zoo.mixers.layers.masking import left_aligned, zero_padding
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.orchid.conditioning import Conditioning
 from zoo.mixers.orchid.domain import Domain
@@ -81,7 +81,7 @@ class CausalOrchid(StructuredMixer):
         self.conditioning = Conditioning(dim, "type1", "dct", "identity", "both", conditioning_taps, "zeros")
         self.out_proj = nn.Linear(dim, dim)
 
-    def _featurize(self, x: Tensor, mask: Tensor | None, start: int = 0) -> Realization:
+    def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         streams = project(self.in_proj, x, self.backend)
         g_out, g_in, v = self.short_conv(streams, mask, self.backend).chunk(3, dim=-1)  # (B, L, D)
         kernels = self._kernels(zero_padding(streams[..., -self.dim :], mask), mask)
@@ -95,24 +95,42 @@ class CausalOrchid(StructuredMixer):
         g_out, z, v = self._streams(x, mask)
         return project(self.out_proj, g_out * self._convolve(z, v, mask), self.backend)
 
-    def _advance(self, inputs: Tensor, mask: Tensor | None, cache: Cache) -> tuple[Tensor, dict[str, Any]]:
-        """The states are every `z` and `v` so far, their mask, and the `h_n` that is in use."""
-        old, past = cache.conv_inputs.shape[1], cache.states
-        g_out, z, v = (stream[:, old:] for stream in self._streams(inputs, mask))
-        count, mask = z.shape[1], None if mask is None else mask[:, old:]
-        if past:
-            z, v = torch.cat([past["z"], z], dim=1), torch.cat([past["v"], v], dim=1)
-            mask = join_masks(past["mask"], cache.position, mask, count)
-        prefixes, taps = self._prefixes(z.shape[1]), None
-        if mask is None and prefixes and prefixes[-1] <= cache.position:  # one kernel serves the whole chunk
-            taps = past["taps"]
-            if taps is None or taps.shape[-1] != prefixes[-1]:
-                taps = self._conditioned_taps(v[:, : prefixes[-1]])
-            kernel = _with_taps(self.static(z, None, 0, self.backend).weights, taps)
-            y = convolve_last(upcast(z).mT, kernel, count, self.backend).mT
+    def _advance(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Tensor:
+        """Go on with each sample's kernel while all of them last. Else convolve the whole past."""
+        streams, before, end = project(self.in_proj, x, self.backend), chunk.before, chunk.start + x.shape[1]
+        g_out, g_in, v = self.short_conv(streams, mask, self.backend, chunk=chunk).chunk(3, dim=2)
+        z, online = upcast(zero_padding(g_in * v, mask)).mT, before.get("online", Online())
+        values = before.get("values", History()).then(zero_padding(streams.narrow(2, 2 * self.dim, self.dim), mask).mT)
+        starts = before.get("starts")  # each sample's first real position so far, or None where all are 0
+        if mask is not None and (starts is not None or chunk.start == 0):
+            own = chunk.start + (mask.cumsum(1) == 0).sum(1)
+            starts = own if starts is None else torch.where(starts < chunk.start, starts, own)
+
+        is_current = mask is None and before.get("constants") is chunk.constants
+        if is_current and end <= online.filter.taps.shape[2]:
+            y, online = convolve(z, online.filter.taps, online, self.backend)
         else:
-            y = self._convolve(z, v, mask)[:, -count:]
-        return project(self.out_proj, g_out * y, self.backend), {"z": z, "v": v, "mask": mask, "taps": taps}
+            online, values, is_current = Online(online.inputs.then(z).joined()), values.joined(), False
+            real = None if starts is None else torch.arange(end, device=x.device) >= starts[:, None]
+            y = self._convolve(online.inputs.past.mT, values.past.mT, real).mT[..., chunk.start :]
+        if not is_current or end == online.filter.taps.shape[2]:
+            values = values.joined()
+            online = restart(online.inputs, self._next_kernel(values.past.mT, starts), self.backend)[1]
+        chunk.after |= {"online": online, "values": values, "starts": starts, "constants": chunk.constants}
+        return project(self.out_proj, g_out * y.mT, self.backend)
+
+    def _next_kernel(self, v: Tensor, starts: Tensor | None) -> Tensor:
+        """Return each sample's kernel for the position after `v`, with lags as far as all of them stay in use."""
+        firsts = [0] * len(v) if starts is None else starts.tolist()
+        prefixes = [max(self._prefixes(v.shape[1] - first + 1), default=0) for first in firsts]
+        lags = min(first + (2 * n or self.min_prefix) for first, n in zip(firsts, prefixes, strict=True))
+        static = self.static(v[:, :1].expand(-1, lags, -1), None, None, self.backend).weights
+        kernel = static.expand(len(v), -1, -1).clone()
+        for n in set(prefixes) - {0}:
+            rows = [row for row, own in enumerate(prefixes) if own == n]
+            prefix = torch.stack([v[row, firsts[row] : firsts[row] + n] for row in rows])
+            kernel[rows, :, :n] += self._conditioned_taps(prefix)
+        return kernel
 
     def _streams(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """`g_out`, `z`, and `v` before its short convolution. Each is (B, L, D), and zero where masked."""
@@ -125,7 +143,7 @@ class CausalOrchid(StructuredMixer):
 
     def _kernels(self, v: Tensor, mask: Tensor | None) -> list[Tensor]:
         """The static kernel and one for each prefix, (B or 1, D, the positions up to its last)."""
-        v, static = left_aligned(v, mask), self.static(v, None, 0, self.backend).weights
+        v, static = left_aligned(v, mask), self.static(v, None, None, self.backend).weights
         conditioned = [
             _with_taps(static[..., : 2 * n], self._conditioned_taps(v[:, :n])) for n in self._prefixes(v.shape[1])
         ]

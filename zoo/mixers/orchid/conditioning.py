@@ -10,6 +10,7 @@ that code; in type2, `c_f` mixes a channel's two parts as a pair, which is our c
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -109,8 +110,15 @@ class NormedConv(nn.Module):
     def __init__(self, dim: int, taps: int, past: int, parts_in: int = 1, parts_out: int = 1) -> None:
         super().__init__()
         self.conv = ShortConv(dim, taps, past=past, inputs_per_group=parts_in, outputs_per_group=parts_out)
-        self.norm = nn.LayerNorm(dim * parts_out)
+        self.norm = FusedNorm(dim * parts_out)
 
     def forward(self, x: Tensor, mask: Tensor | None, backend: str, scale: float = 1.0, **options: Any) -> Tensor:
-        gain, shift = (weight if scale == 1 else scale * weight for weight in (self.norm.weight, self.norm.bias))
-        return self.conv(x, mask, backend, normed_short_conv, gain=gain, shift=shift, **options)
+        return self.norm(x, scale, partial(self.conv, mask=mask, backend=backend, op=normed_short_conv, **options))
+
+
+class FusedNorm(nn.LayerNorm):
+    """A LayerNorm, times `scale`, that runs inside the convolution before it, to which it hands its weights."""
+
+    def forward(self, x: Tensor, scale: float, convolve: Callable[..., Tensor]) -> Tensor:  # type: ignore[override]
+        gain, shift = (weight if scale == 1 else scale * weight for weight in (self.weight, self.bias))
+        return convolve(x, gain=gain, shift=shift)

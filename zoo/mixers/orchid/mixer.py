@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from ess import Realization
 from ess.operators import Operator, RaggedFilter, SpectralFilter
 from zoo.mixers.base import SEQ_LEN, StructuredMixer, join_channels, per_channel, project
+from zoo.mixers.decoding.state import Chunk
 from zoo.mixers.layers.implicit_filter import DECAY, FilterKind, FilterOptions
 from zoo.mixers.layers.masking import masked_readout, zero_padding
 from zoo.mixers.layers.short_conv import ShortConv
@@ -152,7 +153,7 @@ class Orchid(StructuredMixer):
         context_mask: Tensor | None = None,
     ) -> Realization:
         mask, context_mask = self._check_inputs(x, mask, context, context_mask)
-        return masked_readout(self._featurize(zero_padding(x, mask), mask, 0, context, context_mask), mask)
+        return masked_readout(self._featurize(zero_padding(x, mask), mask, None, context, context_mask), mask)
 
     def _forward(
         self, x: Tensor, mask: Tensor | None, context: Tensor | None = None, context_mask: Tensor | None = None
@@ -160,14 +161,8 @@ class Orchid(StructuredMixer):
         x = to_autocast_dtype(x)
         domain = Domain(self.transform, x, mask, self.backend)
         needs_v = self.conditioning is not None and context is None
-        g_out, z, *v = self.short_conv(
-            project(self.in_proj, x, self.backend),
-            mask,
-            self.backend,
-            gated_short_conv,
-            post_gate=0,
-            with_values=needs_v,
-        )
+        streams = project(self.in_proj, x, self.backend)
+        g_out, z, *v = self.short_conv(streams, mask, self.backend, gated_short_conv, post_gate=0, with_values=needs_v)
         y = domain.filter(z, self._response(domain, v[0] if needs_v else None, context, context_mask), g_out)
         if self.residual is not None:
             y = y + domain.filter(x, self.residual(domain), None)
@@ -177,7 +172,7 @@ class Orchid(StructuredMixer):
         self,
         x: Tensor,
         mask: Tensor | None,
-        start: int = 0,
+        chunk: Chunk | None = None,
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
     ) -> Realization:

@@ -41,7 +41,8 @@ def for_last_queries(
 ) -> Tensor:
     """Attend from the last few positions alone, as decoding does."""
     with without_cudnn(q.device):
-        return fused(q, k, v, attn_mask=_whole_mask(q, k, mask, causal, window))
+        sees_all = q.shape[2] == 1 and mask is None and (window is None or window >= k.shape[2])
+        return fused(q, k, v, attn_mask=None if sees_all else _whole_mask(q, k, mask, causal, window))
 
 
 def without_cudnn(device: torch.device) -> AbstractContextManager[object]:

@@ -139,12 +139,13 @@ def _broadcast_type(*kinds: types.Type) -> TileType | None:
     return TileType(max(rows)) if rows and set(rows) <= {1, max(rows)} else None
 
 
-def elementwise(function: Function, arguments: int = 1) -> Function:
+def elementwise(function: Function, arguments: int | None = None) -> Function:
     """Let kernels apply a function of `Lanes` to each row of a tile."""
 
     def by_rows(*tiles: list[Lanes]) -> list[Lanes]:
         return [function(*(tile[row % len(tile)] for tile in tiles)) for row in range(max(map(len, tiles)))]
 
+    arguments = arguments or function.__code__.co_argcount
     pairs = [(TileType, TileType), (TileType, types.Number), (types.Number, TileType)]
     _register(function, _broadcast_type, by_rows, *(pairs if arguments == 2 else [(TileType,)]))
     return function
@@ -162,8 +163,8 @@ def across_rows(result: Callable[..., types.Type]) -> Callable[[Function], Funct
 
 for _name in ("add", "sub", "mul", "truediv", "iadd", "isub", "imul"):
     elementwise(getattr(operator, _name), arguments=2)
-elementwise(operator.neg)
-elementwise(abs)
+elementwise(operator.neg, arguments=1)
+elementwise(abs, arguments=1)
 
 
 @intrinsic(prefer_literal=True)
@@ -186,6 +187,17 @@ def first_lanes(typing: Any, tile: Any, count: Any) -> Any:
         return pack(builder, [builder.select(kept, row.value, FLOATS([0.0] * LANES)) for row in rows])
 
     return tile(tile, types.int64), emit
+
+
+@intrinsic
+def is_zero(typing: Any, vector: Any) -> Any:
+    """Tell whether every lane is zero."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        others = builder.fcmp_unordered("!=", builder.extract_value(values[0], 0), FLOATS([0.0] * LANES))
+        return cgutils.is_null(builder, builder.bitcast(others, ir.IntType(LANES)))
+
+    return types.boolean(VECTOR), emit
 
 
 @elementwise

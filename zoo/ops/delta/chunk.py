@@ -31,7 +31,10 @@ def scan(
     qk, kk, k_to_end = _decayed_products(q, k, g)
     since_start = g.cumsum(-2).exp()
     solved = torch.linalg.solve_triangular(
-        (beta * kk).tril(-1), beta * torch.cat([v, k * since_start], dim=-1), upper=False, unitriangular=True
+        (beta * kk).tril(-1),
+        beta * torch.cat([v, (k * since_start).expand(*v.shape[:-1], -1)], dim=-1),
+        upper=False,
+        unitriangular=True,
     )
     from_values, from_state = solved.split([v.shape[-1], k.shape[-1]], dim=-1)  # U = from_values − from_state S
 

@@ -44,10 +44,9 @@ def why_no_numba() -> str | None:
 
 
 def _why_no_address(call: Call) -> str | None:
-    for tensor in call.inputs.values():
-        if tensor is not None and not (
-            tensor.is_cpu and type(tensor) in (Tensor, nn.Parameter) and not tensor.is_nested
-        ):
+    for tensor in call.tensors().values():
+        is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided and not tensor.is_nested
+        if not (is_plain and tensor.is_cpu):
             return "it takes only plain tensors on the CPU"
     if torch._C._len_torch_dispatch_stack():
         return "a dispatch mode is watching, as under make_fx, and would not see its work"

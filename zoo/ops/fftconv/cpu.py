@@ -9,7 +9,9 @@ from zoo.ops.cpu.launching import empty, parts, vectors
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.fftconv import cpu_kernels as kernels
 from zoo.ops.fftconv.circle import around_a_circle
+from zoo.ops.fftconv.cpu_gates import BLOCKS
 from zoo.ops.fftconv.cpu_plans import convolution_plan, transform_plan
+from zoo.ops.fftconv.cpu_transform import transform
 from zoo.ops.launching import cdiv
 from zoo.ops.precision import common_dtype, upcast
 from zoo.utils.errors import InputError
@@ -48,7 +50,7 @@ def _convolve(
     plan, future = convolution_plan(length), taps.shape[-1] // 2 if kind == "bidirectional" else 0
     signals = _transposed(u=u, taps=taps, pre=pre, post=post, **others)
     sizes = {"batch": batch, "length": length, "width": width, "future": future, "group_size": group_size}
-    jobs, scratch = cdiv(batch, group_size) * vectors(width), kernels.BLOCKS + (8 if "dy" in others else 4) * plan.size
+    jobs, scratch = cdiv(batch, group_size) * vectors(width), BLOCKS + (8 if "dy" in others else 4) * plan.size
     kernels.convolve(**signals, plan=plan.address, **sizes, jobs=jobs, scratch=scratch, work=u.numel())
 
 
@@ -117,7 +119,7 @@ def filter_backward(
 
 
 def _transform(kind: str, spans: Tensor | None, x: Tensor, *, is_adjoint: bool = False, **others: Any) -> None:
-    """Launch `kernels.transform`. `others` are its other tensors."""
+    """Launch `transform`. `others` are its other tensors."""
     (batch, width, rows_in), rows_out = x.shape, others["y"].shape[2]
     length = rows_out if is_adjoint else rows_in
     bounds = [(0, length)] if spans is None else _checked_spans(spans, batch, length)
@@ -125,8 +127,8 @@ def _transform(kind: str, spans: Tensor | None, x: Tensor, *, is_adjoint: bool =
     samples = [(plan.address, start) for plan, (start, _) in zip(plans, bounds, strict=True)]
     arguments = _transposed(x=x, **others) | {"samples": torch.tensor(samples, device="cpu")}
     arguments |= {"rows_in": rows_in, "rows_out": rows_out, "width": width, "is_padded": spans is not None}
-    jobs, scratch = batch * cdiv(vectors(width), 2), kernels.BLOCKS + 2 * max(plan.size for plan in plans)
-    kernels.transform(**arguments, is_adjoint=is_adjoint, jobs=jobs, scratch=scratch, work=x.numel())
+    jobs, scratch = batch * cdiv(vectors(width), 2), BLOCKS + 2 * max(plan.size for plan in plans)
+    transform(**arguments, is_adjoint=is_adjoint, jobs=jobs, scratch=scratch, work=x.numel())
 
 
 def _checked_spans(spans: Tensor, batch: int, length: int) -> list[tuple[int, int]]:

@@ -121,3 +121,10 @@ def fft_leaf(x: Memory, plan: Any, first: int, is_adjoint: bool) -> None:
 def fft(x: Memory, plan: Any, is_adjoint: bool) -> None:
     for leaf in range(plan[SIZE] // plan[LEAF]):
         fft_leaf(x, plan, leaf * plan[LEAF], is_adjoint)
+
+
+@helper
+def times(re: Tile, im: Tile, table: Memory, index: int) -> tuple[Tile, Tile]:
+    """Multiply by an entry of a complex table. With `re` and `im` swapped, in and out, it is the conjugate entry."""
+    cos, sin = broadcast(table, 2 * index), broadcast(table, 2 * index + 1)
+    return re * cos - im * sin, re * sin + im * cos

@@ -9,6 +9,8 @@ from zoo.ops.cpu.scratch import Memory, load, load_square, prefetch, store_squar
 from zoo.ops.cpu.tensors import Matrix, address, is_plain, read, write
 from zoo.ops.cpu.vectors import LANES, transpose
 
+BLOCK = 64  # positions that are read or written at a time
+BLOCKS = 3 * BLOCK  # vectors at the start of the scratch: two blocks, and one for a gate
 AHEAD = 4 * LANES  # positions
 
 

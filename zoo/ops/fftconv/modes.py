@@ -1,6 +1,7 @@
 """The taps of a diagonal state-space model: a sum of damped complex exponentials."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 BLOCK = 128
@@ -22,3 +23,10 @@ def modal_taps(rates: Tensor, residues: Tensor, length: int) -> Tensor:
     outer = residues[..., None] * powers(rates, starts)
     taps = 2 * (outer.mT @ powers(rates, torch.arange(BLOCK, device=rates.device))).real.flatten(-2)
     return taps[..., torch.arange(length, device=rates.device)] if is_exporting else taps[..., :length]
+
+
+def modal_sums(rates: Tensor, u: Tensor) -> Tensor:
+    """Return `Σ_n exp(rates_m (L − 1 − n)) u[n]`, the state after `u`: (..., M) and (..., L) -> (..., M)."""
+    blocks = F.pad(u.flip(-1), (0, -u.shape[-1] % BLOCK)).unflatten(-1, (-1, BLOCK))  # the latest first
+    inner = powers(rates, torch.arange(BLOCK, device=u.device)) @ blocks.mT.to(rates.dtype)  # (..., M, blocks)
+    return (inner * powers(rates, torch.arange(blocks.shape[-2], device=u.device) * BLOCK)).sum(-1)

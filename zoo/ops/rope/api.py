@@ -12,18 +12,23 @@ from zoo.ops.launching import next_power_of_2
 from zoo.ops.precision import working_dtype
 
 BASE = 10_000.0
+TABLE = 1024
 
 
 def apply_rope(x: Tensor, start: int = 0, backend: str = "auto") -> Tensor:
     """Turn channels p and p + P/2 by `position · BASE^(−2p/P)`. Positions count from `start`."""
     if x.shape[-1] % 2:  # the last channel has no partner
         return torch.cat([apply_rope(x[..., :-1], start, backend), x[..., -1:]], dim=-1) if x.shape[-1] > 1 else x
-    stop, half, dtype = start + x.shape[1], x.shape[-1] // 2, working_dtype(x)
+    count, half, dtype = x.shape[1], x.shape[-1] // 2, working_dtype(x)
     if is_traced(x):
-        cos, sin = _turns(x.device, stop, half, dtype)
-    else:
-        cos, sin = _cached_turns(x.device, next_power_of_2(stop), half, dtype)
-    return run(ROPE, backend, x=x, cos=cos[start:stop], sin=sin[start:stop])[0]
+        first, (cos, sin) = start, _turns(x.device, start, start + count, half, dtype)
+    else:  # a table starts at a multiple of `TABLE`, so a late token does not pay for all positions before it
+        first = start - start % TABLE
+        cos, sin = _cached_turns(
+            x.device, first, first + max(next_power_of_2(start + count - first), TABLE), half, dtype
+        )
+    cos, sin = cos.narrow(0, start - first, count), sin.narrow(0, start - first, count)
+    return run(ROPE, backend, x=x, cos=cos, sin=sin)[0]
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -32,11 +37,11 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return (x * cos + x.roll(x.shape[-1] // 2, -1) * sin).to(x.dtype)
 
 
-def _turns(device: torch.device, length: int, half: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _turns(device: torch.device, start: int, stop: int, half: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     # In float32, the angles of far positions would be off by a hundredth of a radian.
     exact = torch.float32 if device.type == "mps" else torch.float64
     speeds = BASE ** -(torch.arange(half, device=device, dtype=exact) / half)
-    angles = torch.arange(length, device=device, dtype=exact)[:, None] * speeds
+    angles = torch.arange(start, stop, device=device, dtype=exact)[:, None] * speeds
     return angles.cos().to(dtype), angles.sin().to(dtype)
 
 
