@@ -173,7 +173,9 @@ def ones(*shape):
 
 BAD_CALLS = {
     r"x must be a float tensor \(batch, length, channels\)": lambda: short_conv(ones(5, 4), ones(4, 3)),
-    r"weight must be a float tensor \(4, 1, 3\)": lambda: short_conv(ones(1, 5, 4), ones(5, 3)),
+    r"weight must be a float tensor \(4, 3\), .* from x as \(batch, length, channels\)": lambda: short_conv(
+        ones(1, 5, 4), ones(5, 3)
+    ),
     "mask must be a bool or integer tensor": lambda: short_conv(ones(1, 5, 4), ones(4, 3), mask=ones(1, 4).bool()),
     "from 0 to 2, not 3": lambda: short_conv(ones(1, 5, 4), ones(4, 3), past=3),
     r"B must be a float tensor \(1, 5, 2\)": lambda: selective_scan(*ones(2, 1, 5, 4), ones(4, 2), *ones(2, 1, 4, 2)),
@@ -183,9 +185,11 @@ BAD_CALLS = {
     r"initial_state must be a float tensor \(1, 2, 4, 4\)": lambda: chunk_gla(
         *ones(4, 1, 2, 5, 4), initial_state=ones(4, 4)
     ),
-    r"beta must be a float tensor \(1, 2, 5, 1\)": lambda: delta_rule(
+    r"beta must be a float tensor \(batch, heads, length, 1\)": lambda: delta_rule(
         *ones(3, 1, 2, 5, 4), ones(1, 2, 5), ones(1, 2, 5, 1)
     ),
+    "g must be .*, not None": lambda: chunk_gla(*ones(3, 1, 2, 5, 4), None),
+    "initial_state must be .*, not a tuple": lambda: chunk_gla(*ones(4, 1, 2, 5, 4), initial_state=(1, 2)),
     "g is on meta": lambda: chunk_gla(*ones(3, 1, 2, 5, 4), ones(1, 2, 5, 4).to("meta")),
 }
 

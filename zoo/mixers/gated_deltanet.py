@@ -94,20 +94,19 @@ class GatedDeltaNet(StructuredMixer):
             if self.short_conv is None
             else self.short_conv(streams, mask, self.backend, chunk=chunk, silu=True)
         )
-        q, k, v = (s.unflatten(2, (self.heads, -1)) for s in streams.split_with_sizes(self.widths, 2))  # (B, L, H, ·)
-        q, k, v = self._with_length(q, self.state_size**-0.5), self._with_length(k, 1), v.transpose(1, 2)
+        size, (q_and_k, v) = self.state_size, streams.split_with_sizes([2 * self.widths[0], self.dim], 2)
+        q_and_k, v = upcast(q_and_k).unflatten(2, (-1, size)), v.unflatten(2, (self.heads, -1)).transpose(1, 2)
+        gain = constant(
+            chunk, "gain", lambda: q_and_k.new_full((size,), size**-0.5)
+        )  # so that an RMSNorm gives length 1
+        q, k = norm(q_and_k, gain, eps=1e-6 / size, backend=self.backend).transpose(1, 2).chunk(2, dim=1)
         beta = upcast(project(self.beta_proj, x, self.backend)).sigmoid().mT  # (B, H, L)
-        op = DeltaRule(q, k, beta, self._log_decay(x, chunk), causal=self.causal, mask=mask)
+        op = DeltaRule(q * size**-0.5, k, beta, self._log_decay(x, chunk), causal=self.causal, mask=mask)
         op.min_log_decay = MIN_LOG_DECAY if self.gate == "vector" else None
         gate = project(self.out_gate, x, self.backend)
         return Realization(
             {"main": (op, v)}, lambda mixed: gated_readout(mixed["main"], gate, self.norm, self.out_proj, self.backend)
         )
-
-    def _with_length(self, z: Tensor, length: float) -> Tensor:
-        """Scale each head of (B, L, H, N) to a length, by an RMSNorm, and return (B, H, L, N)."""
-        z, size = upcast(z), self.state_size
-        return norm(z, z.new_full((size,), length * size**-0.5), eps=1e-6 / size, backend=self.backend).transpose(1, 2)
 
     def _log_decay(self, x: Tensor, chunk: Chunk | None) -> Tensor:
         """It broadcasts to (B, H, L, N)."""

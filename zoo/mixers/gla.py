@@ -90,16 +90,20 @@ class GLA(StructuredMixer):
         streams = project(self.in_proj, x, self.backend)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask, self.backend, chunk=chunk)
-        q, k, v = (s.unflatten(2, (self.heads, -1)) for s in streams.split_with_sizes(self.widths, 2))  # (B, L, H, ·)
-        if self.rotary:
-            q, k = (apply_rope(z, 0 if chunk is None else chunk.start, self.backend) for z in (q, k))
-        q, k, v = (q * self.state_size**-0.5).transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        if self.rotary:  # both in one call
+            q_and_k, v = streams.split_with_sizes([2 * self.widths[0], self.dim], 2)
+            start = 0 if chunk is None else chunk.start
+            q_and_k = apply_rope(q_and_k.unflatten(2, (-1, self.state_size)), start, self.backend)
+            parts = (*q_and_k.flatten(2).chunk(2, dim=2), v)
+        else:
+            parts = tuple(streams.split_with_sizes(self.widths, 2))
+        q, k, v = (part.view(*x.shape[:2], self.heads, -1).transpose(1, 2) for part in parts)
         decay = (
             self.decay(x, self.backend)
             if self.gate in FROM_THE_INPUT
             else constant(chunk, "decay", lambda: self.decay(x, self.backend))
         )
-        op = Recurrence(q, k, decay, causal=self.causal, mask=mask)
+        op = Recurrence(q * self.state_size**-0.5, k, decay, causal=self.causal, mask=mask)
         op.min_log_decay = None if self.gate == "s6" else MIN_LOG_DECAY
         gate = project(self.out_gate, x, self.backend)
         return Realization(

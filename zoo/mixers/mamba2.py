@@ -95,7 +95,9 @@ class Mamba2(StructuredMixer):
         z, streams, step = project(self.in_proj, x, self.backend).split(
             [self.widths[0], sum(self.widths), self.heads], dim=-1
         )
-        u, key, query = self.conv1d(streams, mask, self.backend, chunk=chunk, silu=True).split(self.widths, dim=-1)
+        u, key, query = self.conv1d(streams, mask, self.backend, chunk=chunk, silu=True).split_with_sizes(
+            self.widths, 2
+        )
         op = Recurrence(
             self._by_head(query),
             self._by_head(key),

@@ -8,8 +8,8 @@ from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton
 from zoo.ops.dispatch.choice import run
 from zoo.ops.dispatch.op import Call, Op
 from zoo.ops.dispatch.slices import sliced_along
-from zoo.ops.gla.api import GLA, checked, either_way
-from zoo.ops.shapes import check_shapes
+from zoo.ops.gla.api import ABOUT_V, GLA, checked, either_way
+from zoo.ops.shapes import check_shapes, check_signal
 
 
 def delta_rule(
@@ -31,7 +31,8 @@ def delta_rule(
     `beta` is (B, H, L, 1), and the keys must be no longer than 1. The other arguments are those of `chunk_gla`.
     """
     inputs, shape = checked(q, k, v, g, initial_state), (*v.shape[:3], 1)
-    check_shapes(v, may_share=True, beta=(beta, shape))
+    check_signal("beta", beta, "batch, heads, length, 1")
+    check_shapes(v, ABOUT_V, may_share=True, beta=(beta, shape))
     y, state = run(DELTA_RULE, backend, **inputs, beta=beta.expand(shape), reverse=reverse, min_g=min_g)
     return y, state
 

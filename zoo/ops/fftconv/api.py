@@ -122,11 +122,15 @@ def _filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None,
 
 
 def _check_shapes(u: Tensor, name: str, weights: Tensor, pre: Tensor | None, post: Tensor | None) -> None:
-    if u.ndim != 3 or u.shape[-1] == 0 or not u.is_floating_point():
+    if not isinstance(u, Tensor) or u.ndim != 3 or u.shape[-1] == 0 or not u.is_floating_point():
         raise InputError(f"u must be a float tensor (batch, channels, length ≥ 1), not {describe(u)}.")
     batch, width, _ = u.shape
-    if weights.shape[:-1] not in ((width,), (1, width), (batch, width)) or weights.shape[-1] == 0:
-        raise InputError(f"{name} must be ({width}, K) or ({batch}, {width}, K), not {describe(weights)}.")
+    shapes = ((width,), (1, width), (batch, width))
+    if not isinstance(weights, Tensor) or weights.shape[:-1] not in shapes or weights.shape[-1] == 0:
+        raise InputError(
+            f"{name} must be ({width}, K) or ({batch}, {width}, K), not {describe(weights)}. "
+            f"That follows from u as (batch, channels, length), which is {tuple(u.shape)}."
+        )
     for gate_name, gate in (("pre_gate", pre), ("post_gate", post)):
         if gate is not None and (gate.shape != u.shape or gate.is_complex()):
             raise InputError(f"{gate_name} must be real and shaped like u, {tuple(u.shape)}, not {describe(gate)}.")

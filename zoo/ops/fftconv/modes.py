@@ -21,7 +21,8 @@ def modal_taps(rates: Tensor, residues: Tensor, length: int) -> Tensor:
     is_exporting = torch.compiler.is_exporting()
     starts = torch.arange(0, length + 2 * BLOCK if is_exporting else length, BLOCK, device=rates.device)
     outer = residues[..., None] * powers(rates, starts)
-    taps = 2 * (outer.mT @ powers(rates, torch.arange(BLOCK, device=rates.device))).real.flatten(-2)
+    offsets = torch.arange(1 if not is_exporting and length == 1 else BLOCK, device=rates.device)
+    taps = 2 * (outer.mT @ powers(rates, offsets)).real.flatten(-2)
     return taps[..., torch.arange(length, device=rates.device)] if is_exporting else taps[..., :length]
 
 

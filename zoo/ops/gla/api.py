@@ -13,6 +13,8 @@ from zoo.ops.gla import chunk, fla, reference
 from zoo.ops.precision import working_dtype
 from zoo.ops.shapes import check_shapes, check_signal
 
+ABOUT_V = "v as (batch, heads, length, channels)"
+
 
 def chunk_gla(
     q: Tensor,
@@ -40,11 +42,12 @@ def chunk_gla(
 def checked(q: Tensor, k: Tensor, v: Tensor, g: Tensor, state: Tensor | None) -> dict[str, Tensor | None]:
     """Check the inputs of a scan, and give `q`, `k` and `g` all positions, and `q` and `k` all entries of the state."""
     check_signal("v", v, "batch, heads, length, channels")
-    check_signal("q", q, "batch, heads, length, state size")
-    (batch, heads, length, width), size = v.shape, max(tensor.shape[-1] for tensor in (q, k, g) if tensor.ndim)
+    for name, tensor in (("q", q), ("k", k), ("g", g)):
+        check_signal(name, tensor, "batch, heads, length, state size")
+    (batch, heads, length, width), size = v.shape, next((t.shape[3] for t in (q, k, g) if t.shape[3] != 1), 1)
     shape = (batch, heads, length, size)
-    check_shapes(v, may_share=True, q=(q, shape), k=(k, shape), g=(g, shape))
-    check_shapes(v, initial_state=(state, (batch, heads, size, width)))
+    check_shapes(v, ABOUT_V, may_share=True, q=(q, shape), k=(k, shape), g=(g, shape))
+    check_shapes(v, ABOUT_V, initial_state=(state, (batch, heads, size, width)))
     q, k, g = q.expand(-1, -1, length, size), k.expand(-1, -1, length, size), g.expand(-1, -1, length, -1)
     return {"v": v, "q": q, "k": k, "g": g, "state": state}
 

@@ -41,14 +41,12 @@ def selective_scan(
     """
     check_signal("u", u, "batch, length, channels")
     check_signal("A", A, "channels, state size")
-    (batch, length, width), size = u.shape, A.shape[1]
-    check_shapes(u, delta=(delta, u.shape), A=(A, (width, size)), D=(D, (width,)), z=(z, u.shape))
-    check_shapes(
-        u,
-        B=(B, (batch, length, size)),
-        C=(C, (batch, length, size)),
-        initial_state=(initial_state, (batch, width, size)),
-    )
+    for name, tensor, last in (("delta", delta, "channels"), ("B", B, "state size"), ("C", C, "state size")):
+        check_signal(name, tensor, f"batch, length, {last}")
+    (batch, length, width), size, about = u.shape, A.shape[1], "u as (batch, length, channels)"
+    check_shapes(u, about, delta=(delta, u.shape), A=(A, (width, size)), D=(D, (width,)), z=(z, u.shape))
+    check_shapes(u, about, B=(B, (batch, length, size)), C=(C, (batch, length, size)))
+    check_shapes(u, about, initial_state=(initial_state, (batch, width, size)))
     shared = {"u": u, "delta": delta, "A": A, "B": B, "C": C, "z": z, "softplus": delta_softplus}
     y, state = run(SCAN, backend, **shared, D=D, state=initial_state, reverse=False)
     if not causal:

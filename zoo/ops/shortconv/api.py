@@ -34,10 +34,12 @@ def short_conv(
     causal. Positions where `mask`, (B, L), is False count as zeros. With `silu`, the result goes through SiLU.
     """
     check_signal("x", x, "batch, length, channels")
-    weight, width = weight[:, None] if weight.ndim == 2 else weight, x.shape[2]
-    check_signal("weight", weight, "channels, 1, taps")
-    taps = weight.shape[2]
-    check_shapes(x, weight=(weight, (width, 1, taps)), bias=(bias, (width,)))
+    is_flat, width = getattr(weight, "ndim", 2) == 2, x.shape[2]
+    check_signal("weight", weight, "channels, taps" if is_flat else "channels, 1, taps")
+    taps = weight.shape[-1]
+    shape = (width, taps) if is_flat else (width, 1, taps)
+    check_shapes(x, "x as (batch, length, channels)", weight=(weight, shape), bias=(bias, (width,)))
+    weight = weight[:, None] if is_flat else weight
     bias, past = weight.new_zeros(width) if bias is None else bias, taps - 1 if past is None else past
     if not 0 <= past < taps:
         raise InputError(
