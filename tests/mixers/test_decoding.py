@@ -126,6 +126,78 @@ def test_a_state_is_reordered_and_detached():
     assert {(len(tensor), tensor.requires_grad) for tensor in numbers(own)} == {(4, False)}
 
 
+@pytest.mark.parametrize("variant", CAUSAL)
+@torch.no_grad()
+def test_tokens_after_a_padded_prompt_cross_blocks_and_the_end_of_the_filters(variant, monkeypatch):
+    monkeypatch.setattr("zoo.mixers.decoding.state.MIN_SPARE_LAGS", 140)
+    monkeypatch.setattr("zoo.mixers.decoding.history.MIN_ROOM", 5)
+    mixer, x, mask = build(variant), randn(3, 190, 8), torch.arange(190) >= torch.tensor([[0], [4], [11]])
+    state, outputs, sizes = None, [], [9, *[1] * 100, 5, *[1] * 76]
+    for chunk, own in zip(x.split(sizes, 1), mask.split(sizes, 1), strict=True):
+        y, state = mixer.step(chunk, state, own)
+        outputs.append(y)
+    assert_near(torch.cat(outputs, 1), mixer(x, mask))
+
+
+@pytest.mark.parametrize("variant", CAUSAL)
+@torch.no_grad()
+def test_branches_from_an_old_state_do_not_disturb_each_other(variant):
+    mixer, prompt, endings, order = build(variant), randn(2, 30, 8), randn(2, 3, 40, 8), torch.tensor([1, 1, 0])
+    states, outputs = [decode(mixer, prompt, [20, *[1] * 10])[1].reorder(order)], [[], []]
+    states = [mixer.step(prompt[order, :1], states[0])[1]] * 2
+    for position in range(40):
+        for branch, ending in enumerate(endings):
+            y, states[branch] = mixer.step(ending[:, position, None], states[branch])
+            outputs[branch].append(y)
+    for ending, own in zip(endings, outputs, strict=True):
+        assert_near(torch.cat(own, 1), mixer(torch.cat([prompt[order], prompt[order, :1], ending], 1))[:, -40:])
+
+
+@pytest.mark.parametrize("name", ["hyena", "ckconv", "causal_orchid"])
+def test_filters_follow_their_weights_in_the_middle_of_a_sequence(name):
+    mixer, x = build(name), randn(2, 25, 8)
+    weights = [weight for key, weight in mixer.named_parameters() if key.endswith(("skip", "out.weight"))]
+    with torch.no_grad():
+        state = decode(mixer, x[:, :24], [20, 1, 1, 1, 1])[1]
+        for weight in weights:
+            weight.mul_(2)
+        assert_near(mixer.step(x[:, 24:], state)[0], mixer(x)[:, 24:])
+    for _ in range(2):  # as in truncated backpropagation through time
+        y = mixer.step(x[:, 24:], state)[0]
+        assert_near_with_grads(y, mixer(x)[:, 24:], weights)
+        state = decode(mixer, x[:, :24], [23, 1])[1].detach()
+
+
+@pytest.mark.parametrize("variant", CAUSAL)
+@torch.no_grad()
+def test_each_module_is_called_on_each_position_once(variant):
+    block, seen = zoo.Block(build(variant)).double(), {}
+    for name, module in block.named_modules():
+        if isinstance(module, torch.nn.Linear | zoo.Mixer | zoo.Block):
+            module.register_forward_hook(lambda _, inputs, y, name=name: seen.setdefault(name, []).append(y.shape[:-1]))
+    decode(block, randn(1, 12, 8), [9, 1, 1, 1])
+    of_filters = {name for name in seen if ".past." in name}
+    assert {"", "mixer"} < set(seen)
+    assert all(seen[name] == [(1, 9), (1, 1), (1, 1), (1, 1)] for name in seen.keys() - of_filters)
+    assert "orchid" in variant or all(len(seen[name]) == 1 for name in of_filters)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "names",
+    [*([name] for name in zoo.list_mixers() if name != "orchid"), ["hyena", "mamba", "attention"]],
+    ids="+".join,
+)
+@torch.no_grad()
+def test_ten_thousand_tokens_in_float32_after_the_weights_have_changed(names):
+    model, x = zoo.Backbone(names, dim=16, depth=len(names), causal=True, mlp="none"), torch.randn(1, 10_000, 16)
+    model = model if len(names) > 1 else model.blocks[0].mixer
+    decode(model, x[:, :5], 1)
+    for weight in model.parameters():
+        weight.data.mul_(1.1)
+    assert_near(decode(model, x, 1)[0], model(x), 1e-5)
+
+
 def test_what_cannot_be_decoded_is_named():
     x, model = torch.randn(2, 3, 8), zoo.Backbone("gla", dim=8)
     with pytest.raises(ValueError, match="this Orchid reads later tokens"):

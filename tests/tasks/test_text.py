@@ -13,9 +13,12 @@ import torch.nn.functional as F
 
 import zoo
 from tests.helpers import TINY, held_out, training_batches, write_text, write_tokenizer
+from zoo.analysis.generate import continue_prompt
 from zoo.data import corpus
 from zoo.data.batch import Batch
 from zoo.data.splits import Split
+from zoo.data.tokenizers import Bytes
+from zoo.mixers.decoding.window import first_read
 from zoo.tasks.text import LanguageModel, MaskedLanguageModel
 from zoo.utils.errors import InputError
 from zoo.utils.formatting import printable
@@ -178,7 +181,7 @@ def test_generation_continues_as_the_whole_model_would(text, zoo_command):
     run = zoo.train(mixer=["hyena", "mamba"], task="lm", **SMALL | {"task.path": text}).path
     model, tokens = zoo.load(run), list("café, or".encode())
     for _ in range(40):
-        tokens.append(int(model(torch.tensor([tokens[-model.task.seq_len :]]))[0, -1].argmax()))
+        tokens.append(int(model(torch.tensor([tokens[first_read(len(tokens), model.task.seq_len) :]]))[0, -1].argmax()))
     expected = printable(bytes(tokens).decode(errors="replace")) + "\n"
     for greedy in ("temperature=0", "top_k=1"):
         assert zoo_command("generate", run, "prompt=café, or", "tokens=40", greedy)[:2] == (0, expected)
@@ -212,3 +215,22 @@ def test_a_file_that_changes_while_it_is_read_is_not_cached(text):
     text.write_text("other " * 2000)
     with pytest.raises(InputError, match="changed while it was read"):
         task.load(0)
+
+
+@pytest.mark.parametrize(
+    ("letters", "prompt", "expected"),
+    [("ACGT", "acgt", "ACGT"), ("ACGU", "ACGU", "ACGU"), ("ACDEFGHIKLMNPQRSTVWY", "MK", "ACDEFGHIKLMNPQRSTVWY")],
+)
+def test_a_run_on_letters_generates_only_its_alphabet(letters, prompt, expected, in_tmp, zoo_command):
+    records = ("".join(random.Random(n).choices(letters, k=200)) for n in range(60))
+    (in_tmp / "reads.fa").write_text("".join(f">r{n}\n{record}\n" for n, record in enumerate(records)))
+    run = zoo.train(mixer="hyena", task="lm", **SMALL | {"task.path": "reads.fa", "trainer.max_steps": 2}).path
+    out = zoo_command("generate", run, f"prompt={prompt}", "tokens=300", "temperature=5", "samples=3")[1]
+    assert set(out) == {*expected, "\n"}
+    assert (len(out), out.count(f"\n\n{prompt.upper()}") >= 2) == (3 * (300 + len(prompt)) + 5, True)
+
+
+def test_generation_streams_its_text_and_holds_back_half_a_character(text):
+    run = zoo.train(mixer="gla", task="lm", **SMALL | {"task.path": text, "trainer.max_steps": 2}).path
+    assert next(continue_prompt(run, {"prompt": "café", "tokens": 10**6})) == "café"
+    assert list(map(Bytes().decoder(), [*"é!".encode(), 0xC3, None])) == ["", "é", "!", "", "\ufffd"]

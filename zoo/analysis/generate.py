@@ -1,6 +1,6 @@
 """What `zoo generate` does: continuing a prompt with a language-model run, a token at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,48 +9,92 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from zoo.data.corpus import clean
+from zoo.data.inputs import Text
+from zoo.mixers.decoding.window import first_read
+from zoo.runs.model import Model
 from zoo.runs.run import open_with_options
 from zoo.settings.plugins import PathLike
 from zoo.tasks.text import LanguageModel
 from zoo.utils.errors import InputError
 from zoo.utils.seeding import generator_for
 
+ALPHABETS = {"dna": "ACGT\n", "protein": "ACDEFGHIKLMNPQRSTVWY\n"}  # a line end closes a record
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     prompt: str
     tokens: PositiveInt = 200
+    samples: PositiveInt = 1  # continuations, which are generated as one batch
     temperature: NonNegativeFloat = 0.8  # 0 takes the likeliest token
     top_k: PositiveInt | None = None
     seed: int = 0
 
 
-@torch.no_grad()
-def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> str:
-    """The prompt and its continuation. The model reads the last `task.length` tokens, as in training."""
+def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the prompt and its continuation as they come. Further samples follow, each after an empty line."""
     options, run = open_with_options(path, settings, Options)
     if not isinstance(run.task, LanguageModel):
         raise InputError(f"{path} was trained on {run.config.task['name']}. Text comes from a run with task=lm.")
-    inputs, window = run.task.inputs, run.task.seq_len
+    inputs = run.task.inputs
     prompt = inputs.normalised(options.prompt) if inputs.letters else clean(options.prompt)
-    tokens = inputs.coder.encode(prompt).tolist()
-    if not tokens:
+    if not (tokens := inputs.coder.encode(prompt).tolist()):
         raise InputError("The prompt has no tokens. Give a word or two.")
-    model, generator, state = run.model.to(run.device), generator_for(options.seed, "generate"), None
-    for _ in range(options.tokens):
-        if len(tokens) > window:  # training has set no filter tap and seen no position beyond it
-            state = None
-        chunk = tokens[-window:] if state is None else tokens[-1:]
-        y, state = model.backbone.step(model.encoder(torch.tensor([chunk], device=run.device)), state)
-        tokens.append(_choose(model.head(y[0, -1]).cpu().double(), options, generator))
-    return inputs.coder.decode(tokens)
+    is_rna = inputs.letters == "dna" and "U" in options.prompt.upper()
+
+    def spelled(text: str) -> str:
+        return text.replace("T", "U") if is_rna else text
+
+    choose = chooser(options, _outside_the_alphabet(inputs))
+    decode, columns = inputs.coder.decoder(), []
+    yield spelled("".join(map(decode, tokens)))
+    for column in generate_tokens(
+        run.model.to(run.device), torch.tensor([tokens] * options.samples), options.tokens, choose
+    ):
+        columns.append(column)
+        yield spelled(decode(column[0]))
+    yield decode(None)
+    for others in list(zip(*columns, strict=True))[1:]:
+        yield "\n\n" + spelled(inputs.coder.decode([*tokens, *others]))
 
 
-def _choose(logits: Tensor, options: Options, generator: torch.Generator) -> int:
-    if not logits.isfinite().all():
-        raise InputError("The model's logits are not finite. Its training may have diverged.")
-    logits, tokens = logits.topk(min(options.top_k or len(logits), len(logits)))
-    if not options.temperature:
-        return int(tokens[0])
-    probs = ((logits - logits[0]) / options.temperature).softmax(-1)
-    return int(tokens[torch.multinomial(probs, 1, generator=generator)])
+@torch.inference_mode()
+def generate_tokens(
+    model: Model, prompts: Tensor, count: int, choose: Callable[[Tensor], Tensor]
+) -> Iterator[list[int]]:
+    """Yield the next token of each of the `prompts`, (B, L), `count` times."""
+    device, start = next(model.parameters()).device, prompts.shape[1]
+    tokens, first, read, state = torch.cat([prompts, prompts.new_empty(len(prompts), count)], dim=1), 0, 0, None
+    for length in range(start, start + count):
+        if (new_first := first_read(length, model.task.seq_len)) != first:
+            first, read, state = new_first, new_first, None
+        y, state = model.backbone.step(model.encoder(tokens[:, read:length].to(device)), state)
+        chosen = choose(model.head(y[:, -1]).cpu())
+        tokens[:, length], read = chosen, length
+        yield chosen.tolist()
+
+
+def chooser(options: Options, forbidden: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    """Return what draws a token for each row of logits. It never draws one that is `forbidden`."""
+    generator = generator_for(options.seed, "generate")
+
+    def choose(logits: Tensor) -> Tensor:
+        if not logits.isfinite().all():
+            raise InputError("The model's logits are not finite. Its training may have diverged.")
+        if forbidden is not None:
+            logits = logits.masked_fill(forbidden, -torch.inf)
+        if not options.temperature:
+            return logits.argmax(1)
+        logits, tokens = logits.double().topk(min(options.top_k or logits.shape[1], logits.shape[1]))
+        probabilities = ((logits - logits[:, :1]) / options.temperature).softmax(1)
+        return tokens.gather(1, torch.multinomial(probabilities, 1, generator=generator))[:, 0]
+
+    return choose
+
+
+def _outside_the_alphabet(inputs: Text) -> Tensor | None:
+    """Mark the tokens that a run on DNA, RNA or proteins must not generate."""
+    if not inputs.letters:
+        return None
+    alphabet, texts = set(ALPHABETS[inputs.letters]), (inputs.coder.decode([token]) for token in range(inputs.vocab))
+    return torch.tensor([not text or not set(text) <= alphabet for text in texts])

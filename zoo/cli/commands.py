@@ -105,7 +105,9 @@ def evaluate(names: list[str], settings: Settings) -> None:
 def generate(names: list[str], settings: Settings) -> None:
     if len(names) > 1:
         raise InputError('Name one run folder, and give the text as prompt="To be", in quotes if it has spaces.')
-    print(*map(printable, continue_prompt(_one_run(names, "generate"), settings).split("\t")), sep="\t")
+    for text in continue_prompt(_one_run(names, "generate"), settings):
+        print(*map(printable, text.split("\t")), sep="\t", end="", flush=True)
+    print()
 
 
 def export(names: list[str], settings: Settings) -> None:

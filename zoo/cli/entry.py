@@ -68,7 +68,7 @@ The sections are mixer, task, model and trainer. `zoo list NAME` shows the optio
     ),
     "generate": (
         "continue a text with a language-model run",
-        "RUN prompt=TEXT [tokens=200] [temperature=0.8] [top_k=N] [seed=0] [plugins=[FILE.py]]",
+        "RUN prompt=TEXT [tokens=200] [samples=1] [temperature=0.8] [top_k=N] [seed=0] [plugins=[FILE.py]]",
         """  zoo generate runs/my-lm prompt="To be, or"
   zoo generate runs/my-lm prompt=ROMEO: temperature=0  always the likeliest token""",
     ),

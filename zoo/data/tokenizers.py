@@ -1,6 +1,8 @@
 """Between text and tokens."""
 
+import codecs
 import hashlib
+from collections.abc import Callable
 from importlib.util import find_spec
 
 import numpy as np
@@ -17,6 +19,11 @@ class Bytes:
 
     def decode(self, tokens: list[int]) -> str:
         return bytes(tokens).decode(errors="replace")
+
+    def decoder(self) -> Callable[[int | None], str]:
+        """Return what takes a token at a time, or None at the end, and gives the text that is complete by then."""
+        stream = codecs.getincrementaldecoder("utf-8")("replace")
+        return lambda token: stream.decode(b"", final=True) if token is None else stream.decode(bytes([token]))
 
 
 def read_tokenizer(name: str) -> str:
@@ -54,3 +61,10 @@ class Subwords:
 
     def decode(self, tokens: list[int]) -> str:
         return self.inner.decode(tokens, skip_special_tokens=False)
+
+    def decoder(self) -> Callable[[int | None], str]:
+        """Return what `Bytes.decoder` does, for subwords."""
+        from tokenizers.decoders import DecodeStream
+
+        stream = DecodeStream(skip_special_tokens=False)
+        return lambda token: "" if token is None else stream.step(self.inner, token) or ""
