@@ -1,4 +1,4 @@
-"""Tokens a second from four Mamba layers: `zoo generate`'s loop and our model in transformers, beside transformers' own."""
+"""Tokens a second from four Mamba layers: `zoo generate` and our model in transformers, beside transformers' own."""
 
 import argparse
 import tempfile

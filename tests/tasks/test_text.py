@@ -18,7 +18,7 @@ from zoo.data import corpus
 from zoo.data.batch import Batch
 from zoo.data.splits import Split
 from zoo.data.tokenizers import Bytes
-from zoo.mixers.decoding.window import first_read
+from zoo.models.window import tokens_to_read
 from zoo.tasks.text import LanguageModel, MaskedLanguageModel
 from zoo.utils.errors import InputError
 from zoo.utils.formatting import printable
@@ -181,7 +181,9 @@ def test_generation_continues_as_the_whole_model_would(text, zoo_command):
     run = zoo.train(mixer=["hyena", "mamba"], task="lm", **SMALL | {"task.path": text}).path
     model, tokens = zoo.load(run), list("café, or".encode())
     for _ in range(40):
-        tokens.append(int(model(torch.tensor([tokens[first_read(len(tokens), model.task.seq_len) :]]))[0, -1].argmax()))
+        tokens.append(
+            int(model(torch.tensor([tokens[-tokens_to_read(len(tokens), model.task.seq_len) :]]))[0, -1].argmax())
+        )
     expected = printable(bytes(tokens).decode(errors="replace")) + "\n"
     for greedy in ("temperature=0", "top_k=1"):
         assert zoo_command("generate", run, "prompt=café, or", "tokens=40", greedy)[:2] == (0, expected)

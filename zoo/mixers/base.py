@@ -217,8 +217,8 @@ def join_channels(*branches: Tensor) -> Tensor:
 
 def project(linear: nn.Module, x: Tensor, backend: str = "auto") -> Tensor:
     """Apply a projection. `x` may be the result of an operator, with a wider dtype than the weight."""
-    weight = linear._parameters.get("weight")
-    weight = next(linear.parameters(), x) if weight is None else weight  # under an adapter, or quantised
+    own = linear._parameters.get("weight")
+    weight: Tensor = next(linear.parameters(), x) if own is None else own  # under an adapter, or quantised
     if weight.dtype != x.dtype and weight.is_floating_point() and not is_autocast(x.device):
         x = x.to(weight.dtype)
     return fast_call(linear, x, backend)

@@ -1,8 +1,8 @@
 """A causal convolution whose inputs come one by one, in O(log² L) a token (Oncescu et al., arXiv 2410.12982).
 
 A prompt is one convolution, which runs on past its end and so finds what it owes to later outputs. Positions then count
-from there, in blocks. Within a block, each input is added to the block's later outputs directly. After t inputs, let n be
-the largest power of two that divides t: one convolution finds what the last n inputs owe to the next n outputs. That
+from there, in blocks. Within a block, each input is added to its later outputs directly. After t inputs, let n
+be the largest power of two that divides t: one convolution finds what the last n inputs owe to the next n outputs. That
 counts every pair of positions once.
 """
 
@@ -39,7 +39,7 @@ class Online(NamedTuple):
 
 
 def convolve(z: Tensor, taps: Tensor, state: Online | None, backend: Any) -> tuple[Tensor, Online]:
-    """Return the outputs for the next inputs `z`, (B, G, n), and the new state. Other `taps` than before start it anew."""
+    """Return the outputs for the next inputs `z`, (B, G, n), and the new state. Other `taps` start it anew."""
     state = Online() if state is None else state
     start, count = state.position, z.shape[2]
     if state.filter is None or state.filter.taps is not taps or count > BLOCK or start + count > taps.shape[2]:

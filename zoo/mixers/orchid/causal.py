@@ -11,6 +11,8 @@ DCT, and `h_n` the causal half of the kernel with that response. `h₀` is Hyena
 as it is before `min_prefix`. Each convolution is half as long as the next, so together they cost two or three.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -99,7 +101,8 @@ class CausalOrchid(StructuredMixer):
         """Go on with each sample's kernel while all of them last. Else convolve the whole past."""
         streams, before, end = project(self.in_proj, x, self.backend), chunk.before, chunk.start + x.shape[1]
         g_out, g_in, v = self.short_conv(streams, mask, self.backend, chunk=chunk).chunk(3, dim=2)
-        z, online = upcast(zero_padding(g_in * v, mask)).mT, before.get("online", Online())
+        z = upcast(zero_padding(g_in * v, mask)).mT
+        online: Any = before.get("online", Online())
         values = before.get("values", History()).then(zero_padding(streams.narrow(2, 2 * self.dim, self.dim), mask).mT)
         starts = before.get("starts")  # each sample's first real position so far, or None where all are 0
         if mask is not None and (starts is not None or chunk.start == 0):
@@ -147,8 +150,8 @@ class CausalOrchid(StructuredMixer):
         conditioned = [
             _with_taps(static[..., : 2 * n], self._conditioned_taps(v[:, :n])) for n in self._prefixes(v.shape[1])
         ]
-        if not conditioned:  # DDP needs a gradient for every weight
-            static = static + 0 * torch.stack([weight.sum() for weight in self.conditioning.parameters()]).sum()
+        if not conditioned and torch.is_grad_enabled():  # DDP needs a gradient for every weight
+            static = static + 0 * self._conditioned_taps(torch.zeros_like(v[:1, :1])).sum()
         return [static[..., : self.min_prefix], *conditioned]
 
     def _prefixes(self, length: int) -> list[int]:

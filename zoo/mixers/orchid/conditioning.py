@@ -117,8 +117,10 @@ class NormedConv(nn.Module):
 
 
 class FusedNorm(nn.LayerNorm):
-    """A LayerNorm, times `scale`, that runs inside the convolution before it, to which it hands its weights."""
+    """A LayerNorm, times `scale`, that can run inside the convolution before it, to which it hands its weights."""
 
-    def forward(self, x: Tensor, scale: float, convolve: Callable[..., Tensor]) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, scale: float = 1.0, convolve: Callable[..., Tensor] | None = None) -> Tensor:
         gain, shift = (weight if scale == 1 else scale * weight for weight in (self.weight, self.bias))
+        if convolve is None:
+            return F.layer_norm(x, self.normalized_shape, gain, shift, self.eps)
         return convolve(x, gain=gain, shift=shift)

@@ -125,7 +125,7 @@ class Orchid(StructuredMixer):
             )
         self.out_proj = nn.Linear(dim, dim)
 
-    def forward(
+    def forward(  # type: ignore[override]
         self,
         x: Tensor,
         mask: Tensor | None = None,
