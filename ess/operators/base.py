@@ -27,9 +27,9 @@ class Operator(ABC):
 
     def __init__(self, batch: int, groups: int, length: int, *, causal: bool, mask: Tensor | None) -> None:
         if mask is not None:
-            if mask.dtype != torch.bool or mask.ndim != 2 or mask.shape[1] != length or batch not in (1, len(mask)):
+            if mask.dtype != torch.bool or mask.ndim != 2 or mask.shape[1] != length or batch not in (1, mask.shape[0]):
                 raise ValueError(f"mask must be bool ({batch}, {length}), not {mask.dtype} {tuple(mask.shape)}.")
-            batch = len(mask)
+            batch = mask.shape[0]
         self.batch, self.groups, self.length = batch, groups, length
         self.causal, self.mask = causal, mask
 

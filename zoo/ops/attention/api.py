@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from zoo.ops.attention import flash, sdpa
+from zoo.ops.attention import flash, onnx, sdpa
 from zoo.ops.dispatch.backends import torch_backend
-from zoo.ops.dispatch.choice import needs_reference, run
+from zoo.ops.dispatch.choice import is_onnx_export, needs_reference, run
 from zoo.ops.dispatch.op import Backend, Call, Case, Op, flags
 from zoo.ops.precision import to_autocast_dtype
 
@@ -37,6 +37,8 @@ def attend(
         q = F.pad(q, (0, 0, length - count, 0))
         with sdpa.without_cudnn(q.device):
             return attend(q, k, v, causal=causal, window=window, mask=mask, backend=backend)[:, :, -count:]
+    if is_onnx_export():
+        return onnx.attend(q, k, v, mask, causal=causal, window=window)
     if backend == "reference" or needs_reference():
         return sdpa.reference(q, k, v, mask, causal=causal, window=window)
     q, k, v = map(to_autocast_dtype, (q, k, v))

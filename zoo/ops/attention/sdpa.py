@@ -94,6 +94,11 @@ class _TwiceDifferentiable(torch.autograd.Function):
 def _band(queries: int, keys: int, first: int, causal: bool, window: int, device: torch.device) -> Tensor:
     """Return which keys each query sees, where the first query stands at key `first`."""
     lags = torch.arange(first, first + queries, device=device)[:, None] - torch.arange(keys, device=device)
+    return is_in_reach(lags, causal, window)
+
+
+def is_in_reach(lags: Tensor, causal: bool, window: int) -> Tensor:
+    """Tell whether a query sees a key that lies `lags` positions before it."""
     return (lags < window) & (lags >= 0 if causal else lags > -window)
 
 

@@ -44,11 +44,14 @@ def is_traced(tensor: Tensor) -> bool:
 
 def needs_reference() -> bool:
     """Whether only plain torch will do: under `torch.func`, forward-mode derivatives and an export to ONNX."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or is_onnx_export()
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return True
+    return is_onnx_export() or (torch.jit.is_tracing() and torch.onnx.is_in_onnx_export())
 
 
 def is_onnx_export() -> bool:
-    return (torch.compiler.is_exporting() or torch.jit.is_tracing()) and torch.onnx.is_in_onnx_export()
+    """Tell whether `torch.onnx.export` is tracing this call, with `dynamo=True`."""
+    return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
 
 
 def _is_counting_flops() -> bool:

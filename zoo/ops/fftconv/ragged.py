@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from zoo.ops.dispatch.choice import is_onnx_export, is_traced, needs_reference
+from zoo.ops.fftconv import onnx
 from zoo.ops.fftconv.bases import fast_size
 from zoo.ops.precision import common_dtype, upcast
 
@@ -34,6 +35,11 @@ def gated_filter(
     return (y if post is None else y * post).to(common_dtype(u, pre, post))
 
 
+def whole_spans(x: Tensor) -> Tensor:
+    """Return the spans of a batch without padding, (1, 2), which all samples of (B, D, L) share."""
+    return torch.arange(2, device=x.device)[None] * x.shape[2]
+
+
 def has_bin(kind: str, lengths: Tensor, length: int) -> Tensor:
     """Tell which bins each sample has, (B, bins), from the samples' lengths, (B, 1), and the padded one."""
     k = torch.arange(length if kind == "dct" else length // 2 + 1, device=lengths.device)
@@ -49,8 +55,9 @@ def _shared(kind: str, spans: Tensor, x: Tensor) -> "RaggedTransform":
 
 def ragged_transform(kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> "RaggedTransform":
     """For samples that lie from `starts` to `ends`, both (B,), in `length` positions. Products may use `dtype`."""
-    # An export serves every length, but ONNX lacks the chirp's complex ops.
-    by_matrix = is_onnx_export() or (not torch.compiler.is_exporting() and length <= MAX_MATRIX_LENGTH)
+    if is_onnx_export():
+        return _ByChirpInPairs(kind, starts, ends, length, dtype)
+    by_matrix = not torch.compiler.is_exporting() and length <= MAX_MATRIX_LENGTH  # an export serves every length
     return (_ByMatrix if by_matrix else _ByChirp)(kind, starts, ends, length, dtype)
 
 
@@ -136,3 +143,33 @@ class _ByChirp(RaggedTransform):
     def _convolve(self, x: Tensor, before: Tensor, gains: Tensor, after: Tensor) -> Tensor:
         spectrum = torch.fft.fft(upcast(x).mT.contiguous() * before[:, None], self.size) * gains[:, None]
         return (torch.fft.ifft(spectrum)[..., : after.shape[1]] * after[:, None]).mT
+
+
+class _ByChirpInPairs(RaggedTransform):
+    """The sums of `_ByChirp` for ONNX, where a complex number is a pair on the last axis."""
+
+    def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
+        super().__init__(kind, starts, ends, length, dtype)
+        t, lags = torch.arange(length, device=ends.device), torch.arange(1 - length, length, device=ends.device)
+        self.kernel, self.time_chirp = self._turned(-(lags * lags)[None]), self._turned((t * t)[None])
+        self.bin_chirp = self._turned(self.k * (self.k + self.twice_offset)) * self.scale[:, None, :, None]
+
+    def _turned(self, half_steps: Tensor) -> Tensor:
+        angles = self._angles(half_steps)
+        return torch.stack([angles.cos(), angles.sin()], dim=-1)[:, None]  # (B, 1, n, 2)
+
+    def analyse(self, x: Tensor) -> Tensor:
+        real, imaginary = self._convolve(upcast(x).mT[..., None] * self.time_chirp, self.bin_chirp)
+        return real if self.is_dct else torch.complex(real, imaginary)
+
+    def _adjoint(self, spectrum: Tensor) -> Tensor:
+        # Only the real part is kept, so conjugating the spectrum does for conjugating the three chirps.
+        if self.is_dct:
+            turned = spectrum.mT[..., None] * self.bin_chirp
+        else:
+            turned = onnx.multiply(torch.stack([spectrum.real.mT, -spectrum.imag.mT], dim=-1), self.bin_chirp)
+        return self._convolve(turned, self.time_chirp)[0]
+
+    def _convolve(self, turned: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+        y = onnx.multiply(onnx.convolve(turned, self.kernel, self.length - 1, after.shape[2]), after)
+        return y[..., 0].mT, y[..., 1].mT

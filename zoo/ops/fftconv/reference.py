@@ -6,12 +6,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo.ops.dispatch.choice import is_onnx_export
+from zoo.ops.fftconv import onnx, ragged
 from zoo.ops.fftconv.transforms import real_ends_
 from zoo.ops.precision import common_dtype, upcast, working_dtype
 
 
 def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str) -> Tensor:
     """`fft_conv` or `spectral_filter` by autograd through `rfft`. `kind` is the mode or the transform."""
+    if is_onnx_export() and kind in ("dct", "dft"):
+        return ragged.gated_filter(u, weights, pre, post, ragged.whole_spans(u), kind=kind)
+    if is_onnx_export():
+        return onnx.gated_convolution(u, weights, pre, post, kind=kind)
     dtype, length = working_dtype(u, weights, pre, post), u.shape[-1]
     z = u.to(dtype) if pre is None else u.to(dtype) * pre
     weights, start = upcast(weights, dtype), 0
@@ -29,6 +35,8 @@ def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | 
 
 def transform(x: Tensor, *, kind: str) -> Tensor:
     """The orthonormal DCT-II or real DFT along the last axis."""
+    if is_onnx_export():
+        return ragged.transform(x, ragged.whole_spans(x), kind=kind)
     z, length = upcast(x), x.shape[-1]
     if kind == "dft":
         return torch.fft.rfft(z, norm="ortho")

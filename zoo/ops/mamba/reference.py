@@ -6,16 +6,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo.ops.loop import loop
 from zoo.ops.precision import working_dtype
 
 
 def by_steps(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    state, outputs = u.new_zeros(u.shape[0], *A.shape) if state is None else state, []
-    for t in range(u.shape[1]):
-        step = delta[:, t, :, None]  # (batch, E, 1)
-        state = (step * A).exp() * state + (step * u[:, t, :, None]) @ B[:, t, None]
-        outputs.append((state @ C[:, t, :, None])[..., 0])
-    return torch.stack(outputs, dim=1), state
+    state = u.new_zeros(u.shape[0], *A.shape) if state is None else state
+    return loop(_step, state, [u, delta, B, C], [A], dim=1)
+
+
+def _step(state: Tensor, u: Tensor, delta: Tensor, B: Tensor, C: Tensor, A: Tensor) -> tuple[Tensor, Tensor]:
+    step = delta[..., None]  # (batch, E, 1)
+    state = (step * A).exp() * state + (step * u[..., None]) @ B[:, None]
+    return state, (state @ C[..., None])[..., 0]
 
 
 def fused(
