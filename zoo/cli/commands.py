@@ -17,6 +17,7 @@ from zoo.analysis.generate import continue_prompt
 from zoo.analysis.truncate import smallest_rank
 from zoo.cli.listing import show_catalogue, show_options
 from zoo.cli.tune import tune
+from zoo.runs.model import Model
 from zoo.runs.run import Run
 from zoo.settings.overrides import Axis, parse_words
 from zoo.settings.plugins import load_plugins
@@ -111,15 +112,12 @@ def generate(names: list[str], settings: Settings) -> None:
 
 
 def export(names: list[str], settings: Settings) -> None:
-    check_options("key", settings, ["out", "plugins", "task.tokenizer"])
+    check_options("key", settings, ["out", "format", "plugins", "task.tokenizer"])
     run, out = _one_run(names, "export"), settings.pop("out", None)
     if out is None:
         raise InputError(f"Name a folder to write, as in: zoo export {run} out=my-model")
-    auto_class = export_run(Run.open(run, settings), user_path(out))
-    plain_console().print(
-        f"Wrote {out}. To load it:\n\n  import zoo.hf\n  from transformers import {auto_class}, AutoTokenizer\n\n"
-        f"  model = {auto_class}.from_pretrained({out!r})\n  tokenizer = AutoTokenizer.from_pretrained({out!r})"
-    )
+    format = settings.pop("format", "transformers")
+    plain_console().print(export_run(Run.open(run, settings), user_path(out), format))
 
 
 def truncate(names: list[str], settings: Settings) -> None:
@@ -143,30 +141,31 @@ def _one_run(names: list[str], command: str) -> str:
 
 
 def predict(names: list[str], settings: Settings) -> None:
-    run, files, out = _run_and_files(names, settings, "zoo predict runs/my-run new.fasta")
+    model, files, out = _model_and_files(names, settings, "zoo predict runs/my-run new.fasta")
     if out is not None:
-        plain_console().print(f"Wrote {counted(predicting.write_table(run, files, out), 'prediction')} to {out}")
+        plain_console().print(f"Wrote {counted(predicting.write_table(model, files, out), 'prediction')} to {out}")
         return
-    for ids, outputs in predicting.outputs(run, files):
+    assert model.objective is not None
+    for ids, outputs in predicting.outputs(model, files):
         for name, output in zip(ids, outputs, strict=True):
-            words = [] if output.isnan().all() else run.objective.describe(output, run.model.labels)
+            words = [] if output.isnan().all() else model.objective.describe(output, model.labels)
             print(*(printable(word).replace("\n", " ") for word in (name, *words)), sep="\t")
 
 
 def embed(names: list[str], settings: Settings) -> None:
     example = "zoo embed runs/my-run new.fasta out=vectors.npy"
-    run, files, out = _run_and_files(names, settings, example)
+    model, files, out = _model_and_files(names, settings, example)
     if out is None:
         raise InputError(f"Name a file for the vectors, as in: {example}")
-    plain_console().print(f"Wrote an array of {predicting.write_embeddings(run, files, out)} to {out}")
+    plain_console().print(f"Wrote an array of {predicting.write_embeddings(model, files, out)} to {out}")
 
 
-def _run_and_files(names: list[str], settings: Settings, example: str) -> tuple[Run, list[str], Path | None]:
+def _model_and_files(names: list[str], settings: Settings, example: str) -> tuple[Model, list[str], Path | None]:
     if len(names) < 2:
         raise InputError(f"Name a run folder and some files, as in: {example}")
     check_options("key", settings, ["out", "plugins", "trainer.device"])
     out = settings.pop("out", None)
-    return Run.open(names[0], settings), names[1:], None if out is None else user_path(out)
+    return predicting.open_model(names[0], settings), names[1:], None if out is None else user_path(out)
 
 
 def audit(names: list[str], settings: Settings) -> None:

@@ -73,9 +73,10 @@ The sections are mixer, task, model and trainer. `zoo list NAME` shows the optio
   zoo generate runs/my-lm prompt=ROMEO: temperature=0  always the likeliest token""",
     ),
     "export": (
-        "write a run on text or sequences as a folder that transformers loads",
-        "RUN out=DIR [plugins=[FILE.py]]",
-        "  zoo export runs/my-run out=my-model    then: import zoo.hf; AutoModel.from_pretrained('my-model')",
+        "write a run as a folder that transformers or ONNX Runtime loads",
+        "RUN out=DIR [format=onnx] [plugins=[FILE.py]]",
+        "  zoo export runs/my-run out=my-model    then: import zoo.hf; AutoModel.from_pretrained('my-model')\n"
+        "  zoo export runs/my-run out=my-model format=onnx    writes my-model/model.onnx",
     ),
     "audit": (
         "measure the effective state-size (ESS) of runs or pretrained models",

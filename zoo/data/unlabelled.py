@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from zoo.data import memory
 from zoo.data.columns import ID_NAME, MIN_WIDE_COLUMNS, Columns, Table, with_further_steps
 from zoo.data.decode import media_kind
 from zoo.data.files import NOTES, list_files, warn_of
@@ -14,14 +15,16 @@ from zoo.data.inputs import Audio, Image, Inputs, Series, Text
 from zoo.data.rows import INPUT_NAMES, Media, Row, plain_name
 from zoo.data.sources import CLUTTER, SAMPLE_ROWS
 from zoo.utils.errors import InputError
-from zoo.utils.io import ending, read_lines
+from zoo.utils.io import ending, read_lines, user_path
 
 FITTING = {Text: ("text", "dna", "protein", "list"), Series: ("array",), Image: ("media",), Audio: ("media",)}
 
 
-def encoded_records(path: Path, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, np.ndarray | None]]:
-    """The id and the array of each record. An empty record has None."""
-    for name, row, own in unlabelled_rows(path, columns, inputs):
+def encoded_records(data: memory.Data, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, np.ndarray | None]]:
+    """Yield the id and the array of each record of a file, or of data in memory. An empty record has None."""
+    is_file = memory.is_file(data)
+    rows = unlabelled_rows(user_path(data), columns, inputs) if is_file else _memory_rows(data, columns, inputs)
+    for name, row, own in rows:
         array = inputs.encode(row, own)
         yield name, array if array.size else None
 
@@ -39,7 +42,7 @@ def unlabelled_rows(path: Path, columns: Columns, inputs: Inputs) -> Iterator[tu
         for file in own:
             yield from unlabelled_rows(file.path, columns, inputs)
     elif ending(path.name) in READERS:
-        yield from _table_rows(path, columns, inputs)
+        yield from _table_rows(READERS[ending(path.name)](path), str(path), columns, inputs)
     elif isinstance(inputs, Text) and media_kind(path.name) == "text" and columns.inputs != ["file"]:
         for number, line in enumerate(read_lines(path), 1):
             if line.strip():
@@ -52,11 +55,25 @@ def unlabelled_rows(path: Path, columns: Columns, inputs: Inputs) -> Iterator[tu
         raise InputError(f"{path} {cause}. This run takes {inputs.describe()}, from {', '.join(READERS)} files.")
 
 
-def _table_rows(path: Path, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, Row, list[str]]]:
-    rows = READERS[ending(path.name)](path)
+def _memory_rows(data: memory.Data, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, Row, list[str]]]:
+    rows, has_columns = memory.rows_in_memory(data, inputs)
+    if has_columns:
+        named = list(_table_rows(iter(rows), memory.NAME, columns, inputs))
+    else:
+        named = [(row.where, row, [memory.BARE]) for row in rows]
+    for _, row, own in named:
+        memory.check_input(row, own, inputs)
+    if not has_columns:
+        _check_letters(Table(rows[:SAMPLE_ROWS], memory.NAME), memory.BARE, inputs)
+    return iter(named)
+
+
+def _table_rows(
+    rows: Iterator[Row], file: str, columns: Columns, inputs: Inputs
+) -> Iterator[tuple[str, Row, list[str]]]:
     if not (sample := list(islice(rows, SAMPLE_ROWS))):
-        raise InputError(f"{path} has no records.")
-    names = input_columns(Table(sample, str(path)), columns, inputs)
+        raise InputError(f"{file} has no records.")
+    names = input_columns(Table(sample, file), columns, inputs)
     cells = [name for name in sample[0].cells if name not in names]
     ids = [name for name in cells if plain_name(name) in (plain_name(columns.id or "id"), "id")]
     ids += [name for name in reversed(cells) if ID_NAME.fullmatch(plain_name(name)) and name != columns.group]
@@ -88,8 +105,12 @@ def input_columns(table: Table, columns: Columns, inputs: Inputs) -> list[str]:
     else:
         wanted, has = ", ".join(columns.inputs[:20]), ", ".join(name[:40] for name in table.names[:20])
         raise InputError(f"{table.name} needs the column {wanted}, as in training. It has {has}.")
-    if isinstance(inputs, Text) and inputs.letters and plain_name(names[0]) in table.columns:
-        kind = table[names[0]].kind
-        if kind == "text" or (kind, inputs.letters) == ("protein", "dna"):
-            raise InputError(f"This run reads {inputs.describe()}, and {names[0]} of {table.name} holds others.")
+    _check_letters(table, names[0], inputs)
     return names
+
+
+def _check_letters(table: Table, column: str, inputs: Inputs) -> None:
+    if isinstance(inputs, Text) and inputs.letters and plain_name(column) in table.columns:
+        kind = table[column].kind
+        if kind == "text" or (kind, inputs.letters) == ("protein", "dna"):
+            raise InputError(f"This run reads {inputs.describe()}, and {column} of {table.name} holds others.")

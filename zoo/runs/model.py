@@ -3,24 +3,27 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from zoo.data.memory import Data
 from zoo.mixers.base import takes_mask
 from zoo.models import Backbone
-from zoo.settings.plugins import PathLike
 from zoo.settings.schema import RunConfig
 from zoo.tasks import Task
+from zoo.tasks.objectives import Objective
 from zoo.utils.errors import InputError
-from zoo.utils.io import user_path
 from zoo.utils.seeding import global_seed
 
 
 class Model(nn.Module):
     """From a batch of the task's inputs to its outputs. `labels` names the classes, where they have names."""
 
+    objective: Objective | None = None  # what its outputs mean, where the run's folder says so
+
     def __init__(self, config: RunConfig, task: Task) -> None:
         super().__init__()
-        self.task, self.labels = task, task.labels
+        self.task, self.task_name, self.labels = task, config.task["name"], task.labels
         self.encoder = task.encoder(config.model["dim"])
         self.backbone = build_backbone(config.mixers, config.model)
         self.head = task.head(config.model["dim"])
@@ -47,15 +50,32 @@ class Model(nn.Module):
             raise InputError("This head would pool the padding. Give its forward a mask argument, (B, L) bool.")
         return outputs
 
-    def preprocess(self, *files: PathLike) -> Tensor:
-        """The records of some files as a batch of inputs, read as in training."""
-        if not files:
-            raise InputError("Name at least one file.")
-        records = [record for file in files for _, record in self.task._read_records(user_path(file))]
-        inputs, mask = self.task._collate([record for record in records if record is not None])
-        if mask is not None and not mask.all():
-            raise InputError("These inputs differ in length. Give one file at a time, or use zoo.predict.")
-        return inputs.to(next(self.parameters()).device)
+    def preprocess(self, *data: Data, with_mask: bool = False) -> Any:
+        """Return the records of files or of data in memory as a batch of inputs, read as in training.
+
+        Args:
+            *data: What `zoo.predict` takes.
+            with_mask: Pad records that differ in length, and return the inputs and their mask, (B, L) bool.
+        """
+        named = [pair for source in data for pair in self.task._read_records(source)]
+        records = [record for _, record in named if record is not None]
+        if not records:
+            raise InputError("Name at least one file, or give at least one record that is not empty.")
+        if with_mask and (empty := [name for name, record in named if record is None]):
+            raise InputError(f"{empty[0]} is empty, so it would have no row. Leave it out, or use zoo.predict.")
+        inputs, mask = self.task._collate(records)
+        if not with_mask:
+            if mask is not None and not mask.all():
+                raise InputError("These inputs differ in length. Add with_mask=True, or use zoo.predict.")
+            return inputs.to(self.device)
+        if mask is None:
+            with torch.no_grad():  # only the encoder knows how many tokens an input gives
+                mask = torch.ones(len(inputs), self.encode(inputs[:1].to(self.device)).shape[1], dtype=torch.bool)
+        return inputs.to(self.device), mask.to(self.device)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
 
 def _unchanged(outputs: Tensor) -> Tensor:

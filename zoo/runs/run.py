@@ -119,6 +119,7 @@ class Run:
         except RuntimeError as error:
             path = self.folder.path
             raise InputError(f"The weights in {path} do not fit its config or its plugins. {error}") from error
+        self.model.objective = objective
 
     def has_its_data(self) -> bool:
         """Whether the task's data is still that which the config names."""

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from zoo.data.batch import Batch
+from zoo.data.memory import Data, is_file
 from zoo.data.splits import SPLITS, Sampler, Split
 from zoo.tasks.objectives import OBJECTIVES, Objective
 from zoo.utils.errors import InputError
+from zoo.utils.io import user_path
 from zoo.utils.registry import Constructor, Registry
 from zoo.utils.seeding import generator_for, global_seed
 
@@ -94,8 +96,12 @@ class Task(ABC):
         """What the task chose, to be shown when training starts."""
         return ()
 
-    def _read_records(self, file: Path) -> Iterator[tuple[str, Any]]:
-        """The id and the input of each record of a file. An empty record has None."""
+    def _read_records(self, data: Data) -> Iterator[tuple[str, Any]]:
+        """Yield the id and the input of each record of a file, or of data in memory. An empty record has None."""
+        if not is_file(data):
+            fix = "Name files, or call the model that zoo.load returns on a tensor."
+            raise InputError(f"This run's task reads no records from a {type(data).__name__}. {fix}")
+        file = user_path(data)
         yield str(file), self.read(file)
 
     def _padded_length(self, batch: Batch) -> int:

@@ -18,6 +18,7 @@ from zoo.data.decode import KINDS as KINDS_OF_FILES
 from zoo.data.formats import READERS
 from zoo.data.holdout import TEST, TRAIN, VALIDATION
 from zoo.data.inputs import KINDS, RATE, Audio, Image, Inputs, Series, Text
+from zoo.data.memory import Data
 from zoo.data.records import Records
 from zoo.data.rows import plain_name
 from zoo.data.sources import Source, joint_fingerprint
@@ -111,9 +112,9 @@ class RecordTask(Task):
         extras = {"Splits": self.columns.split, "Groups": self.columns.group}
         yield ". ".join([reading, *(f"{name}: {column}" for name, column in extras.items() if column)]) + "."
 
-    def _read_records(self, file: Path) -> Iterator[tuple[str, np.ndarray | None]]:
+    def _read_records(self, data: Data) -> Iterator[tuple[str, np.ndarray | None]]:
         assert self.inputs is not None
-        return encoded_records(file, self.columns or Columns(["file"], ["label"]), self.inputs)
+        return encoded_records(data, self.columns or Columns(["file"], ["label"]), self.inputs)
 
     def _padded_length(self, batch: Batch) -> int:
         return self._length(batch.inputs[0].numpy())

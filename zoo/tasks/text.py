@@ -17,6 +17,7 @@ from zoo.data.columns import Columns, letters_of, listed
 from zoo.data.corpus import ENDINGS, Corpus
 from zoo.data.files import download, parse_dataset
 from zoo.data.inputs import Text
+from zoo.data.memory import Data
 from zoo.data.record_corpus import RecordCorpus, holds_plain_text
 from zoo.data.rows import plain_name
 from zoo.data.sources import Source, download_records, sources_at
@@ -113,8 +114,8 @@ class TextTask(Task):
         if columns := self._reading[0]:
             yield f"Input: {', '.join(columns.inputs)}, as {self.inputs.describe()}, with a line for each record."
 
-    def _read_records(self, file: Path) -> Iterator[tuple[str, np.ndarray | None]]:
-        return encoded_records(file, self._reading[0] or Columns(["text"], []), self.inputs)
+    def _read_records(self, data: Data) -> Iterator[tuple[str, np.ndarray | None]]:
+        return encoded_records(data, self._reading[0] or Columns(["text"], []), self.inputs)
 
     def _length(self, record: np.ndarray) -> int:
         return len(record)

@@ -1,7 +1,7 @@
 """JSON Lines, with an object on each line, and JSON with a list of objects."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -35,15 +35,15 @@ def _parse(text: str, path: Path, line: int) -> Any:
 def _row(record: Any, path: Path, place: str) -> Row:
     if not isinstance(record, dict):
         raise InputError(f'{path}, {place} is not an object, such as {{"text": "...", "label": "..."}}.')
-    return Row(_flat(record), str(path), place, decimal=None)
+    return Row(flat_cells(record), str(path), place, decimal=None)
 
 
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
+def flat_cells(record: Mapping[str, Any]) -> dict[str, Any]:
     """A nested key becomes a column such as `meta.label`."""
     cells: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            cells |= {f"{key}.{name}": cell for name, cell in _flat(value).items()}
+            cells |= {f"{key}.{name}": cell for name, cell in flat_cells(value).items()}
         else:
             cells[key] = value
     return cells

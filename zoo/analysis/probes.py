@@ -1,0 +1,65 @@
+"""Batches of several sizes and lengths, on which an export is traced and checked."""
+
+import torch
+from torch import Tensor
+
+from zoo.data.inputs import Audio, Image, Inputs, Series, Text
+from zoo.mixers.base import takes_mask
+from zoo.runs.run import Run
+from zoo.utils.seeding import generator_for
+
+Probe = dict[str, Tensor]  # the model's arguments: "inputs", and "mask" where the task pads
+
+# (batch, length). The first is traced, where a size of 1, or two equal sizes, would be taken for a rule.
+SHAPES = ((3, 37), (1, 1), (2, 6), (5, 128), (2, 301))
+MAX_USUAL_LENGTH = 2048  # a run's own length is checked too, up to this
+
+
+def probes_for(run: Run) -> list[Probe]:
+    """Return the batch to trace, and then others. The built-in tasks on files need none of their data for it."""
+    inputs = getattr(run.task, "inputs", None)
+    if not isinstance(inputs, Inputs):
+        return _from_examples(run)
+    generator, probes = generator_for(0, "probe"), []
+    pads = not isinstance(inputs, Image) and all(takes_mask(block.mixer) for block in run.model.backbone.blocks)
+    for batch, length in (*SHAPES, (1, min(run.task.seq_len, MAX_USUAL_LENGTH))):
+        probe = {"inputs": _draw(inputs, batch, length, generator)}
+        if pads:
+            probe["mask"] = torch.arange(length) < torch.linspace(length, length // 2 + 1, batch).long()[:, None]
+        probes.append(probe)
+    return probes
+
+
+def _draw(inputs: Inputs, batch: int, length: int, generator: torch.Generator) -> Tensor:
+    match inputs:
+        case Text(letters=str(), tokenizer=None):  # the embeddings of most other bytes were never trained
+            return torch.tensor(list(b"ACGT"))[torch.randint(4, (batch, length), generator=generator)]
+        case Text():
+            return torch.randint(inputs.vocab, (batch, length), generator=generator)
+        case Series():
+            series = torch.randn(batch, length, inputs.channels, generator=generator)
+            return series.masked_fill(series > 2, torch.nan)
+        case Image():
+            return torch.randint(256, (batch, 3, inputs.size, inputs.size), generator=generator, dtype=torch.uint8)
+        case Audio():
+            samples = length * inputs.stride
+            return torch.randint(-(2**12), 2**12, (batch, samples), generator=generator, dtype=torch.int16)
+    raise AssertionError(f"No probe is drawn for {inputs.describe()}.")
+
+
+def _from_examples(run: Run) -> list[Probe]:
+    """Take the task's own examples, and their first positions too if the model runs on those."""
+    examples = run.examples(5)
+    whole = {"inputs": examples.inputs} | ({} if examples.mask is None else {"mask": examples.mask})
+    probes = [
+        {name: tensor[torch.arange(batch) % examples.size] for name, tensor in whole.items()} for batch in (3, 1, 5)
+    ]
+    if examples.inputs.ndim > 1 and (length := examples.inputs.shape[1]) > 1:
+        shorter = {name: tensor[:, : length // 2].contiguous() for name, tensor in whole.items()}
+        try:
+            with torch.no_grad():
+                run.model(*shorter.values())
+        except Exception:  # a user's encoder or head may take one length only, and say so in any way
+            return probes
+        probes.append(shorter)
+    return probes
