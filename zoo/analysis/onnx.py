@@ -25,8 +25,7 @@ FORMAT = 1
 TOLERANCE = 1e-4
 REFUSED = {
     "causal_orchid": "the number of its kernels depends on the length",
-    "performer": "its scan has no form with a free length",
-    "s4d": "ONNX has no complex exponential",
+    "s4d": "the exporter lacks the complex functions of its filter",
 }
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from zoo.data.inputs import Audio, Image, Inputs, Series, Text
-from zoo.mixers.base import takes_mask
+from zoo.mixers.base import Mixer, takes_mask
 from zoo.runs.run import Run
 from zoo.utils.seeding import generator_for
 
@@ -21,7 +21,8 @@ def probes_for(run: Run) -> list[Probe]:
     if not isinstance(inputs, Inputs):
         return _from_examples(run)
     generator, probes = generator_for(0, "probe"), []
-    pads = not isinstance(inputs, Image) and all(takes_mask(block.mixer) for block in run.model.backbone.blocks)
+    mixers = [module for module in run.model.modules() if isinstance(module, Mixer)]
+    pads = not isinstance(inputs, Image) and all(map(takes_mask, mixers))
     for batch, length in (*SHAPES, (1, min(run.task.seq_len, MAX_USUAL_LENGTH))):
         probe = {"inputs": _draw(inputs, batch, length, generator)}
         if pads:

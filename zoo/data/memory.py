@@ -95,7 +95,7 @@ def _cell(value: Any, inputs: Inputs) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(np.float64).filled(np.nan)
+        return np.ma.filled(value.astype(np.float64), np.nan)
     is_words = isinstance(value, np.ndarray) and value.dtype.kind in "OU"  # or lists, as pandas reads them from Parquet
     return list(value) if is_words or isinstance(value, tuple) or _is_a(value, "pandas", "Series") else value
 

@@ -4,6 +4,8 @@ ONNX has no complex numbers, so they are pairs on a last axis of 2. ONNX Runtime
 power of two, so the graph computes that size from the length as it runs.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -21,12 +23,14 @@ def convolve(signal: Tensor, kernel: Tensor, start: int, count: int) -> Tensor:
     needed = torch.sym_max(signal.shape[-2] + kernel.shape[-2] - 1 - start, start + count)
     powers = 2 ** torch.arange(1, 31)
     size = powers[(powers < torch.full((), needed)).sum().view(1)].sum()
-    bins = size.item()
+    bins: Any = size.item()  # a symbol
     torch._check(bins >= 2)
 
     def dft(x: Tensor, *, inverse: bool = False) -> Tensor:
-        shape, options = (*x.shape[:-2], bins, 2), {"inverse": int(inverse)}
-        return torch.onnx.ops.symbolic("DFT", (x, size), options, dtype=x.dtype, shape=shape, version=OPSET)
+        shape = (*x.shape[:-2], bins, 2)
+        return torch.onnx.ops.symbolic(
+            "DFT", (x, size), {"inverse": int(inverse)}, dtype=x.dtype, shape=shape, version=OPSET
+        )
 
     whole = dft(multiply(dft(signal), dft(kernel)), inverse=True)
     return whole.index_select(-2, torch.arange(count, device=signal.device) + start)
