@@ -15,13 +15,13 @@ from torch import Tensor
 
 from zoo.analysis.probes import Probe, probes_for
 from zoo.data.inputs import Inputs
-from zoo.ops.fftconv.onnx import OPSET
 from zoo.runs.model import Model
 from zoo.runs.run import Run
 from zoo.utils.errors import InputError, first_line, needs_extra
 
 MODEL, ABOUT, TOKENIZER = "model.onnx", "model.json", "tokenizer.json"
 FORMAT = 1
+OPSET = 20
 TOLERANCE = 1e-4
 REFUSED = {
     "causal_orchid": "the number of its kernels depends on the length",

@@ -11,8 +11,6 @@ from torch import Tensor
 
 from zoo.ops.precision import common_dtype, upcast
 
-OPSET = 20  # the first in which the DFT's axis is by default the one before the pairs
-
 
 def convolve(signal: Tensor, kernel: Tensor, start: int, count: int) -> Tensor:
     """Return `count` positions of the linear convolution from `start` on: (..., n, 1 or 2) -> (..., count, 2).
@@ -27,10 +25,10 @@ def convolve(signal: Tensor, kernel: Tensor, start: int, count: int) -> Tensor:
     torch._check(bins >= 2)
 
     def dft(x: Tensor, *, inverse: bool = False) -> Tensor:
-        shape = (*x.shape[:-2], bins, 2)
-        return torch.onnx.ops.symbolic(
-            "DFT", (x, size), {"inverse": int(inverse)}, dtype=x.dtype, shape=shape, version=OPSET
-        )
+        rows = x.flatten(0, -3)  # the DFT's default axis is 1 before opset 20, and -2 from then on
+        shape = (rows.shape[0], bins, 2)
+        y = torch.onnx.ops.symbolic("DFT", (rows, size), {"inverse": int(inverse)}, dtype=x.dtype, shape=shape)
+        return y.view(*x.shape[:-2], bins, 2)
 
     whole = dft(multiply(dft(signal), dft(kernel)), inverse=True)
     return whole.index_select(-2, torch.arange(count, device=signal.device) + start)
