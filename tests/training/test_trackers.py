@@ -30,7 +30,9 @@ def test_wandb_offline(in_tmp, monkeypatch):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(in_tmp / "home"))
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    result = train(trackers=["wandb"])
+    with wandb.init(dir=in_tmp) as own:
+        result = train(trackers=["wandb"])
+        assert (wandb.run is own, dict(own.config)) == (True, {})
     wandb.teardown()
     (file,) = result.path.glob("wandb/offline-run-*/*.wandb")
     logged = file.read_bytes()
@@ -50,6 +52,13 @@ def test_mlflow_on_a_local_folder(in_tmp, monkeypatch):
     assert (run.info.run_name, run.info.status, run.data.params["mixer_0.heads"]) == ("run", "FINISHED", "4")
     assert [point.step for point in client.get_metric_history(run.info.run_id, "validation/loss")] == [2, 4]
     assert run.data.metrics["test/loss"] == pytest.approx(result.test["loss"])
+
+    with mlflow.start_run() as own:
+        with pytest.raises(ValueError, match="diverged"):
+            zoo.train(mixer="gla", trainer={"trackers": ["mlflow"], "lr": 1e30}, out="diverged", **TINY)
+        assert mlflow.active_run().info.run_id == own.info.run_id
+    (failed,) = client.search_runs([run.info.experiment_id], "attributes.run_name = 'diverged'")
+    assert (failed.info.status, failed.data.tags["mlflow.parentRunId"]) == ("FAILED", own.info.run_id)
 
 
 @pytest.mark.parametrize(("name", "message"), [("wanbd", "Did you mean 'wandb'"), ("aim", "pip install aim")])

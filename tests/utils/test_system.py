@@ -46,7 +46,9 @@ def test_processes_on_a_mac_never_train_alone(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(devices, "Accelerator", lambda cpu, **options: SimpleNamespace(num_processes=2 if cpu else 1))
+    monkeypatch.setattr(
+        devices, "PrivateAccelerator", lambda cpu, **options: SimpleNamespace(num_processes=2 if cpu else 1)
+    )
     assert devices.start_accelerator(TrainerOptions()).num_processes == 2
     with pytest.raises(ValueError, match="would train alone"):
         devices.start_accelerator(TrainerOptions(device="mps"))

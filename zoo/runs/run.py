@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor
 
 from zoo.data.batch import Batch
@@ -18,7 +17,7 @@ from zoo.data.splits import Sampler, Split
 from zoo.mixers.base import takes_mask
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
-from zoo.runs.devices import is_main_process, start_accelerator
+from zoo.runs.devices import PrivateAccelerator, is_main_process, start_accelerator
 from zoo.runs.folder import FollowedFolder, RunFolder, folder_in
 from zoo.runs.model import Model, build_model
 from zoo.runs.transfer import Transfer, text_inputs, transfer, weights_digest
@@ -150,7 +149,7 @@ class Run:
         return self.task._objective_for(self.examples(1).targets)
 
     @cached_property
-    def accelerator(self) -> Accelerator:
+    def accelerator(self) -> PrivateAccelerator:
         return start_accelerator(self.config.trainer, has_users_code=bool(self.config.plugins))
 
     @property

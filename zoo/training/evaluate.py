@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from accelerate.utils import gather_object
 from torch import Tensor, nn
 
 from zoo.data.batch import Batch
@@ -68,5 +67,5 @@ def score_split(
             if (essentials := objective.essentials(outputs.float())) is not None:
                 kept.append((essentials.cpu(), batch.targets))
         pause()
-    scores, kept = objective.means(read_sums(sums, objective, run)), gather_object(kept)
+    scores, kept = objective.means(read_sums(sums, objective, run)), accelerator.gather_lists(kept)
     return scores | (objective.report(*map(torch.cat, zip(*kept, strict=True))) if kept else {})

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 import torch
+from accelerate.utils import DynamoBackend, TorchDynamoPlugin
 from torch import Tensor
 
 from zoo.data.batch import Batch, to_device
@@ -43,7 +44,9 @@ class Stepper:
         bind_lr(self.optimizer, self.lr)
         self.parameters, self.ema = list(self.model.parameters()), Ema(self.ema_model, self.model)
         self.penalty = DecayPenalty(self.model) if self.options.decay_penalty else None
-        if self.options.compile:
+        if (launcher := TorchDynamoPlugin()).backend != DynamoBackend.NO:  # accelerate launch --dynamo_backend
+            self.prepared = torch.compile(self.prepared, **launcher.to_kwargs())
+        elif self.options.compile:
             self.prepared = torch.compile(self.prepared)
         self.prepared.train()
         self.graph = self._graph()

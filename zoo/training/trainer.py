@@ -28,7 +28,7 @@ from zoo.training.logging import Display
 from zoo.training.optimizer import learning_rate, load_optimizer
 from zoo.training.step import Stepper
 from zoo.training.stopping import has_levelled_off, has_reached_target, kept_row
-from zoo.training.trackers import Trackers
+from zoo.training.trackers import open_trackers
 from zoo.utils.errors import InputError
 from zoo.utils.profiling import hardware
 
@@ -80,7 +80,7 @@ class Trainer:
             self.interrupted = stack.enter_context(deferred_interrupts())
             stack.enter_context(auto.DECISIONS.stopping_trials_at(self.interrupted))
             self._save()
-            self.trackers = stack.enter_context(closing(Trackers(self.run, self.progress.rows())))
+            self.trackers = stack.enter_context(open_trackers(self.run, self.progress.rows()))
             steps = range(self.progress.step, self.options.max_steps)
             self.batches = stack.enter_context(closing(in_order(self.stepper.batches, steps, self.options.workers)))
             self.display.start(self.progress.step)
