@@ -221,7 +221,11 @@ KINDS: dict[str, type[Inputs]] = {kind.__name__: kind for kind in (Text, Series,
 
 
 def mean_and_std(arrays: Iterable[np.ndarray], width: int) -> tuple[list[float], list[float]]:
-    """Of each column, over the rows of all arrays and without NaN. A constant column gets a deviation of 1."""
+    """Return each column's mean and deviation, over the rows of all arrays and without NaN.
+
+    A column that is constant but for round-off gets a deviation of at least 1, so that its noise is not magnified.
+    """
+    fits_float32 = np.ones(width, bool)
     origin, (count, total, squares) = np.full(width, np.nan), np.zeros((3, width))
     for array in arrays:
         origin = np.where(np.isnan(origin), np.fmax.reduce(array, 0), origin)  # or squares far from 0 would lose digits
@@ -229,9 +233,13 @@ def mean_and_std(arrays: Iterable[np.ndarray], width: int) -> tuple[list[float],
         count += (~np.isnan(array)).sum(0)
         total += np.nansum(offsets, 0)
         squares += np.nansum(offsets**2, 0)
+        with np.errstate(over="ignore"):
+            fits_float32 &= ((array.astype(np.float32) == array) | np.isnan(array)).all(0)
     mean = total / np.maximum(count, 1)
     std = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
-    return (np.nan_to_num(origin) + mean).tolist(), np.where(std > 0, std, 1).tolist()
+    mean += np.nan_to_num(origin)
+    round_off = 4 * np.where(fits_float32, np.finfo(np.float32).eps, np.finfo(np.float64).eps) * np.abs(mean)
+    return mean.tolist(), np.where(std > round_off, std, np.maximum(std, 1)).tolist()
 
 
 def _text(cell: object) -> str:

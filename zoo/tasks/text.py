@@ -32,6 +32,7 @@ from zoo.utils.seeding import generator_for
 
 WIKITEXT = "Salesforce/wikitext/wikitext-2-raw-v1"
 DRAW_TOKENS = 2**20
+MAX_DRAWS = 1000  # of a batch that keeps falling into gaps of DNA
 
 
 class TextTask(Task):
@@ -140,8 +141,12 @@ class TextTask(Task):
         self.training_tokens = train = tokens.pop("train")
 
         def draw(count: int, generator: torch.Generator) -> Batch:
-            starts = torch.randint(len(train) - size + 1, (count,), generator=generator)
-            return self.examples(train.windows(starts, size), self.draw_hidden(count, generator))
+            for _ in range(MAX_DRAWS):
+                starts = torch.randint(len(train) - size + 1, (count,), generator=generator)
+                batch = self._without_gaps(train.windows(starts, size), self.draw_hidden(count, generator))
+                if self._objective.count(batch.targets):
+                    break
+            return batch
 
         return {"train": draw} | {
             split: self._in_a_row(text, generator_for(seed, split)) for split, text in tokens.items()
@@ -159,9 +164,22 @@ class TextTask(Task):
 
         def get(rows: Tensor) -> Batch:
             hidden = torch.from_numpy(np.unpackbits(hidden_bits()[rows.numpy()], 1, self.seq_len)).bool()
-            return self.examples(tokens.windows(rows * self.seq_len, size), hidden)
+            return self._without_gaps(tokens.windows(rows * self.seq_len, size), hidden)
 
         return Split(count, get)
+
+    def _without_gaps(self, windows: Tensor, hidden: Tensor) -> Batch:
+        """Make examples in which DNA's unknown base N is read but not scored, since its long runs are easy to guess."""
+        batch = self.examples(windows, hidden)
+        if self.inputs.letters != "dna":
+            return batch
+        return batch._replace(targets=batch.targets.masked_fill(torch.isin(batch.targets, self._gaps), IGNORE_INDEX))
+
+    @cached_property
+    def _gaps(self) -> Tensor:
+        """List the tokens that consist of N alone."""
+        names = self.tokenizer.names or [chr(byte) for byte in range(256)]
+        return torch.tensor([token for token, name in enumerate(names) if set(name) == {"N"}], dtype=torch.int64)
 
     @property
     def _asks_for_records(self) -> bool:
@@ -259,7 +277,7 @@ class LanguageModel(TextTask):
         return scores | ({"recall_perplexity": _perplexity(loss_on(part))} if count else {})
 
     def _bigrams(self, batch: Batch) -> Tensor:
-        return batch.inputs * self.vocab + batch.targets
+        return (batch.inputs * self.vocab + batch.targets).where(batch.targets != IGNORE_INDEX, -1)
 
     def _repeats(self, batch: Batch) -> Tensor:
         """Where a bigram repeats one earlier in its window."""
