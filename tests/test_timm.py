@@ -83,3 +83,21 @@ def test_other_image_sizes():
     model.set_input_size((16, 64))
     assert not torch.equal(model.pos_embed, square)
     torch.testing.assert_close(model(images), logits)
+
+
+@pytest.mark.parametrize("side", [48, 80])
+def test_resizing_and_loading_at_another_size_agree(side, tmp_path):
+    model, images = timm.create_model("zoo_hyena_tiny", **SMALL, in_chans=1).eval(), torch.randn(1, 1, side, side)
+    torch.save(model.state_dict(), tmp_path / "weights.pt")
+    source = {"file": str(tmp_path / "weights.pt"), "num_classes": 10, "input_size": (1, 32, 32)}
+    options = SMALL | {"img_size": side, "pretrained": True, "pretrained_cfg_overlay": source}
+    loaded = timm.create_model("zoo_hyena_tiny", **options, patch_size=4).eval()
+    frozen = model.blocks[0].mixer.in_proj.weight.requires_grad_(False)
+    model.set_input_size(side)
+    assert_near(model(images), loaded(images), 1e-6)
+    assert model.blocks[0].mixer.in_proj.weight is frozen
+    assert not frozen.requires_grad
+    assert all(tensor.is_contiguous() for tensor in model.state_dict().values())
+    if hasattr(timm.data, "resolve_input_data_config"):
+        assert timm.data.resolve_input_data_config(model)["input_size"] == (1, side, side)
+    assert timm.create_model("zoo_hyena_tiny", **options)(images).shape == (1, 10)

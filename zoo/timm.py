@@ -3,23 +3,25 @@
 Each is DeiT-tiny's frame: patches with learned positions, 12 blocks of width 192, and the mean over positions.
 """
 
+import math
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.layers import PatchEmbed, to_2tuple
+from timm.layers import PatchEmbed, resample_patch_embed, to_2tuple
 from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
 from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from zoo.mixers import create_mixer
+from zoo.mixers import Mixer, create_mixer
 from zoo.models import Block
 from zoo.ops.precision import upcast
-from zoo.utils.errors import unknown
+from zoo.utils.errors import InputError, unknown
 
 __all__: list[str] = []
 
@@ -82,18 +84,18 @@ class VisionModel(nn.Module):
         super().__init__()
         patch_size = patch_size or (4 if min(to_2tuple(img_size)) <= LARGEST_SMALL_IMAGE else 16)
         self.num_features = self.head_hidden_size = self.embed_dim = embed_dim
-        self.grad_checkpointing = False
+        self.in_chans, self.grad_checkpointing = in_chans, False
+        self.mixer_name, self.mixer_options = mixer, dict(mixer_options or {})
         self.patch_embed = PatchEmbed(
             img_size, to_2tuple(patch_size), in_chans, embed_dim, strict_img_size=not dynamic_img_size
         )
         length = self.patch_embed.num_patches
         self.pos_embed = nn.Parameter(torch.empty(1, length, embed_dim))
         self.reset_parameters()
-        options = {"dim": embed_dim, "seq_len": length, "causal": False, **(mixer_options or {})}
         self.blocks = nn.Sequential()
         for n in range(depth):
             drop_path = drop_path_rate * n / max(depth - 1, 1)
-            self.blocks.append(Block(create_mixer(mixer, **options), mlp_ratio=mlp_ratio, drop_path=drop_path))
+            self.blocks.append(Block(self._new_mixer(), mlp_ratio=mlp_ratio, drop_path=drop_path))
         self.feature_info = [
             {"module": f"blocks.{n}", "num_chs": embed_dim, "reduction": max(to_2tuple(patch_size))}
             for n in range(depth)
@@ -108,10 +110,23 @@ class VisionModel(nn.Module):
         nn.init.normal_(self.pos_embed, std=0.02)
 
     def set_input_size(self, img_size: int | tuple[int, int]) -> None:
-        """Resample the positions for images of another size, as before fine-tuning at it."""
+        """Turn this into the model that is built for images of another size, as before fine-tuning at it.
+
+        The positions are resampled, and implicit filters are drawn out over the new number of patches.
+        """
         grid = self.patch_embed.dynamic_feat_size(to_2tuple(img_size))
-        self.pos_embed = nn.Parameter(self._positions(grid).detach())
+        self.pos_embed = nn.Parameter(self._positions(grid).detach(), self.pos_embed.requires_grad)
         self.patch_embed.set_input_size(img_size)
+        for block in self.blocks:
+            old, new = block.get_submodule("mixer"), self._new_mixer()
+            for name, parameter in new.named_parameters():
+                parameter.requires_grad_(old.get_parameter(name).requires_grad)
+            new.load_state_dict(old.state_dict(keep_vars=True), assign=True)  # an optimizer keeps its parameters
+            block.mixer = new.train(old.training)
+        with suppress(ImportError):  # an older timm keeps no record of the size
+            from timm.models._input import update_model_input_size
+
+            update_model_input_size(self, img_size)
 
     def no_weight_decay(self) -> set[str]:
         names = {"pos_embed"}
@@ -191,20 +206,49 @@ class VisionModel(nn.Module):
         return self.patch_embed(images) + self._positions(grid), grid
 
     def _positions(self, grid: tuple[int, int]) -> Tensor:
-        own = self.patch_embed.grid_size
-        if grid == own:
-            return self.pos_embed
-        image = upcast(self.pos_embed).mT.unflatten(2, own)  # timm's resampling skips a square of the same area
-        return F.interpolate(image, grid, mode="bicubic", antialias=True).flatten(2).mT.to(self.pos_embed.dtype)
+        return _resampled(self.pos_embed, self.patch_embed.grid_size, grid)
+
+    def _new_mixer(self) -> Mixer:
+        options = {"dim": self.embed_dim, "seq_len": self.patch_embed.num_patches, "causal": False}
+        return create_mixer(self.mixer_name, **options | self.mixer_options)
 
     def _through(self, block: nn.Module, x: Tensor) -> Tensor:
         return checkpoint(block, x, use_reentrant=False) if self.grad_checkpointing else block(x)
 
 
+def _resampled(positions: Tensor, own: tuple[int, int], grid: tuple[int, int]) -> Tensor:
+    """Interpolate positions, (1, patches, D), from their own grid to another."""
+    if grid == own:
+        return positions
+    image = upcast(positions).mT.unflatten(2, own)  # timm's resampling skips a square of the same area
+    return F.interpolate(image, grid, mode="bicubic", antialias=True).flatten(2).mT.to(positions.dtype).contiguous()
+
+
+def _fit_stored_weights(weights: dict[str, Tensor], model: VisionModel) -> dict[str, Tensor]:
+    """Resample stored positions and patches to the model's sizes."""
+    weights, patches = dict(weights), model.patch_embed
+    if (count := weights["pos_embed"].shape[1]) != patches.num_patches:
+        side = math.isqrt(count)
+        if side * side != count:
+            raise InputError("The stored images are not square. Load at their img_size, and call set_input_size.")
+        weights["pos_embed"] = _resampled(weights["pos_embed"], (side, side), patches.grid_size)
+    if (kernel := weights["patch_embed.proj.weight"]).shape[2:] != patches.patch_size:
+        weights["patch_embed.proj.weight"] = resample_patch_embed(kernel, list(patches.patch_size))
+    return weights
+
+
 def _entry_point(mixer: str) -> Callable[..., nn.Module]:
     def create(pretrained: bool = False, **options: Any) -> nn.Module:
         features = {"out_indices": options.pop("out_indices", min(options.get("depth", 3), 3)), "feature_cls": "getter"}
-        return build_model_with_cfg(VisionModel, name, pretrained, feature_cfg=features, mixer=mixer, **options)
+        return build_model_with_cfg(
+            VisionModel,
+            name,
+            pretrained,
+            feature_cfg=features,
+            pretrained_filter_fn=_fit_stored_weights,
+            mixer=mixer,
+            **options,
+        )
 
     create.__name__ = name = f"zoo_{mixer}_tiny"
     return create
