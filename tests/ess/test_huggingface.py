@@ -236,3 +236,10 @@ def test_tokens_that_the_audit_cannot_see_are_refused():
         ess.audit(model, {"input_ids": TOKENS, "cache": transformers.DynamicCache()})
     with pytest.raises(ValueError, match="Prompt and prefix tuning"):
         ess.audit(get_peft_model(model, PromptTuningConfig(num_virtual_tokens=2, task_type="CAUSAL_LM")), TOKENS)
+
+
+def test_padding_that_sees_itself_is_left_out():
+    config = transformers.XLNetConfig(vocab_size=9, d_model=8, n_layer=1, n_head=2, d_inner=8, initializer_range=0.6)
+    model, ids = transformers.XLNetModel(config), torch.randint(9, (1, 20))
+    padded = ess.audit(model, {"input_ids": ids, "attention_mask": (torch.arange(20) >= 11).long()[None]})
+    assert padded.average() == pytest.approx(ess.audit(model, ids[:, 11:]).average(), rel=1e-3)

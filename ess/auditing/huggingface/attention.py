@@ -92,12 +92,14 @@ def obstacle(weights: Tensor, batch: int) -> str | None:
     return None
 
 
-def realization(weights: Tensor, scores: Tensor, values: Tensor, batch: int) -> Realization:
-    """An operator for each query head. A position that no query may see is padding."""
+def realization(weights: Tensor, scores: Tensor, values: Tensor, batch: int, mask: Tensor | None) -> Realization:
+    """Build an operator for each query head. Padding is what no query may see, or what the input's `mask` hides."""
     length = weights.shape[-1]
     values = values.expand(*weights.shape[:-2], -1, -1).reshape(batch, -1, length, values.shape[-1])
     visible = ~_is_masked(scores).reshape(batch, -1, length, length).all(1)
     real = visible.any(1)
+    if mask is not None and mask.shape == real.shape:  # XLNet lets padding see itself
+        real = real & mask.to(real.device)
     op = AttentionWeights(weights.reshape(batch, -1, length, length), visible, mask=None if real.all() else real)
     return Realization({"main": (op, values)}, itemgetter("main"))
 

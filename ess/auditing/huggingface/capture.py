@@ -117,7 +117,7 @@ class _Recorder:
                 f"The attention weights up to {name} take {self.kept_bytes / 1e6:,.0f} MB, and the budget is "
                 f"{self.memory / 1e6:,.0f} MB. Use fewer or shorter inputs, or raise memory."
             )
-        realization = attention.realization(weights, scores, values, self.batch)
+        realization = attention.realization(weights, scores, values, self.batch, self.mask)
         self.layers.append(Layer(name, lambda: realization))
 
     def _scan(self, function: str, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
