@@ -1,5 +1,7 @@
+import peft
 import pytest
 import torch
+import transformers
 from torch import nn
 from transformers import BertConfig, BertForMaskedLM, GPT2Config, GPT2LMHeadModel, RobertaConfig, RobertaForMaskedLM
 
@@ -91,3 +93,27 @@ def test_a_swapped_layer_is_exported_with_its_mask():
     layer, x = zoo.replace_attention(encoder(batch_first=True).layers[0], "hyena"), randn(2, 9, 8)
     padding = {"src_key_padding_mask": torch.arange(9) >= torch.tensor([[9], [4]])}
     assert_near(torch.export.export(layer, (x,), padding).module()(x, **padding), layer(x, **padding))
+
+
+@pytest.mark.parametrize("auto", [transformers.AutoModelForMaskedLM, transformers.AutoModelForCausalLM])
+def test_a_swapped_model_loads_as_it_was_saved(auto, tmp_path):
+    is_bert = auto is transformers.AutoModelForMaskedLM
+    config = BertConfig(**SIZES, intermediate_size=8) if is_bert else gpt2().config
+    model, ids = type(auto.from_config(config))(config).eval(), torch.randint(11, (2, 9))
+    zoo.replace_attention(zoo.replace_attention(model, "gla", layers=1), {"name": "mamba", "state_size": 3}, layers=1)
+    model.save_pretrained(tmp_path)
+    for loader in (auto, type(model)):
+        assert_near(loader.from_pretrained(tmp_path)(ids).logits, model(ids).logits, 1e-6)
+    assert not any("mixer" in name for name in type(model)(config).state_dict())
+
+
+def test_a_swapped_encoder_keeps_its_weights_and_refuses_what_needs_attention():
+    model, ids = BertForMaskedLM(BertConfig(**SIZES, intermediate_size=8)).eval(), torch.randint(11, (2, 9))
+    logits = zoo.replace_attention(model, "gla")(ids).logits
+    model.init_weights()
+    assert_near(model(ids).logits, logits, 1e-6)
+    with pytest.raises(ValueError, match="output_attentions"):
+        model(ids, output_attentions=True)
+    prefix = peft.PrefixTuningConfig(task_type="FEATURE_EXTRACTION", num_virtual_tokens=2)
+    with pytest.raises(ValueError, match="prefix tuning"):
+        peft.get_peft_model(model.bert, prefix)(ids)

@@ -31,7 +31,9 @@ def test_every_mixer_keeps_its_own_initialisation():
     torch.testing.assert_close(model.backbone.state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("auto", ["", "ForMaskedLM", "ForCausalLM", "ForSequenceClassification"])
+@pytest.mark.parametrize(
+    "auto", ["", "ForMaskedLM", "ForCausalLM", "ForSequenceClassification", "ForTokenClassification"]
+)
 def test_every_mixer_is_saved_and_loaded(auto, tmp_path):
     auto_class, inputs = getattr(transformers, f"AutoModel{auto}"), left_padded()
     model = auto_class.from_config(config(CAUSAL, causal=True) if auto == "ForCausalLM" else config(EVERY)).eval()
@@ -96,11 +98,35 @@ def test_beam_search_is_the_same_with_the_cache_and_with_padding(mixer):
     assert_near(cached.sequences_scores[1:], alone.sequences_scores, 1e-6)
 
 
-def test_generation_feeds_one_token_at_a_time_and_then_a_window():
-    model, lengths = ZooForCausalLM(config("hyena", causal=True, context_length=6)).eval(), []
-    model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
-    model.generate(torch.ones(1, 4, dtype=torch.int64), max_new_tokens=5)
-    assert lengths == [4, 1, 1, 6, 6]
+def test_generation_starts_afresh_from_half_a_window_and_passes_no_needless_mask(monkeypatch):
+    model, chunks, step = ZooForCausalLM(config("hyena", causal=True, context_length=6)).eval(), [], zoo.Block.step
+
+    def record(block, x, state=None, mask=None):
+        chunks.append((x.shape[1], state is None, mask is None))
+        return step(block, x, state, mask)
+
+    monkeypatch.setattr(zoo.Block, "step", record)
+    model.generate(**left_padded(6), max_new_tokens=1)
+    model.generate(torch.ones(1, 4, dtype=torch.int64), max_new_tokens=9)
+    token, afresh = (1, False, True), (3, True, True)
+    assert chunks[::2] == [(6, True, False), (4, True, True), token, token, afresh, token, token, token, afresh, token]
+    model.generate(**left_padded(6) | {"attention_mask": torch.tensor([[0] * 3 + [1] * 3] * 2)}, max_new_tokens=2)
+    assert chunks[-1] == token
+
+
+@pytest.mark.parametrize("window", [1, 5, 8])
+def test_past_the_window_a_row_gives_the_same_logits_with_the_cache_and_beside_other_rows(window):
+    model, inputs = ZooForCausalLM(config("hyena", causal=True, context_length=window)).double().eval(), left_padded()
+
+    def logits(*ids, **options):
+        options |= {"max_new_tokens": 12, "output_logits": True, "return_dict_in_generate": True}
+        return torch.stack(model.generate(*ids, **options, pad_token_id=10, suppress_tokens=[10]).logits, 1)
+
+    cached, alone = logits(**inputs), inputs["input_ids"][1:, 5:]
+    assert_near(cached, logits(**inputs, use_cache=False), 1e-6)
+    assert_near(cached[1:], logits(alone, attention_mask=torch.ones_like(alone)), 1e-6)
+    with pytest.raises(ValueError, match="give all tokens at once as input_ids"):
+        logits(inputs_embeds=torch.randn(1, 1, 8).double())
 
 
 def test_what_would_be_wrong_is_refused():

@@ -9,6 +9,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from zoo.data.corpus import clean
+from zoo.models.window import tokens_to_read
 from zoo.runs.run import open_with_options
 from zoo.settings.plugins import PathLike
 from zoo.tasks.text import LanguageModel
@@ -38,9 +39,10 @@ def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> str:
         raise InputError("The prompt has no tokens. Give a word or two.")
     model, generator, state = run.model.to(run.device), generator_for(options.seed, "generate"), None
     for _ in range(options.tokens):
-        if len(tokens) > window:  # training has set no filter tap and seen no position beyond it
+        count = tokens_to_read(len(tokens), window)
+        if count <= tokens_to_read(len(tokens) - 1, window):
             state = None
-        chunk = tokens[-window:] if state is None else tokens[-1:]
+        chunk = tokens[-count:] if state is None else tokens[-1:]
         y, state = model.backbone.step(model.encoder(torch.tensor([chunk], device=run.device)), state)
         tokens.append(_choose(model.head(y[0, -1]).cpu().double(), options, generator))
     return inputs.coder.decode(tokens)

@@ -8,17 +8,42 @@ if find_spec("transformers") is None:
     raise needs_extra("zoo.hf", "hf")
 
 import transformers
+from torch.nn.modules.module import register_module_module_registration_hook
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils.versions import require_version
 
 require_version("transformers>=5.27", "zoo.hf needs it: pip install --upgrade transformers")
 
 from zoo.hf.config import ZooConfig  # noqa: E402
-from zoo.hf.models import ZooForCausalLM, ZooForMaskedLM, ZooForSequenceClassification, ZooModel  # noqa: E402
+from zoo.hf.models import (  # noqa: E402
+    ZooForCausalLM,
+    ZooForMaskedLM,
+    ZooForSequenceClassification,
+    ZooForTokenClassification,
+    ZooModel,
+)
+from zoo.hf.swapped import restore_mixer  # noqa: E402
+from zoo.models.weight_decay import parameter_groups  # noqa: E402
 
-__all__ = ["ZooConfig", "ZooForCausalLM", "ZooForMaskedLM", "ZooForSequenceClassification", "ZooModel"]
+__all__ = [
+    "ZooConfig",
+    "ZooForCausalLM",
+    "ZooForMaskedLM",
+    "ZooForSequenceClassification",
+    "ZooForTokenClassification",
+    "ZooModel",
+    "parameter_groups",
+]
 
 transformers.AutoConfig.register(ZooConfig.model_type, ZooConfig)
 transformers.AutoModel.register(ZooConfig, ZooModel)
 transformers.AutoModelForMaskedLM.register(ZooConfig, ZooForMaskedLM)
 transformers.AutoModelForCausalLM.register(ZooConfig, ZooForCausalLM)
 transformers.AutoModelForSequenceClassification.register(ZooConfig, ZooForSequenceClassification)
+transformers.AutoModelForTokenClassification.register(ZooConfig, ZooForTokenClassification)
+
+# With label smoothing, Trainer shifts the labels only for the classes that are named here.
+MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[ZooConfig.model_type] = ZooForCausalLM.__name__
+
+# A model from `replace_attention` keeps its class, whose constructor builds attention.
+register_module_module_registration_hook(restore_mixer)

@@ -50,9 +50,17 @@ def cache_layer(cache: Cache, index: int) -> MixerCacheLayer:
         cache.layers.append(DynamicLayer())
     layer = cache.layers[index]
     if not isinstance(layer, MixerCacheLayer):
-        if type(layer) is not DynamicLayer or layer.get_seq_length():
-            raise InputError(
-                f"A mixer needs the default DynamicCache, with no keys of attention, not a {type(layer).__name__}."
-            )
+        refuse_prefix(cache, index)
+        if type(layer) is not DynamicLayer:
+            raise InputError(f"A mixer needs the default DynamicCache, not one with a {type(layer).__name__}.")
         layer = cache.layers[index] = MixerCacheLayer()
     return layer
+
+
+def refuse_prefix(cache: Cache, index: int) -> None:
+    """Refuse a cache that holds keys and values of attention where a mixer stands."""
+    if cache.get_seq_length(index):
+        raise InputError(
+            "A mixer cannot read keys and values of attention from the cache, as prefix tuning needs. "
+            "Use prompt tuning or LoRA, or start with an empty cache."
+        )

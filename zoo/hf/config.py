@@ -11,6 +11,22 @@ from zoo.utils.errors import InputError
 
 FORMAT = 1
 
+# What users may try, and the option that does it here.
+OUR_NAMES = {
+    "dim": "hidden_size",
+    "depth": "num_hidden_layers",
+    "max_position_embeddings": "seq_len",
+    "is_decoder": "causal",
+    "num_attention_heads": "mixer={'name': ..., 'heads': ...}",
+    "intermediate_size": "block={'mlp_ratio': ...}",
+    "dropout": "block={'dropout': ...}",
+}
+# What transformers itself reads from a config, beside the declared fields.
+READ_BY_TRANSFORMERS = {
+    *("model_type", "name_or_path", "num_labels", "torch_dtype", "output_attentions", "quantization_config"),
+    *("attn_implementation", "experts_implementation", "finetuning_task", "task_specific_params"),
+}
+
 
 class ZooConfig(PreTrainedConfig):
     """Token embeddings and a `zoo.Backbone`.
@@ -22,9 +38,10 @@ class ZooConfig(PreTrainedConfig):
         num_hidden_layers: The number of blocks.
         seq_len: The usual length. It sets the time scale of implicit filters, so it must stay as in training.
         causal: The direction of the mixers that do not state their own. A causal language model needs True.
-        context_length: `generate` reads only this many of the last tokens. None is `seq_len`.
+        context_length: `generate` reads at most this many of the last tokens. None is `seq_len`.
         ngrams: Each token also gets the embeddings of the n-grams of these sizes that end there.
         block: Options of `zoo.Block`, such as `mlp` and `dropout`.
+        tie_word_embeddings: Whether a language model's head shares the weight of the token embeddings.
         use_cache: Whether `generate` keeps the mixers' states.
         zoo_format: The version of the folder's layout.
     """
@@ -41,6 +58,7 @@ class ZooConfig(PreTrainedConfig):
     context_length: int | None = None
     ngrams: Sequence[int] = ()
     block: dict[str, Any] | None = None
+    tie_word_embeddings: bool = False
     use_cache: bool = True
     zoo_format: int = FORMAT
     pad_token_id: int | None = None
@@ -52,7 +70,18 @@ class ZooConfig(PreTrainedConfig):
             raise InputError(
                 f"This model has format {self.zoo_format}, and this release reads {FORMAT}. Upgrade mixer-zoo."
             )
-        for ours, theirs in {"dim": "hidden_size", "depth": "num_hidden_layers"}.items():
-            if ours in options:  # transformers would store it, and build the default
-                raise InputError(f"In a ZooConfig, {ours} is called {theirs}.")
+        if self.transformers_version is None:  # a stored config may also hold the notes of other libraries
+            for name in options:
+                _check_option(name)
+        for name in ("is_encoder_decoder", "chunk_size_feed_forward"):
+            if getattr(self, name):
+                raise InputError(f"These models do not support {name}. Leave it out.")
         super().__post_init__(**options)
+
+
+def _check_option(name: str) -> None:
+    """Refuse an option that transformers would store, and that nothing would read."""
+    if name in OUR_NAMES:
+        raise InputError(f"In a ZooConfig, {name} is called {OUR_NAMES[name]}.")
+    if name not in READ_BY_TRANSFORMERS and not name.startswith("_") and not name.endswith("_token_id"):
+        raise InputError(f"A ZooConfig has no option {name}. help(zoo.hf.ZooConfig) lists those that it has.")

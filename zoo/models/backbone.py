@@ -1,6 +1,6 @@
 """A stack of blocks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -74,22 +74,26 @@ class Backbone(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None = None, *, seq_idx: Tensor | None = None) -> Tensor:
         mask = as_bool_mask(x, mask)
-        for block in self.blocks:
-            x = block(x, mask, seq_idx=seq_idx)
-        return self._finish(x, mask)
+        return self.run_blocks(x, mask, lambda index, block, x: block(x, mask, seq_idx=seq_idx))
 
     def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, BackboneCache]:
         """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""
         if state is not None and (not isinstance(state, BackboneCache) or len(state.blocks) != len(self.blocks)):
             raise InputError("state must be None, or what this backbone's step last returned.")
-        mask, states = as_bool_mask(x, mask), []
-        for block, own in zip(self.blocks, state.blocks if state else [None] * len(self.blocks), strict=True):
-            assert isinstance(block, Block)
-            x, own = block.step(x, own, mask)
-            states.append(own)
-        return self._finish(x, mask), BackboneCache(tuple(states))
+        mask = as_bool_mask(x, mask)
+        states = list(state.blocks) if state else [None] * len(self.blocks)
 
-    def _finish(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        def step_block(index: int, block: Block, x: Tensor) -> Tensor:
+            y, states[index] = block.step(x, states[index], mask)
+            return y
+
+        y = self.run_blocks(x, mask, step_block)
+        return y, BackboneCache(tuple(states))
+
+    def run_blocks(self, x: Tensor, mask: Tensor | None, call: Callable[[int, Any, Tensor], Tensor]) -> Tensor:
+        """Take `x` through each block by `call(index, block, x)`, and then through the final norm."""
+        for index, block in enumerate(self.blocks):
+            x = call(index, block, x)
         return zero_padding(fast_call(self.norm, x, getattr(self.blocks[-1], "backend", "auto")), mask)
 
 

@@ -3,11 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from zoo.ops.precision import working_dtype
+
 
 def mean_over_positions(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Average the real positions. The sum is in at least float32, since a long one overflows float16."""
+    dtype = working_dtype(x)
     if mask is None:
-        return x.mean(1)
-    return x.where(mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+        return x.mean(1, dtype=dtype).to(x.dtype)
+    total = x.where(mask[..., None], 0).sum(1, dtype=dtype)
+    return (total / mask.sum(1, keepdim=True).clamp(min=1)).to(x.dtype)
 
 
 class MeanHead(nn.Linear):

@@ -6,20 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from zoo.models.weight_decay import parameter_groups
 from zoo.settings.schema import TrainerOptions
 
 
 def build_optimizer(model: nn.Module, options: TrainerOptions, lr: Tensor) -> torch.optim.AdamW:
-    """AdamW, which reads `lr` on its device. Vectors and what a module names in `no_weight_decay()` do not decay."""
-    exempt = set()
-    for module in model.modules():
-        names: set[str] = getattr(module, "no_weight_decay", set)()
-        exempt |= {id(parameter) for name, parameter in module.named_parameters() if name in names}
-    decayed: dict[bool, list[nn.Parameter]] = {True: [], False: []}
-    for parameter in model.parameters():
-        decayed[parameter.ndim >= 2 and id(parameter) not in exempt].append(parameter)
-    rates = {True: options.weight_decay, False: 0.0}
-    groups = [{"params": group, "weight_decay": rates[decays]} for decays, group in decayed.items()]
+    """Build an AdamW that reads `lr` on its device."""
+    groups = parameter_groups(model, options.weight_decay)
     is_real = not any(parameter.is_complex() for parameter in model.parameters())
     return torch.optim.AdamW(groups, lr=lr, betas=(0.9, 0.98), fused=is_real, capturable=lr.is_cuda)
 
