@@ -117,3 +117,12 @@ def test_a_swapped_encoder_keeps_its_weights_and_refuses_what_needs_attention():
     prefix = peft.PrefixTuningConfig(task_type="FEATURE_EXTRACTION", num_virtual_tokens=2)
     with pytest.raises(ValueError, match="prefix tuning"):
         peft.get_peft_model(model.bert, prefix)(ids)
+
+
+def test_both_halves_of_an_encoder_decoder_load_with_their_mixers(tmp_path):
+    sizes, ids = SIZES | {"intermediate_size": 8}, torch.randint(11, (2, 9))
+    decoder = transformers.BertLMHeadModel(BertConfig(**sizes, is_decoder=True, add_cross_attention=True))
+    model = transformers.EncoderDecoderModel(encoder=transformers.BertModel(BertConfig(**sizes)), decoder=decoder)
+    zoo.replace_attention(model.eval(), "gla", layers=[0, 3]).save_pretrained(tmp_path)
+    loaded = transformers.EncoderDecoderModel.from_pretrained(tmp_path)
+    assert_near(loaded(ids, decoder_input_ids=ids).logits, model(ids, decoder_input_ids=ids).logits, 1e-6)

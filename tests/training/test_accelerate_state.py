@@ -19,7 +19,9 @@ def new_state(monkeypatch):
 
 
 def loss_of(out, **trainer):
-    return zoo.train(mixer="hyena", trainer={"tensorboard": True, "accumulate": 2, **trainer}, out=out, **TINY).test["loss"]
+    return zoo.train(mixer="hyena", trainer={"tensorboard": True, "accumulate": 2, **trainer}, out=out, **TINY).test[
+        "loss"
+    ]
 
 
 def test_a_run_leaves_no_state_and_takes_none():

@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import Any
 
 from torch import Tensor, nn
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from zoo.hf.cache import cache_layer, refuse_prefix
 from zoo.hf.inputs import refuse_unsupported
@@ -40,8 +40,15 @@ def record_mixers(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(config := vars(module).get("config"), PreTrainedConfig):
             vars(module)["config"] = deepcopy(config, copies)
-        if isinstance(module, TransformersAdapter):
-            setattr(module.config, RECORD, getattr(module.config, RECORD, {}) | {str(module.layer_idx): module.spec})
+    # Each model around a layer gets the record, since a layer of an encoder-decoder holds a config that is not saved.
+    for owner in (module for module in model.modules() if isinstance(module, PreTrainedModel)):
+        record = {
+            str(layer.layer_idx): layer.spec
+            for layer in owner.modules()
+            if isinstance(layer, TransformersAdapter) and type(layer.config) is type(owner.config)
+        }
+        if record:
+            setattr(owner.config, RECORD, record)
 
 
 def restore_mixer(parent: nn.Module, name: str, module: nn.Module | None) -> None:
