@@ -56,11 +56,8 @@ def compare(name: str, batch: int, length: int) -> dict[str, object]:
         for _ in range(3 if length > 64 else 7)
     ]
     own, floor_ms = sorted(rounds, key=lambda pair: pair[0] / pair[1])[len(rounds) // 2]
-    print(
-        f"{name:16} batch {batch:2} after {length:6}: {1e3 * own / TOKENS:7.0f} µs, {own / floor_ms:5.1f} times the projections",
-        flush=True,
-    )
     microseconds = {"token": round(1e3 * own / TOKENS, 1), "projections": round(1e3 * floor_ms / TOKENS, 1)}
+    print(f"{name:16} batch {batch:2} after {length:6}: {microseconds}, {own / floor_ms:.1f} times", flush=True)
     return {
         "mixer": name,
         "batch": batch,
