@@ -24,7 +24,9 @@ class DeltaRule(StateSpace):
         mask: Tensor | None = None,
     ) -> None:
         self.query, self.key, self.beta, self.log_decay = query, key, beta, log_decay
-        self._set_up({"query": query, "key": key, "beta": beta[..., None], "log_decay": log_decay}, None, causal, mask)
+        self._set_up(
+            {"query": query, "key": key, "beta": beta.unsqueeze(-1), "log_decay": log_decay}, None, causal, mask
+        )
 
     def system(self) -> System:
         beta = self.beta if self.mask is None else torch.where(self.mask[:, None], self.beta, 0)

@@ -36,7 +36,7 @@ class Recurrence(StateSpace):
     ) -> None:
         self.query, self.key, self.log_decay, self.step = query, key, log_decay, step
         features = {"query": query, "key": key, "log_decay": log_decay}
-        self._set_up(features | ({} if step is None else {"step": step[..., None]}), skip, causal, mask)
+        self._set_up(features | ({} if step is None else {"step": step.unsqueeze(-1)}), skip, causal, mask)
 
     def system(self) -> System:
         key, log_decay = self.key, self.log_decay

@@ -145,7 +145,7 @@ def norms(draw):
 
 @st.composite
 def activations(draw):
-    function, width = draw(st.sampled_from(["sin", "gelu", "logsigmoid"])), draw(WIDTHS)
+    function, width = draw(st.sampled_from(["sin", "gelu", "logsigmoid", "softplus"])), draw(WIDTHS)
 
     def op(x, scale, backend):
         return run(ACTIVATION, backend, x=x, scale=scale, function=function)

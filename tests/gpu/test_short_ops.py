@@ -136,5 +136,5 @@ def test_an_access_out_of_bounds_would_be_seen(device, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(1, 1), (33, 70), (64, 32)])
 def test_the_filters_sine(shape, device, monkeypatch):
-    monkeypatch.setattr(activation, "MIN_NUMBERS", 0)
+    monkeypatch.setitem(activation.MIN_NUMBERS, "sin", 0)
     check_kernel(activation.sine, [3 * torch.randn(shape, device=device), torch.randn(shape[1], device=device)])

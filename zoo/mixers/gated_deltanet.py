@@ -25,6 +25,7 @@ from zoo.mixers.gla import MIN_LOG_DECAY, GatedRMSNorm, first_entries, gated_rea
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
+from zoo.ops.activation.api import activate
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.norm.api import norm
 from zoo.ops.precision import upcast
@@ -95,7 +96,10 @@ class GatedDeltaNet(StructuredMixer):
             else self.short_conv(streams, mask, self.backend, chunk=chunk, silu=True)
         )
         size, (q_and_k, v) = self.state_size, streams.split_with_sizes([2 * self.widths[0], self.dim], 2)
-        q_and_k, v = upcast(q_and_k).unflatten(2, (-1, size)), v.unflatten(2, (self.heads, -1)).transpose(1, 2)
+        q_and_k, v = (
+            torch.unflatten(upcast(q_and_k), 2, (-1, size)),
+            torch.unflatten(v, 2, (self.heads, -1)).transpose(1, 2),
+        )
         gain = constant(
             chunk, "gain", lambda: q_and_k.new_full((size,), size**-0.5)
         )  # so that an RMSNorm gives length 1
@@ -113,7 +117,7 @@ class GatedDeltaNet(StructuredMixer):
         if self.gate == "none":
             return upcast(x.new_zeros(1, 1, 1, 1))
         step = upcast(project(self.decay_proj, x, self.backend)) + self.dt_bias
-        step = F.softplus(step).unflatten(-1, (self.heads, -1))
+        step = torch.unflatten(activate(step, "softplus", self.backend), 2, (self.heads, -1))
         log_decay = constant(chunk, "A", lambda: -upcast(self.A_log).exp()[:, None]) * step
         return (log_decay.clamp(min=MIN_LOG_DECAY) if self.gate == "vector" else log_decay).transpose(1, 2)
 

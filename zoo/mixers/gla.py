@@ -124,7 +124,7 @@ class GatedRMSNorm(nn.RMSNorm):
 
 def gated_readout(o: Tensor, gate: Tensor, norm: GatedRMSNorm, out_proj: nn.Linear, backend: str) -> Tensor:
     """Return `out_proj(RMSNorm(o) ⊙ SiLU(gate))`, with a norm for each head of `o`, (B, H, L, P)."""
-    gated = norm(o.transpose(1, 2), gate.unflatten(2, (o.shape[1], -1)), backend)
+    gated = norm(o.transpose(1, 2), torch.unflatten(gate, 2, (o.shape[1], -1)), backend)
     return project(out_proj, gated.flatten(2), backend)
 
 
@@ -172,7 +172,7 @@ class Decay(nn.Module):
         log_decay = (
             activate(logits, "logsigmoid", backend).clamp(min=MIN_LOG_DECAY * GATE_TEMPERATURE) / GATE_TEMPERATURE
         )
-        return log_decay.unflatten(2, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(log_decay, 2, (self.heads, -1)).transpose(1, 2)
 
 
 def _register_variant(name: str, summary: str, **options: Any) -> None:

@@ -28,6 +28,7 @@ from zoo.mixers.decoding.state import Chunk, constant
 from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.short_conv import BigramConv, ShortConv
 from zoo.mixers.registry import register_mixer
+from zoo.ops.activation.api import activate
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.mamba.api import selective_scan
 from zoo.ops.precision import upcast
@@ -154,7 +155,8 @@ class Mamba(StructuredMixer):
 
     def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         u, delta, A, B, C, z = self._streams(x, mask, chunk)
-        op = SelectiveScan(F.softplus(upcast(delta)).mT, A, B, C, self.D, causal=self.causal, mask=mask)
+        step = activate(upcast(delta), "softplus", self.backend)
+        op = SelectiveScan(step.mT, A, B, C, self.D, causal=self.causal, mask=mask)
         return Realization(
             {"main": (op, per_channel(u))},
             lambda mixed: project(self.out_proj, join_channels(mixed["main"]) * F.silu(z), self.backend),

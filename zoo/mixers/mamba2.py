@@ -19,6 +19,7 @@ from zoo.mixers.decoding.state import Chunk, constant
 from zoo.mixers.layers.short_conv import ShortConv
 from zoo.mixers.mamba import initial_steps
 from zoo.mixers.registry import register_mixer
+from zoo.ops.activation.api import activate
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.norm.api import norm
 from zoo.ops.precision import upcast
@@ -102,7 +103,7 @@ class Mamba2(StructuredMixer):
             self._by_head(query),
             self._by_head(key),
             constant(chunk, "A", lambda: -upcast(self.A_log).exp()[None, :, None, None]),
-            step=F.softplus(upcast(step) + self.dt_bias).mT,  # (B, H, L)
+            step=activate(upcast(step) + self.dt_bias, "softplus", self.backend).mT,  # (B, H, L)
             skip=self.D,
             causal=self.causal,
             mask=mask,

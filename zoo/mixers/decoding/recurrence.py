@@ -29,7 +29,8 @@ def advance_state(op: StateSpace, values: Tensor, state: Tensor | None, backend:
         y = op.query @ state
     elif type(op) is DeltaRule:
         state = op.log_decay.exp().mT * state
-        state = torch.addcmul(state, op.key.mT, op.beta.unsqueeze(3) * (values - op.key @ state))
+        error = op.beta.unsqueeze(3) * (values - op.key @ state)
+        state = (torch.addcmul if error.requires_grad else Tensor.addcmul_)(state, op.key.mT, error)
         y = op.query @ state
     else:
         return scan(op, values, state, backend)

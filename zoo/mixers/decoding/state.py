@@ -25,17 +25,25 @@ class Constants(Derived):
     """
 
     def __init__(self, mixer: nn.Module) -> None:
-        self._weights = [module._parameters for module in mixer.modules() if module is mixer or module._parameters]
+        self._owner = mixer._parameters  # it tells the mixer from a copy
+        self._places = [
+            (module._parameters, name)
+            for module in mixer.modules()
+            for name, _ in module.named_parameters(recurse=False)
+        ]
         self._stamp = self._current_stamp()
         self.values: dict[Hashable, Any] = {}
 
     def holds_for(self, mixer: nn.Module) -> bool:
-        return self._weights[0] is mixer._parameters and self._stamp == self._current_stamp()
+        return self._owner is mixer._parameters and self._stamp == self._current_stamp()
 
-    def _current_stamp(self) -> list[int]:
+    def _current_stamp(self) -> tuple[bool, list[int] | None]:
         """Return what changes when a weight is changed in place, or when gradients are turned on or off."""
-        weights = (weight for own in self._weights for weight in own.values() if weight is not None)
-        return [torch.is_grad_enabled(), *(weight._version for weight in weights if not weight.is_inference())]
+        try:
+            versions = [weights[name]._version for weights, name in self._places]  # type: ignore[union-attr]
+        except (RuntimeError, KeyError):  # a weight that was made in inference mode has none, and pruning renames one
+            versions = None
+        return torch.is_grad_enabled(), versions
 
 
 class Cache(NamedTuple):

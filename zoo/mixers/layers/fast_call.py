@@ -24,13 +24,9 @@ def fast_call(module: nn.Module, x: Tensor, backend: str) -> Tensor:
 
     Any other module is called as it is, since it may call itself again, as a checkpoint does.
     """
-    is_large = not torch.compiler.is_compiling() and x.is_cpu and type(x) is Tensor and x.numel() >= MIN_NUMBERS
-    if (
-        not is_large
-        or is_traced(x)
-        or backend not in ("auto", "numba")
-        or not isinstance(module, nn.Linear | nn.LayerNorm)
-    ):
+    if torch.compiler.is_compiling() or type(x) is not Tensor or x.numel() < MIN_NUMBERS or not x.is_cpu:
+        return module(x)
+    if is_traced(x) or backend not in ("auto", "numba") or not isinstance(module, nn.Linear | nn.LayerNorm):
         return module(x)
     with _OnKernels():
         return module(x)

@@ -11,12 +11,18 @@ from zoo.ops.dispatch.backends import late, numba_backend, torch_backend, triton
 from zoo.ops.dispatch.choice import is_traced, run
 from zoo.ops.dispatch.op import Case, Op
 
-FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {"sin": torch.sin, "gelu": F.gelu, "logsigmoid": F.logsigmoid}
-MIN_NUMBERS = 2**16  # below it on a CPU, torch's smaller overhead wins
+FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "sin": torch.sin,
+    "gelu": F.gelu,
+    "logsigmoid": F.logsigmoid,
+    "softplus": F.softplus,
+}
+# Below these on a CPU, torch's smaller overhead wins. Its logarithms are the slowest.
+MIN_NUMBERS = {"sin": 2**16, "gelu": 2**16, "logsigmoid": 2**12, "softplus": 2**12}
 
 
 def activate(x: Tensor, function: str, backend: str = "auto") -> Tensor:
-    """Apply `gelu` or `logsigmoid`."""
+    """Apply `gelu`, `logsigmoid` or `softplus`."""
     return _run(ACTIVATION, x, None, function, backend)
 
 
@@ -26,7 +32,10 @@ def sine(x: Tensor, frequency: Tensor, backend: str = "auto") -> Tensor:
 
 
 def _run(op: Op, x: Tensor, scale: Tensor | None, function: str, backend: str) -> Tensor:
-    if is_traced(x) or (x.is_cpu and x.numel() < MIN_NUMBERS):
+    is_small = (
+        type(x) is Tensor and x.is_cpu and not torch.compiler.is_compiling() and x.numel() < MIN_NUMBERS[function]
+    )
+    if is_small or is_traced(x):
         return _by_torch(x, scale, function=function)
     return run(op, backend, x=x, scale=scale, function=function)[0]
 

@@ -7,7 +7,7 @@ from zoo.ops.cpu.launching import empty, vectors
 from zoo.ops.dispatch.op import Inputs, Outputs, Passes
 from zoo.ops.launching import cdiv
 
-FUNCTIONS = {"sin": kernels.SIN, "gelu": kernels.GELU, "logsigmoid": kernels.LOGSIGMOID}
+FUNCTIONS = {"sin": kernels.SIN, "gelu": kernels.GELU, "logsigmoid": kernels.LOGSIGMOID, "softplus": kernels.SOFTPLUS}
 JOB_NUMBERS = 2**14
 
 

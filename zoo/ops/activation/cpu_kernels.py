@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
+from zoo.ops.cpu.compiling import helper
 from zoo.ops.cpu.launching import Input, Kernel, Output
 from zoo.ops.cpu.maths import cos, gelu, gelu_slope, sigmoid, sin, softplus
 from zoo.ops.cpu.scratch import Memory, clear
 from zoo.ops.cpu.tensors import matrix
-from zoo.ops.cpu.vectors import LANES
+from zoo.ops.cpu.vectors import LANES, Tile
 
-SIN, GELU, LOGSIGMOID = range(3)
+SIN, GELU, LOGSIGMOID, SOFTPLUS = range(4)
 
 
 class Activation(NamedTuple):
@@ -34,14 +35,30 @@ def activate(job: int, sums: Memory, a: Activation) -> None:
             value = x[row, column]
             z = value * scale[0, column] if scale.rows else value
             if not dy.rows:
-                y[row, column] = sin(z) if a.function == SIN else gelu(z) if a.function == GELU else -softplus(-z)
+                y[row, column] = _value(a.function, z)
                 continue
-            grad = dy[row, column] * (
-                cos(z) if a.function == SIN else gelu_slope(z) if a.function == GELU else sigmoid(-z)
-            )
+            grad = dy[row, column] * _slope(a.function, z)
             if scale.rows:
                 sums[vector] += grad * value
                 grad *= scale[0, column]
             y[row, column] = grad
     for vector in range(vectors):
         matrix(a.dscale, 0, 0)[job, vector * LANES] = sums[vector]
+
+
+@helper
+def _value(function: int, z: Tile) -> Tile:
+    if function == SIN:
+        return sin(z)
+    if function == GELU:
+        return gelu(z)
+    return softplus(z) if function == SOFTPLUS else -softplus(-z)
+
+
+@helper
+def _slope(function: int, z: Tile) -> Tile:
+    if function == SIN:
+        return cos(z)
+    if function == GELU:
+        return gelu_slope(z)
+    return sigmoid(z if function == SOFTPLUS else -z)

@@ -31,8 +31,11 @@ def norm(
 def _by_torch(
     x: Tensor, weight: Tensor, bias: Tensor | None, gate: Tensor | None, *, is_centred: bool, eps: float
 ) -> Tensor:
-    y = (F.layer_norm if is_centred else F.rms_norm)(
-        x, x.shape[-1:], weight if weight.dtype == x.dtype else weight.to(x.dtype), eps=eps
+    weight = weight if weight.dtype == x.dtype else weight.to(x.dtype)
+    y = (
+        torch.layer_norm(x, weight.shape, weight, None, eps)
+        if is_centred
+        else torch.rms_norm(x, weight.shape, weight, eps)
     )
     y = y if bias is None else y + bias.to(x.dtype)
     return y if gate is None else y * F.silu(gate)
