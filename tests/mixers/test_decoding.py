@@ -1,10 +1,12 @@
 import copy
+import pickle
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import zoo
 from tests.helpers import VARIANTS, assert_near, assert_near_with_grads, build, randn
@@ -196,6 +198,61 @@ def test_ten_thousand_tokens_in_float32_after_the_weights_have_changed(names):
     for weight in model.parameters():
         weight.data.mul_(1.1)
     assert_near(decode(model, x, 1)[0], model(x), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["hyena", "mamba", "s4d", "causal_orchid"])
+@pytest.mark.parametrize("change", ["a fused optimizer", "assigning"])
+def test_a_state_notices_other_ways_to_change_weights(name, change):
+    mixer, x = build(name), randn(2, 23, 8)
+    with torch.no_grad():
+        state = decode(mixer, x[:, :22], [20, 1, 1])[1]
+        before = mixer.step(x[:, 22:], state)[0]
+    if change == "assigning":
+        mixer.load_state_dict(build(name).state_dict(), assign=True)
+    else:
+        mixer(x).square().sum().backward()
+        torch.optim.AdamW(mixer.parameters(), 0.1, fused=True).step()
+    with torch.no_grad():
+        y = mixer.step(x[:, 22:], state)[0]
+        assert_near(y, mixer.step(x[:, 22:], state.detach())[0])
+    assert (y - before).norm() > 0.01 * before.norm()
+
+
+@pytest.mark.parametrize("variant", CAUSAL)
+def test_checkpointed_steps_go_on_from_a_pickled_state_of_inference_mode(variant, monkeypatch):
+    monkeypatch.setattr("zoo.mixers.decoding.state.MIN_SPARE_LAGS", 2)
+    mixer, x, outputs = build(variant), randn(2, 40, 8, requires_grad=True), []
+    with torch.inference_mode():
+        state = decode(mixer, x[:, :6], [5, 1])[1]
+    assert b"Parameter" not in pickle.dumps(state)
+    for chunk in x[:, 6:].split([1, 8, 1, 24], 1):
+        y, state = checkpoint(mixer.step, chunk, state, use_reentrant=False)
+        outputs.append(y)
+    expected = mixer(torch.cat([x[:, :6].detach(), x[:, 6:]], 1))[:, 6:]
+    assert_near_with_grads(torch.cat(outputs, 1), expected, [x])
+
+
+def test_only_a_part_of_causal_orchid_trains():
+    mixer, x = build("causal_orchid").float().requires_grad_(False), torch.randn(2, 75, 8)
+    weights = list(mixer.conditioning.requires_grad_().parameters())
+    assert_near_with_grads(decode(mixer, x, [33, 1, 1, 1, 36, 1, 1, 1])[0], mixer(x), weights, tolerance=1e-3)
+
+
+@torch.no_grad()
+def test_attention_goes_on_without_the_autocast_of_its_prompt():
+    mixer, x = build("attention").float(), torch.randn(2, 9, 8)
+    with torch.autocast("cpu"):
+        state = mixer.step(x[:, :8])[1]
+    assert_near(mixer.step(x[:, 8:], state)[0], mixer(x)[:, 8:], 3e-2)
+
+
+def test_a_block_with_its_own_forward_keeps_its_past():
+    class Wrapped(zoo.Block):
+        def forward(self, x, mask=None, **ignored):
+            return super().forward(x, mask)
+
+    block, x = Wrapped(build("gla")).double(), randn(2, 9, 8)
+    assert_near(decode(block, x, [4, 1, 4])[0], block(x))
 
 
 def test_what_cannot_be_decoded_is_named():

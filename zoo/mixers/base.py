@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from ess import Realization
 from zoo.mixers.decoding import Cache, Chunk, Slot
@@ -146,16 +147,19 @@ class StructuredMixer(Mixer, ABC):
 
     def _decode(self, x: Tensor, mask: Tensor | None, slot: Slot) -> Tensor:
         state = slot.state
-        if isinstance(state, Cache) and state.constants is not None and state.constants.holds_for(self):
-            constants, mixer_type = state.constants, state.mixer_type
-        else:
-            constants, mixer_type = Constants(self), self._mixer_type()
+        is_fresh = not (isinstance(state, Cache) and state.constants is not None and state.constants.holds_for(self))
+        constants, mixer_type = (
+            (Constants(self), self._mixer_type()) if is_fresh else (state.constants, state.mixer_type)
+        )
         cache, mask = self._check_step(x, state, mask, mixer_type)
         if mask is not None and mask.is_cpu and mask.all():  # as for each token after a padded prompt
             mask = None
-        chunk = Chunk(cache.position, cache.carried, constants)
+        carried = cache.carried
+        if is_fresh and torch.is_grad_enabled():  # autograd cannot save what was made in inference mode
+            carried = tree_map_only(Tensor, lambda tensor: tensor.clone() if tensor.is_inference() else tensor, carried)
+        chunk = Chunk(cache.position, carried, constants, is_fresh)
         y = self._advance(zero_padding(x, mask), mask, chunk)
-        slot.state = Cache(mixer_type, cache.position + x.shape[1], cache.samples, chunk.after, constants)
+        slot.state = Cache(mixer_type, cache.position + x.shape[1], cache.samples, chunk.after, chunk.constants)
         return zero_padding(y, mask)
 
     def _advance(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Tensor:

@@ -94,6 +94,8 @@ class Block(nn.Module):
     def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, Any]:
         """Return the output for the next chunk and a new state, as the mixer's `step` does."""
         slot = Slot(state)
+        if type(self).forward is not Block.forward:  # a subclass's own would not pass the slot on
+            return self._decode(x, as_bool_mask(x, mask), slot), slot.state
         return self(x, mask, slot=slot), slot.state
 
     def _decode(self, x: Tensor, mask: Tensor | None, slot: Slot) -> Tensor:

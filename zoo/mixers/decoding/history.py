@@ -26,13 +26,14 @@ class Room(Derived):
         return None
 
 
-def extend(past: Tensor | None, room: Room | None, new: Tensor, *, is_tracked: bool) -> tuple[Tensor, Room | None]:
-    """Return `new` after `past`, and the room after that. Where autograd `is_tracked`, nothing is written in place."""
+def extend(past: Tensor | None, room: Room | None, new: Tensor) -> tuple[Tensor, Room | None]:
+    """Return `new` after `past`, and the room after that. Under autograd, nothing is written in place."""
     past = new[:, :, :0] if past is None else past
-    if is_tracked or (torch.is_grad_enabled() and past.requires_grad):
+    if torch.is_grad_enabled():
         return torch.cat([past, new], dim=2), None
     start, size, buffer = past.shape[2], past.shape[2] + new.shape[2], None if room is None else room.take()
-    if buffer is None or buffer.shape[2] < size or (buffer.is_inference() and not torch.is_inference_mode_enabled()):
+    is_writable = buffer is not None and (torch.is_inference_mode_enabled() or not buffer.is_inference())
+    if buffer is None or not is_writable or buffer.shape[2] < size or buffer.dtype != new.dtype:
         buffer = new.new_empty(*new.shape[:2], size + max(size // 2, MIN_ROOM), *new.shape[3:])
         buffer.narrow(2, 0, start).copy_(past)
     buffer.narrow(2, start, size - start).copy_(new)
@@ -62,5 +63,4 @@ class History(NamedTuple):
         """Return the same history with all of it in `past`."""
         if not self.recent:
             return self
-        new = torch.cat(self.recent, dim=2)
-        return History(*extend(self.past, self.room, new, is_tracked=new.requires_grad))
+        return History(*extend(self.past, self.room, torch.cat(self.recent, dim=2)))

@@ -1,10 +1,12 @@
 """What a mixer carries from one chunk to the next. A state is a value: a step never changes the one it was given."""
 
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._pytree import tree_map
 
 Value = TypeVar("Value")
@@ -17,33 +19,53 @@ class Derived:
     def for_samples(self, indices: Tensor) -> "Derived | None":
         return self
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Leave it out of a copy or a pickle, which would else hold the mixer's weights."""
+        return type(None), ()
+
 
 class Constants(Derived):
-    """What a mixer computes from its weights alone, such as its filters.
+    """What a mixer computes from its weights alone, such as its filters, and what tells whether those have changed.
 
     It lives in the state and not on the module, so each sequence starts from the weights as they are then.
     """
 
     def __init__(self, mixer: nn.Module) -> None:
         self._owner = mixer._parameters  # it tells the mixer from a copy
-        self._places = [
-            (module._parameters, name)
-            for module in mixer.modules()
-            for name, _ in module.named_parameters(recurse=False)
-        ]
+        self._weights = [module._parameters for module in mixer.modules() if module._parameters]
+        self._steps = _optimizer_steps()
         self._stamp = self._current_stamp()
         self.values: dict[Hashable, Any] = {}
 
     def holds_for(self, mixer: nn.Module) -> bool:
         return self._owner is mixer._parameters and self._stamp == self._current_stamp()
 
-    def _current_stamp(self) -> tuple[bool, list[int] | None]:
-        """Return what changes when a weight is changed in place, or when gradients are turned on or off."""
+    def with_value(self, key: Hashable, value: Any) -> "Constants":
+        """Return a copy that has one more value. A checkpoint repeats a step, and must find its state as it was."""
+        other = Constants.__new__(Constants)
+        vars(other).update(vars(self), values=self.values | {key: value})
+        return other
+
+    def _current_stamp(self) -> tuple[object, ...]:
+        weights = [weight for own in self._weights for weight in own.values() if weight is not None]
         try:
-            versions = [weights[name]._version for weights, name in self._places]  # type: ignore[union-attr]
-        except (RuntimeError, KeyError):  # a weight that was made in inference mode has none, and pruning renames one
-            versions = None
-        return torch.is_grad_enabled(), versions
+            versions = [weight._version for weight in weights]
+        except RuntimeError:  # a weight that was made in inference mode has none
+            versions = []
+        is_tracked = torch.is_grad_enabled() and [weight.requires_grad for weight in weights]
+        return is_tracked, self._steps[0], list(map(id, weights)), versions
+
+
+@cache
+def _optimizer_steps() -> list[int]:
+    """Start counting the steps of all optimizers, since a fused one changes weights and not their versions."""
+    steps = [0]
+
+    def count(*_: object) -> None:
+        steps[0] += 1
+
+    register_optimizer_step_post_hook(count)
+    return steps
 
 
 class Cache(NamedTuple):
@@ -74,8 +96,9 @@ class Slot:
 class Chunk:
     """One step of one mixer: where it starts, what the last step left, and what this one leaves."""
 
-    def __init__(self, start: int, before: dict[Hashable, Any], constants: Constants) -> None:
+    def __init__(self, start: int, before: dict[Hashable, Any], constants: Constants, is_fresh: bool) -> None:
         self.start, self.before, self.constants = start, before, constants
+        self.is_fresh = is_fresh  # then nothing that was derived from the weights still holds
         self.after: dict[Hashable, Any] = {}
 
 
@@ -84,7 +107,8 @@ def constant(chunk: Chunk | None, key: Hashable, compute: Callable[[], Value]) -
     if chunk is None:
         return compute()
     if key not in chunk.constants.values:
-        chunk.constants.values[key] = compute()
+        value = compute()
+        chunk.constants = chunk.constants.with_value(key, value)
     return chunk.constants.values[key]
 
 
@@ -94,7 +118,8 @@ def constant_taps(chunk: Chunk | None, key: Hashable, length: int, compute: Call
         return compute(length)
     taps, needed = chunk.constants.values.get(key), chunk.start + length
     if taps is None or taps.shape[-1] < needed:
-        taps = chunk.constants.values[key] = compute(needed + max(needed // 2, MIN_SPARE_LAGS))
+        taps = compute(needed + max(needed // 2, MIN_SPARE_LAGS))
+        chunk.constants = chunk.constants.with_value(key, taps)
     return taps
 
 

@@ -45,9 +45,7 @@ def advance(op: Operator, values: Tensor, state: Any, chunk: Chunk, backend: Bac
 def _advance_attention(op: Softmax, values: Tensor, state: Any, backend: BackendName) -> tuple[Tensor, Any]:
     """The state is the keys and the values, each with its room to grow, and their mask."""
     old_keys, old_values, mask = state or ((None, None), (None, None), None)
-    is_tracked = op.query.requires_grad or op.key.requires_grad or values.requires_grad
-    keys = extend(old_keys[0], old_keys[1], op.key, is_tracked=is_tracked)
-    all_values = extend(old_values[0], old_values[1], values, is_tracked=is_tracked)
+    keys, all_values = extend(old_keys[0], old_keys[1], op.key), extend(old_values[0], old_values[1], values)
     length = keys[0].shape[2]
     mask = join_masks(mask, length - op.length, op.mask, op.length)
     y = attend(op.query, keys[0], all_values[0], causal=True, window=op.window, mask=mask, backend=backend)

@@ -109,7 +109,7 @@ class CausalOrchid(StructuredMixer):
             own = chunk.start + (mask.cumsum(1) == 0).sum(1)
             starts = own if starts is None else torch.where(starts < chunk.start, starts, own)
 
-        is_current = mask is None and before.get("constants") is chunk.constants
+        is_current = mask is None and not chunk.is_fresh
         if is_current and end <= online.filter.taps.shape[2]:
             y, online = convolve(z, online.filter.taps, online, self.backend)
         else:
@@ -119,7 +119,7 @@ class CausalOrchid(StructuredMixer):
         if not is_current or end == online.filter.taps.shape[2]:
             values = values.joined()
             online = restart(online.inputs, self._next_kernel(values.past.mT, starts), self.backend)[1]
-        chunk.after |= {"online": online, "values": values, "starts": starts, "constants": chunk.constants}
+        chunk.after |= {"online": online, "values": values, "starts": starts}
         return project(self.out_proj, g_out * y.mT, self.backend)
 
     def _next_kernel(self, v: Tensor, starts: Tensor | None) -> Tensor:

@@ -87,7 +87,7 @@ def _read(path: Path) -> bytes | None:
 
 @cache
 def _announce() -> None:
-    logging.getLogger("zoo").warning("Compiling CPU kernels for this machine. It takes some seconds, and only once.")
+    logging.getLogger("zoo").warning("Compiling CPU kernels for this machine. Each takes seconds, and is then cached.")
 
 
 def _compile(function: Callable[[int], None]) -> bytes:
