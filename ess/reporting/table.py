@@ -133,7 +133,7 @@ def title(report: "Report") -> str:
 
 
 def aligned(rows: Sequence[dict[str, str]]) -> str:
-    from rich.console import Console  # a layer needs only torch and einops
+    from rich.console import Console  # a layer needs only torch
     from rich.table import Column, Table
     from rich.text import Text
 

@@ -41,7 +41,8 @@ def assert_same(run, data, file, *, with_ids=False):
     assert expected.iloc[:, -1].nunique() > 1
     columns = expected.columns[0 if with_ids else 1 :]
     for source in (run, model):
-        pandas.testing.assert_frame_equal(zoo.predict(source, data)[columns], expected[columns], check_exact=True)
+        result = zoo.predict(source, data).reset_index(drop=True)
+        pandas.testing.assert_frame_equal(result[columns], expected[columns], check_exact=True)
     np.testing.assert_array_equal(zoo.embed(model, data), zoo.embed(run, file))
 
 
@@ -49,6 +50,13 @@ def assert_same(run, data, file, *, with_ids=False):
 def test_strings(dna_run, tmp_path, kind):
     (tmp_path / "new.txt").write_text("\n".join(DNA))
     assert_same(dna_run, kind(DNA), tmp_path / "new.txt")
+
+
+def test_predictions_line_up_with_a_shuffled_table(dna_run):
+    frame = pandas.DataFrame({"sequence": DNA}, index=[2, 0, 7])
+    expected = zoo.predict(dna_run, DNA)["a"].tolist()
+    for data in (frame, frame["sequence"], frame.rename_axis("id")):
+        assert frame.assign(a=zoo.predict(dna_run, data)["a"])["a"].tolist() == expected
 
 
 def test_tables_keep_their_ids(dna_run, tmp_path):
@@ -125,6 +133,7 @@ def test_preprocess_gives_the_batch_that_is_predicted(dna_run):
         (pandas.DataFrame({"width": [1], "height": [2]}), "needs the column sequence"),
         (pandas.DataFrame([DNA[:2]], columns=["sequence"] * 2), "several columns named sequence"),
         ("ACGT", "does not exist"),
+        pytest.param("ACGT" * 200, "goes in a list of its own", id="long"),
     ],
 )
 def test_bad_data_is_named(dna_run, data, message):

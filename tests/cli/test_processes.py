@@ -37,10 +37,21 @@ def test_a_narrow_encoding_does_not_stop_the_output(in_tmp, monkeypatch):
     assert "recall, na?ve" in output(*ZOO, "leaderboard", "suite=suite.yaml", "list=true")
 
 
-def test_layers_load_only_torch_and_einops():
-    heavy = {"hydra", "timm", "accelerate", "transformers", "matplotlib", "pydantic", "pyarrow", "rich", "triton"}
+def test_layers_load_only_torch():
+    heavy = {
+        "hydra",
+        "timm",
+        "accelerate",
+        "transformers",
+        "matplotlib",
+        "pydantic",
+        "pyarrow",
+        "rich",
+        "triton",
+        "numba",
+    }
     loaded = modules_after("import ess, sys; assert 'zoo' not in sys.modules; import zoo; zoo.Backbone('orchid')")
-    assert "einops" in loaded
+    assert "torch" in loaded
     assert not loaded & heavy
 
 

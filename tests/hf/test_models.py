@@ -98,6 +98,13 @@ def test_beam_search_is_the_same_with_the_cache_and_with_padding(mixer):
     assert_near(cached.sequences_scores[1:], alone.sequences_scores, 1e-6)
 
 
+def test_a_static_cache_is_refused():
+    with pytest.raises(ValueError, match="Remove cache_implementation"):
+        ZooForCausalLM(config("hyena", causal=True)).generate(
+            **left_padded(14), max_new_tokens=2, cache_implementation="static"
+        )
+
+
 def test_generation_starts_afresh_from_half_a_window_and_passes_no_needless_mask(monkeypatch):
     model, chunks, step = ZooForCausalLM(config("hyena", causal=True, context_length=6)).eval(), [], zoo.Block.step
 

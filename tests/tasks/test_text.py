@@ -230,6 +230,8 @@ def test_a_run_on_letters_generates_only_its_alphabet(letters, prompt, expected,
     out = zoo_command("generate", run, f"prompt={prompt}", "tokens=300", "temperature=5", "samples=3")[1]
     assert set(out) == {*expected, "\n"}
     assert (len(out), out.count(f"\n\n{prompt.upper()}") >= 2) == (3 * (300 + len(prompt)) + 5, True)
+    with pytest.raises(InputError, match="letters, and the prompt has '7'"):
+        next(continue_prompt(run, {"prompt": "ACG7"}))
 
 
 def test_generation_streams_its_text_and_holds_back_half_a_character(text):

@@ -8,6 +8,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from zoo.data.columns import LETTERS
 from zoo.data.corpus import clean
 from zoo.data.inputs import Text
 from zoo.models.window import tokens_to_read
@@ -40,6 +41,8 @@ def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> Iterator[str
     prompt = inputs.normalised(options.prompt) if inputs.letters else clean(options.prompt)
     if not (tokens := inputs.coder.encode(prompt).tolist()):
         raise InputError("The prompt has no tokens. Give a word or two.")
+    if inputs.letters and (foreign := LETTERS[inputs.letters].sub("", prompt.replace("\n", ""))):
+        raise InputError(f"This run reads {inputs.describe()}, and the prompt has {foreign[0]!r}.")
     is_rna = inputs.letters == "dna" and "U" in options.prompt.upper()
 
     def spelled(text: str) -> str:

@@ -49,7 +49,10 @@ def predict(run: PathLike | Model, /, *data: Data, plugins: Plugins | None = Non
     import pandas
 
     header, *rows = table(_model_of(run, plugins), data)
-    return pandas.DataFrame(rows, columns=header)
+    result = pandas.DataFrame(rows, columns=header)
+    if len(data) == 1 and isinstance(data[0], pandas.DataFrame | pandas.Series):  # pandas aligns columns by their index
+        result.index = data[0].index.set_names([None] * data[0].index.nlevels)
+    return result
 
 
 def embed(run: PathLike | Model, /, *data: Data, plugins: Plugins | None = None) -> np.ndarray:

@@ -117,7 +117,10 @@ def export(names: list[str], settings: Settings) -> None:
     if out is None:
         raise InputError(f"Name a folder to write, as in: zoo export {run} out=my-model")
     format = settings.pop("format", "transformers")
-    plain_console().print(export_run(Run.open(run, settings), user_path(out), format))
+    opened = Run.open(run, settings)
+    if format == "onnx":
+        print("Tracing and checking the model. That can take a minute.", flush=True)
+    plain_console().print(export_run(opened, user_path(out), format))
 
 
 def truncate(names: list[str], settings: Settings) -> None:

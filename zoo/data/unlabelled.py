@@ -1,5 +1,6 @@
 """New records to predict, which may come in another format than the training data."""
 
+import os
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -23,6 +24,8 @@ FITTING = {Text: ("text", "dna", "protein", "list"), Series: ("array",), Image: 
 def encoded_records(data: memory.Data, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, np.ndarray | None]]:
     """Yield the id and the array of each record of a file, or of data in memory. An empty record has None."""
     is_file = memory.is_file(data)
+    if is_file and not os.path.exists(user_path(data)):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        raise InputError(f"The file {str(data)[:300]} does not exist. In Python, a record goes in a list of its own.")
     rows = unlabelled_rows(user_path(data), columns, inputs) if is_file else _memory_rows(data, columns, inputs)
     for name, row, own in rows:
         array = inputs.encode(row, own)
@@ -51,8 +54,8 @@ def unlabelled_rows(path: Path, columns: Columns, inputs: Inputs) -> Iterator[tu
     elif is_file_input or (isinstance(inputs, Text) and media_kind(path.name) == "text"):
         yield str(path), Row({"file": Media(path.name, path)}, str(path)), ["file"]
     else:
-        cause = "is in no format that is read" if path.exists() else "does not exist"
-        raise InputError(f"{path} {cause}. This run takes {inputs.describe()}, from {', '.join(READERS)} files.")
+        takes = f"This run takes {inputs.describe()}, from {', '.join(READERS)} files."
+        raise InputError(f"{path} is in no format that is read. {takes}")
 
 
 def _memory_rows(data: memory.Data, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, Row, list[str]]]:

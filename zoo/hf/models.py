@@ -225,6 +225,8 @@ class ZooForCausalLM(ZooLanguageModel, GenerationMixin):
         """Choose the tokens of the next call. Past `context_length`, the state starts afresh now and then."""
         mask, cache, positions = kwargs.get("attention_mask"), kwargs.get("cache"), kwargs.pop("position_ids", None)
         is_first = kwargs.get("is_first_iteration")
+        if is_first and cache is not None and cache.is_compileable:
+            raise InputError("A mixer needs the default DynamicCache, not a static one. Remove cache_implementation.")
         if is_first and positions is not None:
             real = None if mask is None else mask[:, -positions.shape[1] :].bool()
             if sequences_by_positions(positions, real) is not None:

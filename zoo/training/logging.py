@@ -111,7 +111,8 @@ class Display:
         if type(task).read is not Task.read or isinstance(task, RecordTask):
             commands.append((["predict", str(result.path), "FILE", *plugins], "predict for your own files"))
         if isinstance(task, LanguageModel):
-            commands.append((["generate", str(result.path), "prompt=The", *plugins], "continue a text"))
+            prompt = {None: "The", "dna": "ATG", "protein": "M"}[task.inputs.letters]
+            commands.append((["generate", str(result.path), f"prompt={prompt}", *plugins], "continue a text"))
         if isinstance(task, TextTask):
             commands.append(
                 (["train", f"init={result.path}", "task=classify", "task.path=FILE", *plugins], "fine-tune")

@@ -55,7 +55,7 @@ def read_text(path: Path) -> str:
 
 def read_text_chunks(path: Path) -> Iterator[str]:
     """UTF-8, or UTF-16 with a byte-order mark. Line ends become `\\n`. No other encoding can be told for certain."""
-    import webencodings  # a layer needs only torch and einops
+    import webencodings  # a layer needs only torch
 
     newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
     with reading(path) as file, DECOMPRESSORS.get(path.suffix.lower(), nullcontext)(file) as stream:

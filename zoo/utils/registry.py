@@ -75,7 +75,7 @@ def parameters_of(constructor: Callable[..., Any], *, inherited: bool = True) ->
 
 def descriptions_of(constructor: Callable[..., Any]) -> dict[str, str]:
     """What the docstrings of a constructor, and of its base classes, say about each argument."""
-    import docstring_parser  # a layer needs only torch and einops
+    import docstring_parser  # a layer needs only torch
 
     owners = [constructor]
     if inspect.isclass(constructor):
