@@ -35,7 +35,7 @@ def test_predict_needs_no_data_and_eval_follows_moved_data(zoo_command, in_tmp):
     assert [line.split()[1] for line in printed.splitlines()] == ["red", "green"]
     assert "does not exist" in zoo_command("eval", "run")[2]
     assert "accuracy 100.0%" in zoo_command("eval", "run", "task.path=moved")[1]
-    assert "Cannot read nothing.png" in zoo_command("predict", "run", "nothing.png")[2]
+    assert "nothing.png does not exist" in zoo_command("predict", "run", "nothing.png")[2]
 
 
 def test_list(zoo_command):
