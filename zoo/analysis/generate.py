@@ -11,7 +11,7 @@ from torch import Tensor
 from zoo.data.columns import LETTERS
 from zoo.data.corpus import clean
 from zoo.data.inputs import Text
-from zoo.models.window import tokens_to_read
+from zoo.models.window import first_to_read
 from zoo.runs.model import Model
 from zoo.runs.run import open_with_options
 from zoo.settings.plugins import PathLike
@@ -66,10 +66,10 @@ def generate_tokens(
     model: Model, prompts: Tensor, count: int, choose: Callable[[Tensor], Tensor]
 ) -> Iterator[list[int]]:
     """Yield the next token of each of the `prompts`, (B, L), `count` times."""
-    device, start = next(model.parameters()).device, prompts.shape[1]
+    device, start = model.device, prompts.shape[1]
     tokens, first, read, state = torch.cat([prompts, prompts.new_empty(len(prompts), count)], dim=1), 0, 0, None
     for length in range(start, start + count):
-        if (new_first := length - tokens_to_read(length, model.task.seq_len)) != first:
+        if (new_first := first_to_read(length, model.task.seq_len)) != first:
             first, read, state = new_first, new_first, None
         y, state = model.backbone.step(model.encoder(tokens[:, read:length].to(device)), state)
         chosen = choose(model.head(y[:, -1]).cpu())

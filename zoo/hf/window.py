@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from zoo.models.window import tokens_to_read
+from zoo.models.window import first_to_read, tokens_to_read
 
 
 def fresh_window(length: int, new: int, mask: Tensor | None, window: int) -> tuple[int, Tensor | None] | None:
@@ -17,7 +17,7 @@ def fresh_window(length: int, new: int, mask: Tensor | None, window: int) -> tup
         totals, earlier = [length], [length - new]
     else:
         totals, earlier = mask.count_nonzero(1).tolist(), mask[:, : length - new].count_nonzero(1).tolist()
-    if all(_first_read(now, window) == _first_read(then, window) for now, then in zip(totals, earlier, strict=True)):
+    if [first_to_read(total, window) for total in totals] == [first_to_read(total, window) for total in earlier]:
         return None
     counts = [tokens_to_read(total, window) for total in totals]
     if mask is None:
@@ -26,7 +26,3 @@ def fresh_window(length: int, new: int, mask: Tensor | None, window: int) -> tup
     is_read = mask.bool() & (from_end <= from_end.new_tensor(counts)[:, None])
     width = length - int(is_read.any(0).nonzero()[0])
     return width, is_read[:, -width:]
-
-
-def _first_read(length: int, window: int) -> int:
-    return length - tokens_to_read(length, window)

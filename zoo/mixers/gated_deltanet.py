@@ -95,14 +95,12 @@ class GatedDeltaNet(StructuredMixer):
             if self.short_conv is None
             else self.short_conv(streams, mask, self.backend, chunk=chunk, silu=True)
         )
-        size, (q_and_k, v) = self.state_size, streams.split_with_sizes([2 * self.widths[0], self.dim], 2)
-        q_and_k, v = (
-            torch.unflatten(upcast(q_and_k), 2, (-1, size)),
-            torch.unflatten(v, 2, (self.heads, -1)).transpose(1, 2),
-        )
-        gain = constant(
-            chunk, "gain", lambda: q_and_k.new_full((size,), size**-0.5)
-        )  # so that an RMSNorm gives length 1
+        size = self.state_size
+        q_and_k, v = streams.split_with_sizes([2 * self.widths[0], self.dim], 2)
+        q_and_k = torch.unflatten(upcast(q_and_k), 2, (-1, size))
+        v = torch.unflatten(v, 2, (self.heads, -1)).transpose(1, 2)
+        # With this gain, an RMSNorm gives length 1.
+        gain = constant(chunk, "gain", lambda: q_and_k.new_full((size,), size**-0.5))
         q, k = norm(q_and_k, gain, eps=1e-6 / size, backend=self.backend).transpose(1, 2).chunk(2, dim=1)
         beta = upcast(project(self.beta_proj, x, self.backend)).sigmoid().mT  # (B, H, L)
         op = DeltaRule(q * size**-0.5, k, beta, self._log_decay(x, chunk), causal=self.causal, mask=mask)

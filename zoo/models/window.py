@@ -11,3 +11,8 @@ def tokens_to_read(length: int, window: int) -> int:
         return length
     half = max(window // 2, 1)
     return half + (length - window - 1) % (window - half + 1)
+
+
+def first_to_read(length: int, window: int) -> int:
+    """Return the position of the first of those tokens. A state serves for as long as that stays the same."""
+    return length - tokens_to_read(length, window)

@@ -15,7 +15,6 @@ from typing import Any
 from zoo.ops.dispatch import table
 from zoo.ops.dispatch.table import Entry
 
-POLL_SECONDS = 0.1
 SECONDS_BETWEEN_LINES = 10
 
 
@@ -50,7 +49,7 @@ def run_watched(
     with ThreadPoolExecutor(1) as elsewhere:
         try:
             result = elsewhere.submit(work)
-            while not wait([result], POLL_SECONDS).done:
+            while not wait([result], table.POLL_SECONDS).done:
                 now = time.monotonic()
                 if now - last_line >= SECONDS_BETWEEN_LINES:
                     last_line = now
