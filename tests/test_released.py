@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import warnings
 
 import pandas as pd
 import pytest
@@ -105,3 +106,21 @@ def test_the_python_examples_of_a_releases_docs_run(commit, in_tmp, own_registri
     for examples in programs:
         exec("\n".join(examples), {"__name__": "example"})
     assert sum(map(len, programs)) >= 10
+
+
+@pytest.mark.parametrize("release", [SECOND], indirect=True)
+@pytest.mark.parametrize("name", ["base", "reads", "texts", "assay", "wide", "series"])
+def test_a_run_on_records_keeps_its_splits(name, release):
+    then = json.loads((release / "runs" / name / "result.json").read_text())["test"]
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        now = evaluate_run(f"runs/{name}", {})["test"]
+    assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-4)
+
+
+@pytest.mark.parametrize("release", [SECOND], indirect=True)
+def test_what_an_older_run_was_trained_on_is_not_scored(release, zoo_command):
+    result = json.loads((release / "runs/assay/result.json").read_text())
+    held_out = result["validation"]["examples"] + result["test"]["examples"]
+    assert f"({held_out} examples" in zoo_command("eval", "runs/assay", "files/assay.csv")[1]
+    (release / "files/assay.csv").rename("moved.csv")
+    assert "those records cannot be left out" in zoo_command("eval", "runs/assay", "moved.csv")[2]

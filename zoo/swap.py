@@ -39,9 +39,9 @@ def replace_attention(
     causal, found = spec.pop("causal", causal), _attention_layers(model)
     if not found:
         raise InputError(f"{type(model).__name__} has no self-attention of torch's Transformer layers, BERT or GPT-2.")
-    chosen = range(len(found)) if layers is None else [layers] if isinstance(layers, int) else layers
+    chosen = range(len(found)) if layers is None else [layers] if isinstance(layers, int) else list(layers)
     if not all(-len(found) <= layer < len(found) for layer in chosen):
-        raise InputError(f"The model has {len(found)} layers of self-attention, so layers cannot be {list(chosen)}.")
+        raise InputError(f"The model has {len(found)} layers of self-attention, so layers cannot be {chosen}.")
     seq_len = seq_len or getattr(getattr(model, "config", None), "max_position_embeddings", SEQ_LEN)
     spec = {"seq_len": seq_len} | spec
 

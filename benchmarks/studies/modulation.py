@@ -22,7 +22,7 @@ import ess
 import zoo
 from benchmarks.studies.harness import Row, Study, grid, grouped, panels, scatter
 from benchmarks.studies.inference import Estimate, all_of, bootstrap, claim, mean_of, spearman
-from zoo.data.corpus import Corpus
+from zoo.data.sources.corpus import Corpus
 from zoo.runs.folder import Result
 
 SEPARATOR, CONTROL = ".", " and"

@@ -6,10 +6,18 @@ import soundfile
 from PIL import Image
 
 from tests.helpers import tone
-from zoo.data.decode import decode_audio, decode_image
+from zoo.data.codecs.decode import open_image, read_audio, scale_image, to_wave
 from zoo.utils.errors import InputError
 
 GREY = (np.add.outer(np.arange(32), 3 * np.arange(32)) * 2).astype(np.uint8)
+
+
+def decode_image(content, name, size, *, crop):
+    return scale_image(open_image(content, name, keep_deep=not crop), size, crop=crop)
+
+
+def decode_audio(content, name, rate, max_seconds, *, crop):
+    return to_wave(*read_audio(content, name, max_seconds, allow_cut=crop), rate, crop=crop)
 
 
 def wav(wave, rate=16_000, **options):

@@ -13,8 +13,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo.data.names import stated_splits
-from zoo.data.rows import decimal_mark, to_number
+from zoo.data.sources.names import stated_splits
+from zoo.data.sources.numbers import decimal_mark, to_number
 from zoo.tasks.classify import Classify, Regress
 from zoo.utils.errors import InputError
 
@@ -62,8 +62,8 @@ SAVED_TEXTS = {
     "title with a comma.csv": "Tickets, March\n" + table(TEXTS),
     "joined.csv": table(TEXTS[:9]) + table(TEXTS[9:]),
     "index.csv": table([(n, *row) for n, row in enumerate(TEXTS)], header=("", " Text", "LABEL ")),
-    "no header.csv": table(TEXTS, header=()),
-    "other names.csv": table([row[::-1] for row in TEXTS], header=("intent", "message")),
+    "other target.csv": table([row[::-1] for row in TEXTS], header=("intent", "text")),
+    "other input.txt": table(TEXTS, "\t", header=("message", "Target")).encode("utf-16"),
     "a.csv.gz": gzip.compress(table(TEXTS).encode()),
     "a.jsonl": json_lines(TEXTS).replace("}\n", "}\n\n"),
     "a.jsonl.bz2": bz2.compress(json_lines(TEXTS).encode()),
@@ -84,10 +84,14 @@ SAVED_GENES = {
     "wrapped.FASTA": fasta([(f"{gene[:10]}\n{gene[10:]} \n", label) for gene, label in GENES]).replace("\n", "\r\n"),
     "rna.fna.xz": lzma.compress(fasta([(gene.replace("T", "U"), label) for gene, label in GENES]).encode()),
     "pipes.fa": fasta(GENES, "s{n}|{label}"),
-    "attributes.fa": fasta(GENES, "s{n} length={n} [class={label}]"),
-    "class and attribute.fa": fasta(GENES, "s{n} {label} len={n}"),
-    "label alone.fa": fasta(GENES, "{label}"),
-    "table.csv": table([(gene.lower(), label) for gene, label in GENES], header=("dna", "family")),
+    "attributes.fa": fasta(GENES, "s{n} length={n} [label={label}] a title"),
+    "semicolons.fa": fasta(GENES, "s{n};size={n};label={label};"),
+    "reads.seq": fasta(GENES),
+    "reads.csv": fasta(GENES),
+    "reads.fq.gz": gzip.compress("".join(f"@{x} {y}\n{x}\n+\n{'@' * len(x)}\n" for x, y in GENES).encode()),
+    "table.csv": table([(gene.lower(), label) for gene, label in GENES], header=("dna", "label")),
+    "spaced.csv": table([(" ".join(gene), label) for gene, label in GENES]),
+    "k-mers.csv": table([(" ".join(x[n : n + 3] for n in range(len(x) - 2)), y) for x, y in GENES]),
 }
 
 
@@ -98,11 +102,13 @@ def test_sequences(name, tmp_path):
 
 def wide(number="{:.2f}".format, mark=",", order=range(6)):
     rows = [[*(number(series[n]) for n in order), number(level)] for series, level in zip(SERIES, LEVELS, strict=True)]
-    return table(rows, mark, [*(f"t{n}" for n in order), "y"])
+    return table(rows, mark, [*(f"t{n}" for n in order), "label"])
 
 
 def in_cells(form):
-    return table([(form(series), level) for series, level in zip(SERIES, LEVELS, strict=True)], header=("signal", "y"))
+    return table(
+        [(form(series), level) for series, level in zip(SERIES, LEVELS, strict=True)], header=("signal", "label")
+    )
 
 
 SAVED_SERIES = {
@@ -113,6 +119,17 @@ SAVED_SERIES = {
     "lists.csv": in_cells(lambda series: str(series.tolist())),
     "printed.csv": in_cells(str),
     "spaces.csv": in_cells(lambda series: " ".join(map(str, series))),
+    "a_TRAIN.tsv": table([(y, *x) for x, y in zip(SERIES, LEVELS, strict=True)], "\t", ()),
+    "a_TRAIN.txt": "".join(f"  {y:e}  {'  '.join(map(str, x))}\n" for x, y in zip(SERIES, LEVELS, strict=True)),
+    "a.arff": "@relation a\n"
+    + "".join(f"@attribute {name} numeric\n" for name in [*(f"att{n}" for n in range(6)), "target"])
+    + "@data\n% a comment\n"
+    + wide().partition("\n")[2],
+    "stamps.ts": "@timeStamps true\n@targetLabel true\n@data\n"
+    + "".join(
+        ",".join(f"(2031-05-04 09:0{n}:00,{value})" for n, value in enumerate(x)) + f":{y}\n"
+        for x, y in zip(SERIES, LEVELS, strict=True)
+    ),
     "a.ts": "@targetLabel true\n@data\n"
     + "".join(f"{','.join(map(str, x))}:{y}\n" for x, y in zip(SERIES, LEVELS, strict=True)),
 }
@@ -123,7 +140,7 @@ def test_series(name, tmp_path):
     np.savez(tmp_path / "a.npz", x=SERIES, y=LEVELS)
     np.save(tmp_path / "X.npy", SERIES[..., None])
     np.save(tmp_path / "y.npy", LEVELS)
-    pyarrow.parquet.write_table(pyarrow.table({"values": SERIES.tolist(), "y": LEVELS}), tmp_path / "a.parquet")
+    pyarrow.parquet.write_table(pyarrow.table({"values": SERIES.tolist(), "label": LEVELS}), tmp_path / "a.parquet")
     saved = load(tmp_path, name, SAVED_SERIES.get(name) or (tmp_path / name).read_bytes(), Regress)
     clean = load(tmp_path, "clean.csv", wide(), Regress)
     torch.testing.assert_close(saved[1], clean[1])
@@ -138,7 +155,9 @@ def test_the_longer_axis_is_time_and_an_archive_keeps_its_splits(axes, tmp_path)
     np.savez(tmp_path / "a.npz", x_train=saved[:24], y_train=labels[:24], x_test=saved[24:], y_test=labels[24:])
     task = Classify(path=tmp_path / "a.npz")
     inputs = task.load(0)["test"].whole().inputs.numpy()
-    assert inputs * task.inputs.std + task.inputs.mean == pytest.approx(series[24:], abs=1e-5)
+    assert inputs * task.data_schema().inputs.std + task.data_schema().inputs.mean == pytest.approx(
+        series[24:], abs=1e-5
+    )
 
 
 def test_a_gap_is_missing_and_the_end_is_padding(tmp_path):
@@ -153,12 +172,12 @@ def test_a_gap_is_missing_and_the_end_is_padding(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", table(TEXTS) + "one, too many,late\n", r"a\.csv, line 22 has 3 fields"),
-        ("a.csv", table(TEXTS) + '"never closed,late\n', "line 22 has a quote"),
+        ("a.csv", table(TEXTS) + '"never closed,late\n', "line 22: unclosed quote"),
         ("a.csv", table(TEXTS).encode("cp1252"), "not UTF-8 at line 2"),
         (
             "a.csv",
             table([(*row, row[0]) for row in TEXTS], header=("premise", "label", "claim")),
-            "is the input.*claim",
+            "to be the input.*premise, label, claim",
         ),
         ("a.csv", table([(*row, row[1]) for row in TEXTS], header=("text", "a", "b")), "Add task.target=a"),
         ("a.csv", table([(f"{n}.png", n % 2) for n in range(20)], header=("file", "label")), "lists files"),
@@ -168,8 +187,17 @@ def test_a_gap_is_missing_and_the_end_is_padding(tmp_path):
         ("a.jsonl", json_lines(TEXTS) + '{"text": \n', r"a\.jsonl, line 21 is not valid JSON"),
         ("a.fasta", fasta(GENES) + ">bad x\nAC1T\n", "line 42 has '1' in a sequence"),
         ("a.fasta", fasta(GENES) + ">long family0\n" + "A" * 300_000, "line 41 is longer than the limit of 262,144"),
-        ("a.fasta", fasta(GENES, "s{n}"), "Which column .* is the target"),
+        ("a.fasta", fasta(GENES, "s{n}"), "no column for the target"),
         ("a.ts", "@classLabel true a\n@data\n1,x:a\n", "line 3 has a value that is not a number"),
+        ("a.ts", "@timeStamps true\n@data\n(0,1),(1,2),(5,3)\n", "line 3 has time stamps that are not evenly"),
+        ("a.fq", "@a x\nACGT\n+\nFFFF\n@b y\nACGT\n+\nFF\n", "line 5 does not start a FASTQ record"),
+        ("a.arff", "@relation a\n@attribute a numeric\n@data\n1\nx\n", "line 5 cannot be read as ARFF"),
+        ("a.xlsx", b"junk", "not a readable workbook"),
+        ("a.jsonl", json_lines(TEXTS) + '{"text":' + "[" * 100_000, "line 21 is nested more than"),
+        ("a.jsonl", json_lines(TEXTS) + '{"label":' + "1" * 5000 + "}", "thousands of digits, from line 21"),
+        ("a.csv", table([*GENES, ("the cat sat on it", "family0")]), "line 22 has 'E', in"),
+        ("a.csv", table([*GENES, ("ACGT", "#REF!")]), "line 22: label is #REF!"),
+        ("a.csv", table([(x, [n % 3 for n in range(len(x))]) for x, _ in GENES]), "a label for each position"),
         ("a.npz", b"junk", "not a readable NumPy file"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 45 else "",
@@ -183,11 +211,13 @@ def test_a_fault_is_named(name, content, message, tmp_path):
     ("content", "message"),
     [
         (table([(f"text {n}", f"1,{n:03}") for n in range(20)], ";"), "line 2: label is '1,000', whose comma"),
+        (table([(f"text {n}", f"{900 + 10 * n:,}".replace(",", ".")) for n in range(20)]), "'1.000', whose point"),
+        (table([(f"text {n}", n) for n in range(20)]) + "Total,190\n", "line 22 sums up"),
         (wide() + "1,2,3,oops,5,6,7\n", "line 22: t3 is 'oops'"),
         (wide(lambda x: f"({-x})" if x < 0 else x), r"line 2: t\d is '\(.*not a number"),
         (wide() + "Total,2,3,4,5,6,7\n", "line 22 sums up"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_number_that_is_in_doubt_is_named(content, message, tmp_path):
     with pytest.raises(InputError, match=message):
@@ -197,7 +227,7 @@ def test_a_number_that_is_in_doubt_is_named(content, message, tmp_path):
 @given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=5), st.sampled_from(["{:.2f}", "{:,.2f}"]), st.booleans())
 def test_numbers_read_back_in_either_convention(numbers, form, is_german):
     cells = [form.format(number).translate(str.maketrans(",.", ".," if is_german else ",.")) for number in numbers]
-    assert [to_number(cell, decimal_mark(cells)) for cell in cells] == pytest.approx(numbers, abs=0.0051)
+    assert [to_number(cell, decimal_mark([cells])) for cell in cells] == pytest.approx(numbers, abs=0.0051)
 
 
 @pytest.mark.parametrize(
@@ -223,12 +253,18 @@ def test_names_that_state_a_split(names, splits):
 )
 def test_a_split_that_is_stated_late_in_a_file(column, marks, tmp_path):
     rows = [(f"text {n}", "ab"[n >= 500 and n % 2], marks[n >= 900]) for n in range(937)]
-    assert len(load(tmp_path, "a.csv", table(rows, header=("text", "kind", column)))[1][2][0]) == 37
+    options = {"split": column} if column == "stage" else {}
+    assert len(load(tmp_path, "a.csv", table(rows, header=("text", "kind", column)), **options)[1][2][0]) == 37
 
 
 def test_steps_that_only_some_records_have_are_kept(tmp_path):
     rows = [(n, 1, 2, 3, 4 if n == 2999 else "", n % 2, "ab"[n % 2]) for n in range(3000)]
-    task, _ = load(tmp_path, "a.csv", table(rows, header=("t1", "t2", "t3", "t4", "t5", "label_number", "label")))
+    task, _ = load(
+        tmp_path,
+        "a.csv",
+        table(rows, header=("t1", "t2", "t3", "t4", "t5", "label_number", "label")),
+        ignore="label_number",
+    )
     assert sorted(torch.cat([split.lengths for split in task.load(0).values()]).tolist())[-2:] == [4, 5]
 
 

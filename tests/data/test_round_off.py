@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from zoo.data.inputs import mean_and_std
+from zoo.data.codecs.series import mean_and_std
 
 
 def test_round_off_is_no_deviation_but_a_small_signal_is():

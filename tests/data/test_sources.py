@@ -1,5 +1,6 @@
 import os
 import shutil
+from unittest.mock import Mock
 
 import huggingface_hub.constants
 import numpy as np
@@ -7,11 +8,14 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 import torch
+from huggingface_hub.errors import GatedRepoError
 from PIL import Image
 
 from tests.helpers import write_clips, write_images
-from zoo.data import inputs, sources, store
-from zoo.settings.resolve import resolve
+from zoo.data import cache
+from zoo.data.codecs import media
+from zoo.data.sources import hub, source
+from zoo.runs.run import Run
 from zoo.tasks.cifar10 import CIFAR10
 from zoo.tasks.speech import SC10, Speech
 from zoo.utils.errors import InputError
@@ -29,10 +33,10 @@ def write_parquet(path, column, files, labels, names):
     """As the Hub's own library writes it."""
     import datasets
 
-    media = (
+    files_kind = (
         datasets.Image() if column == "img" else {"bytes": datasets.Value("binary"), "path": datasets.Value("string")}
     )
-    features = datasets.Features({column: media, "label": datasets.ClassLabel(names=names)})
+    features = datasets.Features({column: files_kind, "label": datasets.ClassLabel(names=names)})
     cells = [{"bytes": file.read_bytes(), "path": file.name} for file in files]
     path.parent.mkdir(parents=True, exist_ok=True)
     datasets.Dataset.from_dict({column: cells, "label": labels}, features).to_parquet(path)
@@ -70,6 +74,7 @@ def test_speech_from_the_hub_keeps_the_ten_commands(hub_snapshot, tmp_path):
     root = hub_snapshot("google/speech_commands", "a751309c0fd613e8a5d30d77900f30e8b42bc2da") / "v0.02"
     for n, split in enumerate(("train", "validation", "test")):
         write_parquet(root / f"{split}-00000.parquet", "audio", files[n::3], list(range(36)), names)
+    write_parquet(root.parent / "v0.01/train-00000.parquet", "audio", files[:2], [0, 1], names)
     task = Speech()
     assert (sizes(task.load(0)), task.labels) == ([10, 10, 10], SC10)
     assert sizes(Speech(path=root, classes="all").load(0)) == [35, 35, 35]
@@ -155,7 +160,10 @@ def test_split_lists_however_they_were_saved(tmp_path, encoding, newline, slash)
     [
         (lambda root: shutil.rmtree(root), "does not exist"),
         (lambda root: shutil.rmtree(root / "red"), "two or more class folders"),
-        (lambda root: [file.unlink() for file in root.glob("*/*")], "no .parquet file, and no folder per class"),
+        (
+            lambda root: [file.unlink() for file in root.glob("*/*")],
+            "no file in a format that is read, and no folder per class",
+        ),
         (lambda root: [file.unlink() for file in root.glob("*/[2-9].png")], "leaves no validation examples"),
         (lambda root: (root / "red/3.png").write_bytes(b"junk"), r"3\.png is not an image"),
         (lambda root: (root / "train.parquet").write_bytes(b"junk"), r"train\.parquet is not a readable Parquet"),
@@ -206,18 +214,20 @@ def test_a_folder_that_cannot_be_read_is_named(tmp_path, monkeypatch):
 
 
 def test_a_column_of_lists_of_files_is_named(tmp_path):
-    pyarrow.parquet.write_table(pyarrow.table({"views": [[b"a"], [b"b"]], "label": [0, 1]}), tmp_path / "a.parquet")
+    pyarrow.parquet.write_table(
+        pyarrow.table({"views": [[b"\xff"], [b"\xfe"]], "label": [0, 1]}), tmp_path / "a.parquet"
+    )
     with pytest.raises(InputError, match="'views' holds a list of files"):
         CIFAR10(path=tmp_path).load(0)
 
 
 def test_files_are_read_once_until_one_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "SETTLED_SECONDS", 0)
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", 0)
     task = CIFAR10(path=write_images(tmp_path))
     first = task.fingerprint(), contents(task.load(0))
     with monkeypatch.context() as patch:
-        patch.setattr(sources.Source, "_hash_content", None)
-        patch.setattr(inputs, "decode_image", None)
+        patch.setattr(source, "content_digest", None)
+        patch.setattr(media, "open_image", None)
         again = CIFAR10(path=tmp_path)
         assert again.fingerprint() == first[0]
         torch.testing.assert_close(contents(again.load(1)), first[1])
@@ -230,7 +240,7 @@ def test_files_are_read_once_until_one_changes(tmp_path, monkeypatch):
 
 def test_a_failed_decoding_leaves_nothing_half_done_in_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(store, "BATCH_ROWS", 2)
+    monkeypatch.setattr(cache, "BATCH_ROWS", 2)
     (write_images(tmp_path / "data") / "red/9.png").write_bytes(b"junk")
     with pytest.raises(InputError, match="not an image"):
         CIFAR10(path=tmp_path / "data").load(0)
@@ -290,6 +300,23 @@ def test_images_of_twelve_bits_share_one_scale(tmp_path):
 def test_only_the_hubs_data_is_cropped_flipped_and_shifted_by_default(tmp_path):
     images, clips = write_images(tmp_path / "images"), write_clips(tmp_path / "clips")
     for name, path, on in (("cifar10", images, {"flip": True, "shift": 2}), ("speech", clips, {"shift": 1600})):
-        hub, own = (resolve({"task": name, "task.path": where}).task for where in (None, path))
-        assert (on | {"crop": True}).items() < hub.items()
+        from_hub, own = (Run.create({"task": name, "task.path": where}).config.task for where in (None, path))
+        assert (on | {"crop": True}).items() < dict(from_hub).items()
         assert not any(own[option] for option in ("crop", *on))
+
+
+def test_the_parts_of_a_hub_data_set_are_listed_before_any_download(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda *a, **k: ["one/train.csv", "two/train.csv"])
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *a, **k: pytest.fail("It downloads."))
+    for dataset, message in (("a/b", "several parts: one, two"), ("a/b/tow", r"task\.dataset: .* parts are one, two")):
+        with pytest.raises(InputError, match=message):
+            hub.download(dataset)
+
+
+def test_a_gated_data_set_says_what_to_do(hub_snapshot, monkeypatch):
+    def refuse(*given, **options):
+        raise GatedRepoError("401", response=Mock(headers={}))
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(InputError, match=r"Accept its terms.*log in"):
+        hub.download("a/b")

@@ -142,7 +142,7 @@ def test_what_would_be_wrong_is_refused():
     with pytest.raises(ValueError, match="dim is called hidden_size"):
         ZooConfig(dim=8)
     with pytest.raises(ValueError, match="Upgrade mixer-zoo"):
-        ZooConfig(zoo_format=2)
+        ZooConfig(zoo_format=3)
 
 
 def test_padding_is_not_scored():

@@ -70,10 +70,10 @@ def test_the_task_chooses_the_set_up(in_tmp):
     assert [Run.create({"mixer": "mamba"} | task).config.mixers[0]["mimetic"] for task in ({}, speech)] == [True, False]
     framed, raw = (Run.create(speech | {"task.stride": stride}).config for stride in (160, 1))
     assert [config.mixers[0]["filter_kind"] for config in (framed, raw)] == ["implicit", "bands"]
-    assert Run.create(speech | {"task.stride": 1, "model": "base"}).config.model["dim"] == 128 != raw.model["dim"]
+    assert Run.create(speech | {"task.stride": 1, "model": "base"}).config.model.dim == 128 != raw.model.dim
 
     base = zoo.train(**speech, trainer="quick", model={"dim": 8})
     finer = Run.create({"init": base.path, "task.stride": 1})
-    assert (finer.config.model["dim"], finer.config.mixers[0]["filter_stretch"]) == (8, 160)
+    assert (finer.config.model.dim, finer.config.mixers[0]["filter_stretch"]) == (8, 160)
     finer.initial_model()
     assert "backbone" in finer.transferred.loaded

@@ -9,7 +9,7 @@ import yaml
 import zoo
 from tests.helpers import LEVEL, TINY, write_text, write_tokenizer
 from zoo.settings import identity
-from zoo.settings.options import mixer_parameters
+from zoo.settings.options import mixer_parameters, task_parameters
 from zoo.settings.resolve import resolve
 
 pytestmark = pytest.mark.usefixtures("in_tmp", "own_registries")
@@ -70,7 +70,8 @@ def test_a_stored_run_has_the_implied_value_of_a_newer_option(monkeypatch):
 def test_every_option_of_a_released_constructor_has_an_implied_value():
     table, stored = identity._implied_table(), resolve({}).to_dict()
     assert all(set(options) == set(mixer_parameters(name)) for name, options in table["mixer"].items())
-    assert all({"name", *options} == set(resolve({"task": name}).task) for name, options in table["task"].items())
+    named_in_full = {"classify", "regress"}  # their runs' names hold the options that they were released with
+    assert all(set(table["task"][name]) == set(task_parameters(name)) for name in table["task"].keys() - named_in_full)
     assert set(table["model"]) == set(stored["model"])
     assert {*table["trainer"], *identity.INCIDENTAL} == set(stored["trainer"])
 

@@ -126,7 +126,7 @@ def test_several_labels(form):
     rng, rows = np.random.default_rng(0), []
     for n in range(160):
         labels = [letter for letter in "xyz" if rng.random() < 0.5] or ["x"]
-        cells = {"list": [str(labels)], "text": ["; ".join(labels)], "columns": [int(c in labels) for c in "xyz"]}
+        cells = {"list": [str(labels)], "text": [" | ".join(labels)], "columns": [int(c in labels) for c in "xyz"]}
         rows.append([f"{n} " + " ".join(3 * letter for letter in labels), *cells[form]])
     names = list("xyz") if form == "columns" else ["tags"]
     result = train(160, path=write_table("a.csv", [["text", *names], *rows]), target=names)
@@ -181,7 +181,10 @@ def test_batches_are_grouped_by_length_and_an_epoch_has_every_record(in_tmp):
 def test_copies_and_groups_stay_in_one_split(in_tmp):
     rows = [(f"{n // 2} said patient{n // 10}", f"p{n // 10}", "ab"[n // 2 % 2]) for n in range(300)]
     write_table("a.csv", [("text", "patient", "label"), *rows])
-    for options, key, count in (({}, str, 150), ({"group": "patient"}, lambda text: text.split()[-1], 30)):
+    for options, key, count in (
+        ({"ignore": "patient"}, str, 150),
+        ({"group": "patient"}, lambda text: text.split()[-1], 30),
+    ):
         kept = [set(map(key, texts_of(split))) for split in Classify(path=in_tmp / "a.csv", **options).load(0).values()]
         assert sum(map(len, kept)) == len(set.union(*kept)) == count
 
@@ -268,10 +271,10 @@ def test_eval_scores_a_new_file_without_what_was_trained_on(zoo_command, in_tmp)
     trained = [(gene, gene[-1]) for gene in texts_of(Run.open("run").splits["train"])[:5]]
     new = [(gene, label) for _, gene, label in genes(12, seed=3)]
     write_table("new.csv", [("dna", "family"), *trained, *new, ("ACGTACGT", "unheard of")])
-    code, out, errors = zoo_command("eval", "run", "new.csv")
-    assert (code, "accuracy 100.0%  (12 examples" in out, "trained on: 5" in errors) == (0, True, True)
+    assert "needs the column label" in zoo_command("eval", "run", "new.csv")[2]
     (in_tmp / "genes.csv").unlink()
-    assert "(17 examples" in zoo_command("eval", "run", "new.csv")[1]
+    code, out, errors = zoo_command("eval", "run", "new.csv", "task.target=family")
+    assert (code, "accuracy 100.0%  (12 examples" in out, "whose group was: 5" in errors) == (0, True, True)
     write_table("prose.csv", [("id", "text"), (1, "where is my card"), (2, "is it late")])
     with pytest.raises(InputError, match="reads DNA or RNA letters"):
         zoo.predict("run", "prose.csv")

@@ -14,10 +14,10 @@ import torch.nn.functional as F
 import zoo
 from tests.helpers import TINY, held_out, training_batches, write_text, write_tokenizer
 from zoo.analysis.generate import continue_prompt
-from zoo.data import corpus
 from zoo.data.batch import Batch
+from zoo.data.codecs.tokenizers import Bytes
+from zoo.data.sources import corpus
 from zoo.data.splits import Split
-from zoo.data.tokenizers import Bytes
 from zoo.models.window import tokens_to_read
 from zoo.tasks.text import LanguageModel, MaskedLanguageModel
 from zoo.utils.errors import InputError

@@ -15,7 +15,7 @@ SEQUENCES = ["".join(DRAW.choices("ACGT", k=DRAW.randint(30, 60))) for _ in rang
 
 
 def lines(task):
-    return {split: "".join(task._corpus.chunks(split)).splitlines() for split in SPLITS}
+    return {split: "".join(task.text.chunks(split)).splitlines() for split in SPLITS}
 
 
 def write_fasta(path, sequences):

@@ -6,8 +6,8 @@ import torch
 import zoo
 from tests.helpers import TINY
 from zoo.runs.folder import RunFolder
+from zoo.scoring.metrics import ACCURACY, RMSE
 from zoo.settings.schema import TrainerOptions
-from zoo.tasks.metrics import ACCURACY, RMSE
 from zoo.tasks.synthetic.recall import Recall
 from zoo.training import step
 from zoo.training.stopping import ending

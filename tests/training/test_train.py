@@ -11,6 +11,7 @@ from zoo.data.batch import Batch
 from zoo.data.loader import TrainingBatches
 from zoo.data.splits import Split
 from zoo.runs.folder import RunFolder
+from zoo.runs.run import Run
 from zoo.settings.resolve import resolve
 from zoo.training import api, trainer
 from zoo.training.optimizer import build_optimizer, learning_rate
@@ -32,7 +33,7 @@ def test_a_run_folder_holds_what_is_promised():
     assert result.path.parent.name == "runs"
     assert result.path.name.startswith("recall-gla-")
     stored = json.loads((result.path / "result.json").read_text())
-    assert [stored[key] for key in ("format", "mixer", "task", "seed", "steps")] == [1, "gla", "recall", 3, 4]
+    assert [stored[key] for key in ("format", "mixer", "task", "seed", "steps")] == [2, "gla", "recall", 3, 4]
     assert stored["params"] == sum(tensor.numel() for tensor in weights(result).values())
     assert stored["test"] == result.test != result.validation
     config = yaml.safe_load((result.path / "config.yaml").read_text())
@@ -182,7 +183,7 @@ def test_a_folder_with_other_files_or_another_writer_is_refused(in_tmp):
 
 def test_a_run_knows_its_data_by_content(in_tmp):
     def name(path):
-        return resolve({"task": "cifar10", "task.path": path}).name
+        return Run.create({"task": "cifar10", "task.path": path}).config.name
 
     first = name(write_images(in_tmp / "a"))
     assert name((in_tmp / "a").rename("b")) == first
@@ -212,7 +213,7 @@ def test_a_config_saved_on_windows_loads_and_a_later_format_is_refused():
     text = config.read_text()
     config.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert zoo.train(**TINY) == result
-    config.write_text(text.replace("format: 1", "format: 2"))
+    config.write_text(text.replace("format: 2", "format: 3"))
     with pytest.raises(InputError, match="Upgrade mixer-zoo"):
         zoo.load(result.path)
 

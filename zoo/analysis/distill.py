@@ -1,6 +1,7 @@
 """What `zoo distill` does: a run whose recurrences have a smaller state, fitted to a trained one."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,10 +15,10 @@ from zoo.analysis.recurrences import audit_recurrences
 from zoo.runs.folder import Result
 from zoo.runs.run import RUN_KEYS, Run
 from zoo.runs.transfer import weights_digest
+from zoo.scoring.metrics import primary_metric
 from zoo.settings.options import complete, convert
 from zoo.settings.plugins import PathLike
 from zoo.settings.schema import TrainerOptions
-from zoo.tasks.metrics import primary_metric
 from zoo.training.api import fit
 from zoo.training.distributed import refuse_several_processes
 from zoo.utils.errors import InputError
@@ -49,15 +50,19 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
     inherited = {name: getattr(config.trainer, name) for name in INHERITED}
     trainer = TrainerOptions(**complete("trainer", options, inherited | BUDGET | asked))
 
+    if not teacher.has_its_data() and teacher.task.data_schema() is None:
+        raise InputError(f"The task's data is not that of {run}, so the student could be tested on what that has seen.")
+    teacher.warn_of_other_data()
     say = plain_console(quiet=trainer.quiet).print
-    size, reason = _student_size(teacher, convert("state_size", state_size, PositiveInt | None))
+    size, recurrent, reason = _student_size(teacher, convert("state_size", state_size, PositiveInt | None))
     say(reason)
     student = replace(
         config,
-        mixers=[spec | {"state_size": size} if "state_size" in spec else spec for spec in config.mixers],
+        mixers=tuple(
+            spec.with_options(state_size=size) if n in recurrent else spec for n, spec in enumerate(config.mixers)
+        ),
         trainer=trainer,
-        data=teacher.task.fingerprint(),
-        loaded=teacher.loaded_digest(),
+        data=teacher.data_digest(),
         teacher=weights_digest(teacher.model),
     )
     stepper = partial(MatchingStepper, teacher.model)
@@ -68,10 +73,11 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
     return result
 
 
-def _student_size(teacher: Run, asked: int | None) -> tuple[int, str]:
-    """The student's state size, and the reason for it."""
+def _student_size(teacher: Run, asked: int | None) -> tuple[int, set[int], str]:
+    """Return the student's state size, the places of the mixers that get it, and the reason for it."""
     config, layers = teacher.config, audit_recurrences(teacher, "Distillation")
-    if not any("state_size" in spec for spec in config.mixers):
+    places = {int(re.findall(r"\d+", one.layer)[0]) % len(config.mixers) for one in layers}  # from "layer 3"
+    if not (recurrent := {place for place in places if "state_size" in config.mixers[place]}):
         raise InputError(f"Distillation lowers a mixer's state_size, and {config.mixer_name} has no such option.")
     tss = min(round(one.max("tss")) for one in layers)
     highest = peak_ess(layers)
@@ -80,4 +86,4 @@ def _student_size(teacher: Run, asked: int | None) -> tuple[int, str]:
     if size >= tss:
         fix = "The student's state_size must be smaller." if asked else "It has none to spare, but state_size= can try."
         raise InputError(f"{facts}. {fix}")
-    return size, f"{facts}. The student gets {size}" + ("." if asked else "; state_size= changes that.")
+    return size, recurrent, f"{facts}. The student gets {size}" + ("." if asked else "; state_size= changes that.")

@@ -1,5 +1,6 @@
 """What `zoo export` does: writing a run as a folder for transformers, or for ONNX Runtime."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +12,11 @@ from zoo.runs.run import Run
 from zoo.runs.transfer import text_inputs
 from zoo.settings.plugins import PathLike, Plugins
 from zoo.tasks.base import TASKS
-from zoo.utils.errors import InputError, check_choice
-from zoo.utils.io import user_path
+from zoo.utils.errors import InputError, check_choice, first_line
+from zoo.utils.io import PARTIAL, user_path
 
 Format = Literal["transformers", "onnx"]
+CONFIG = "config.json"
 
 
 def export(run: PathLike, /, *, out: PathLike, format: Format = "transformers", plugins: Plugins | None = None) -> None:
@@ -35,7 +37,8 @@ def export(run: PathLike, /, *, out: PathLike, format: Format = "transformers", 
 def export_run(run: Run, out: Path, format: Format) -> str:
     """Write the folder, and return a note that says how to load it."""
     check_choice("format", format, Format)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    was_killed = any(out.glob(f".*{PARTIAL}")) and not any((out / name).exists() for name in (CONFIG, onnx.MODEL))
+    if out.exists() and (out.is_file() or (any(out.iterdir()) and not was_killed)):
         raise InputError(f"{out} exists, and is not an empty folder. Choose another out=DIR.")
     return _for_onnx(run, out) if format == "onnx" else _for_transformers(run, out)
 
@@ -50,7 +53,7 @@ def _for_onnx(run: Run, out: Path) -> str:
 
 
 def _for_transformers(run: Run, out: Path) -> str:
-    inputs, task = text_inputs(run.task), run.config.task["name"]
+    inputs, task = text_inputs(run.task), run.config.task.name
     if inputs is None or not TASKS.is_built_in(task):
         needs = "zoo export takes a run of lm or mlm, or of classify or regress on text or letters"
         fix = f"Use zoo.load for this run on {task}, or add format=onnx."
@@ -58,9 +61,12 @@ def _for_transformers(run: Run, out: Path) -> str:
     from zoo.hf.convert import convert  # it needs an extra
 
     model, tokenizer = convert(run, inputs)
-    with _filling(out, last="config.json") as scratch:
-        model.save_pretrained(scratch)
-        tokenizer.save_pretrained(scratch)
+    with _filling(out, last=CONFIG) as scratch:
+        try:
+            model.save_pretrained(scratch)
+            tokenizer.save_pretrained(scratch)
+        except Exception as error:  # safetensors and tokenizers raise their own errors for a full disk
+            raise OSError(f"Cannot write to {out}. {first_line(error)}") from error
     auto_class, name = type(model).__name__.replace("Zoo", "AutoModel"), str(out)
     return (
         f"Wrote {out}. To load it:\n\n  import zoo.hf\n  from transformers import {auto_class}, AutoTokenizer\n\n"
@@ -73,11 +79,13 @@ def _filling(out: Path, *, last: str) -> Iterator[Path]:
     """Give a scratch folder whose files then move to `out`, so that an interrupted export leaves nothing that loads."""
     is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
+    for abandoned in out.glob(f".*{PARTIAL}"):
+        shutil.rmtree(abandoned)
     try:
-        with tempfile.TemporaryDirectory(dir=out) as scratch:
+        with tempfile.TemporaryDirectory(PARTIAL, ".", out) as scratch:
             yield Path(scratch)
             for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == last):
-                file.rename(out / file.name)
+                file.replace(out / file.name)
     finally:
         if is_new and not any(out.iterdir()):
             out.rmdir()

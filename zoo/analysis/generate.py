@@ -8,14 +8,13 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from zoo.data.columns import LETTERS
-from zoo.data.corpus import clean
-from zoo.data.inputs import Text
+from zoo.data.codecs.text import FOREIGN, Text
+from zoo.data.sources.corpus import clean
 from zoo.models.window import first_to_read
 from zoo.runs.model import Model
 from zoo.runs.run import open_with_options
+from zoo.runs.transfer import text_inputs
 from zoo.settings.plugins import PathLike
-from zoo.tasks.text import LanguageModel
 from zoo.utils.errors import InputError
 from zoo.utils.seeding import generator_for
 
@@ -35,13 +34,12 @@ class Options:
 def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> Iterator[str]:
     """Yield the prompt and its continuation as they come. Further samples follow, each after an empty line."""
     options, run = open_with_options(path, settings, Options)
-    if not isinstance(run.task, LanguageModel):
-        raise InputError(f"{path} was trained on {run.config.task['name']}. Text comes from a run with task=lm.")
-    inputs = run.task.inputs
+    if (inputs := text_inputs(run.task)) is None or not run.task.causal:
+        raise InputError(f"{path} was trained on {run.config.task.name}. Text comes from a run with task=lm.")
     prompt = inputs.normalised(options.prompt) if inputs.letters else clean(options.prompt)
     if not (tokens := inputs.coder.encode(prompt).tolist()):
         raise InputError("The prompt has no tokens. Give a word or two.")
-    if inputs.letters and (foreign := LETTERS[inputs.letters].sub("", prompt.replace("\n", ""))):
+    if inputs.letters and (foreign := FOREIGN[inputs.letters].search(prompt)):
         raise InputError(f"This run reads {inputs.describe()}, and the prompt has {foreign[0]!r}.")
     is_rna = inputs.letters == "dna" and "U" in options.prompt.upper()
 

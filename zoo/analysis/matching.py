@@ -17,7 +17,7 @@ from zoo.mixers.base import StructuredMixer
 from zoo.mixers.execute import apply_operator
 from zoo.runs.model import Model
 from zoo.runs.run import Run
-from zoo.tasks.objectives import Regression
+from zoo.scoring.objectives import Regression
 from zoo.training.step import Stepper
 from zoo.utils.errors import InputError
 

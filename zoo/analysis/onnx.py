@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from zoo.analysis.probes import Probe, probes_for
-from zoo.data.inputs import Inputs
 from zoo.runs.model import Model
 from zoo.runs.run import Run
+from zoo.runs.transfer import text_inputs
 from zoo.utils.errors import InputError, first_line, needs_extra
 
 MODEL, ABOUT, TOKENIZER = "model.onnx", "model.json", "tokenizer.json"
@@ -31,7 +31,7 @@ REFUSED = {
 
 def write_onnx(run: Run, folder: Path) -> float:
     """Write the model and its description. Return the largest error of ONNX Runtime on the probes."""
-    names = list(dict.fromkeys(spec["name"] for spec in run.config.mixers))
+    names = list(dict.fromkeys(spec.name for spec in run.config.mixers))
     for name in names:
         if name in REFUSED:
             raise InputError(f"{name} cannot be exported to ONNX: {REFUSED[name]}. Use zoo.load to serve this run.")
@@ -116,9 +116,9 @@ def _largest_error(model: Model, folder: Path, probes: list[Probe]) -> float:
 def _describe(run: Run, folder: Path) -> None:
     """Write what a program without this library needs to make the inputs and to read the outputs."""
     about: dict[str, Any] = {"format": FORMAT, "task": run.model.task_name, "objective": run.objective.name}
-    if isinstance(inputs := getattr(run.task, "inputs", None), Inputs):
-        about["inputs"] = {"kind": type(inputs).__name__.lower()} | asdict(inputs)
-        if tokenizer := about["inputs"].get("tokenizer"):
+    if schema := run.task.data_schema():
+        about["inputs"] = {"kind": type(schema.inputs).__name__.lower()} | asdict(schema.inputs)
+        if (text := text_inputs(run.task)) and (tokenizer := text.coder.content):
             (folder / TOKENIZER).write_text(tokenizer, encoding="utf-8")
             about["inputs"]["tokenizer"] = TOKENIZER
     (folder / ABOUT).write_text(json.dumps(about | {"labels": run.model.labels}, indent=1), encoding="utf-8")

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from zoo.data.inputs import Audio, Image, Inputs, Series, Text
 from zoo.mixers.base import Mixer, takes_mask
 from zoo.runs.run import Run
 from zoo.utils.seeding import generator_for
@@ -17,35 +16,17 @@ MAX_USUAL_LENGTH = 2048  # a run's own length is checked too, up to this
 
 def probes_for(run: Run) -> list[Probe]:
     """Return the batch to trace, and then others. The built-in tasks on files need none of their data for it."""
-    inputs = getattr(run.task, "inputs", None)
-    if not isinstance(inputs, Inputs):
+    if (schema := run.task.data_schema()) is None:
         return _from_examples(run)
     generator, probes = generator_for(0, "probe"), []
     mixers = [module for module in run.model.modules() if isinstance(module, Mixer)]
-    pads = not isinstance(inputs, Image) and all(map(takes_mask, mixers))
+    pads = schema.inputs.media != "image" and all(map(takes_mask, mixers))
     for batch, length in (*SHAPES, (1, min(run.task.seq_len, MAX_USUAL_LENGTH))):
-        probe = {"inputs": _draw(inputs, batch, length, generator)}
+        probe = {"inputs": schema.inputs.draw(batch, length, generator)}
         if pads:
             probe["mask"] = torch.arange(length) < torch.linspace(length, length // 2 + 1, batch).long()[:, None]
         probes.append(probe)
     return probes
-
-
-def _draw(inputs: Inputs, batch: int, length: int, generator: torch.Generator) -> Tensor:
-    match inputs:
-        case Text(letters=str(), tokenizer=None):  # the embeddings of most other bytes were never trained
-            return torch.tensor(list(b"ACGT"))[torch.randint(4, (batch, length), generator=generator)]
-        case Text():
-            return torch.randint(inputs.vocab, (batch, length), generator=generator)
-        case Series():
-            series = torch.randn(batch, length, inputs.channels, generator=generator)
-            return series.masked_fill(series > 2, torch.nan)
-        case Image():
-            return torch.randint(256, (batch, 3, inputs.size, inputs.size), generator=generator, dtype=torch.uint8)
-        case Audio():
-            samples = length * inputs.stride
-            return torch.randint(-(2**12), 2**12, (batch, samples), generator=generator, dtype=torch.int16)
-    raise AssertionError(f"No probe is drawn for {inputs.describe()}.")
 
 
 def _from_examples(run: Run) -> list[Probe]:

@@ -12,8 +12,8 @@ import ess
 from ess.reporting.measurement import peak_ess
 from zoo.analysis.recurrences import audit_recurrences
 from zoo.runs.run import open_with_options
+from zoo.scoring.metrics import is_above_guessing
 from zoo.settings.plugins import PathLike
-from zoo.tasks.metrics import is_above_guessing
 from zoo.training.distributed import refuse_several_processes
 from zoo.training.evaluate import score_split
 from zoo.utils.errors import InputError
@@ -51,6 +51,7 @@ def smallest_rank(
     options, run = open_with_options(path, settings, Options)
     if "correct" not in run.objective.sum_names:
         raise InputError("Truncation compares accuracies, and this run's task has none.")
+    run.warn_of_other_data()
     model, split = run.model.to(run.device), run.held_out("validation", options.examples)
     layers = audit_recurrences(run, "Truncation", options.examples)
     size = max(round(one.max("tss")) for one in layers)

@@ -14,10 +14,10 @@ from zoo.analysis.audit import api as auditing
 from zoo.analysis.distill import distill as fit_student
 from zoo.analysis.export import export_run
 from zoo.analysis.generate import continue_prompt
+from zoo.analysis.predict import Predictor
 from zoo.analysis.truncate import smallest_rank
 from zoo.cli.listing import show_catalogue, show_options
 from zoo.cli.tune import tune
-from zoo.runs.model import Model
 from zoo.runs.run import Run
 from zoo.settings.overrides import Axis, parse_words
 from zoo.settings.plugins import load_plugins
@@ -26,10 +26,11 @@ from zoo.sweeps.sweep import run_sweep
 from zoo.training import api
 from zoo.training.logging import split_lines
 from zoo.utils.errors import InputError
-from zoo.utils.formatting import as_typed, counted, plain_console, printable
+from zoo.utils.formatting import counted, plain_console, printable
 from zoo.utils.io import user_path
 from zoo.utils.registry import check_options
 from zoo.utils.system import keep_freed_memory
+from zoo.utils.words import as_typed
 
 Settings = dict[str, Any]
 
@@ -144,37 +145,36 @@ def _one_run(names: list[str], command: str) -> str:
 
 
 def predict(names: list[str], settings: Settings) -> None:
-    model, files, out = _model_and_files(names, settings, "zoo predict runs/my-run new.fasta")
+    predictor, files, out = _predictor_and_files(names, settings, "zoo predict runs/my-run new.fasta")
     if out is not None:
-        plain_console().print(f"Wrote {counted(predicting.write_table(model, files, out), 'prediction')} to {out}")
+        plain_console().print(f"Wrote {counted(predicting.write_table(predictor, files, out), 'prediction')} to {out}")
         return
-    assert model.objective is not None
-    for ids, outputs in predicting.outputs(model, files):
-        for name, output in zip(ids, outputs, strict=True):
-            words = [] if output.isnan().all() else model.objective.describe(output, model.labels)
-            print(*(printable(word).replace("\n", " ") for word in (name, *words)), sep="\t")
+    for words in predicting.in_words(predictor, files):
+        print(*(printable(word).replace("\n", " ") for word in words), sep="\t")
 
 
 def embed(names: list[str], settings: Settings) -> None:
     example = "zoo embed runs/my-run new.fasta out=vectors.npy"
-    model, files, out = _model_and_files(names, settings, example)
+    predictor, files, out = _predictor_and_files(names, settings, example)
     if out is None:
         raise InputError(f"Name a file for the vectors, as in: {example}")
-    plain_console().print(f"Wrote an array of {predicting.write_embeddings(model, files, out)} to {out}")
+    plain_console().print(f"Wrote an array of {predicting.write_embeddings(predictor, files, out)} to {out}")
 
 
-def _model_and_files(names: list[str], settings: Settings, example: str) -> tuple[Model, list[str], Path | None]:
+def _predictor_and_files(
+    names: list[str], settings: Settings, example: str
+) -> tuple[Predictor, list[str], Path | None]:
     if len(names) < 2:
         raise InputError(f"Name a run folder and some files, as in: {example}")
-    check_options("key", settings, ["out", "plugins", "trainer.device"])
     out = settings.pop("out", None)
-    return predicting.open_model(names[0], settings), names[1:], None if out is None else user_path(out)
+    return predicting.open_predictor(names[0], settings), names[1:], None if out is None else user_path(out)
 
 
 def audit(names: list[str], settings: Settings) -> None:
     if not names:
         raise InputError("Name some runs, or a pretrained model: zoo audit runs/my-run, or zoo audit hf:NAME text=FILE")
-    reports, out = auditing.audit(names, settings, lambda report: print(f"{report}\n{in_words(report)}\n", flush=True))
+    say = plain_console().print
+    reports, out = auditing.audit(names, settings, lambda report: say(f"{report}\n{in_words(report)}\n"))
     if len(reports) > 1:
-        print(f"{comparison(reports)}\n")
-    print(f"Open {out / auditing.PAGE} in a browser. The numbers are in {out / auditing.DATA}.")
+        say(f"{comparison(reports)}\n")
+    say(f"Open {out / auditing.PAGE} in a browser. The numbers are in {out / auditing.DATA}.")

@@ -2,14 +2,16 @@
 
 import argparse
 import io
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from zoo.utils.errors import InputError, is_out_of_memory, unknown
+from zoo.utils.errors import InputError, MissingOptionError, is_out_of_memory, unknown
 from zoo.utils.formatting import printable
+from zoo.utils.words import as_words
 
 EXAMPLES = """examples:
   zoo train mixer=orchid                       train on associative recall; needs no download
@@ -159,6 +161,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             commands.run(parsed.command, parsed.words, multirun)
+    except MissingOptionError as error:
+        kept = [word for word in argv if word.partition("=")[0] not in error.options]
+        return _fail(f"error: {error.cause}\n\n  {shlex.join(['zoo', *kept, *as_words(error.options)])}\n", 2)
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except KeyboardInterrupt as interrupt:

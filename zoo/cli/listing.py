@@ -16,8 +16,9 @@ from zoo.settings.options import Parameters, mixer_parameters, model_parameters,
 from zoo.settings.schema import TrainerOptions
 from zoo.tasks import TASKS
 from zoo.utils.errors import InputError, unknown
-from zoo.utils.formatting import as_typed, as_words, show_table
+from zoo.utils.formatting import show_table
 from zoo.utils.registry import descriptions_of, parameters_of
+from zoo.utils.words import as_typed, as_words
 
 PRESET_GROUPS = ("model", "trainer", "suite")
 

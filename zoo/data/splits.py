@@ -10,6 +10,7 @@ from zoo.data.batch import Batch
 from zoo.utils.seeding import generator_for
 
 SPLITS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST, LEFT_OUT = 0, 1, 2, -1  # the number of a split is its place in `SPLITS`
 
 Sampler = Callable[[int, torch.Generator], tuple[Tensor, Tensor] | Batch]  # draws that many fresh examples
 

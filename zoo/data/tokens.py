@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.data.corpus import Corpus
-from zoo.data.record_corpus import RecordCorpus
-from zoo.data.store import Store, StoredRow
-from zoo.data.tokenizers import Bytes, Subwords
+from zoo.data.cache import Store, StoredRow
+from zoo.data.codecs.tokenizers import Bytes, Subwords
+from zoo.data.text import PlainText, RecordText
 
 HASH_SIZE = 2**22
 
@@ -18,19 +17,19 @@ HASH_SIZE = 2**22
 class Tokens:
     """The tokens of one split. A row of the store holds those of a chunk of the text."""
 
-    def __init__(self, corpus: Corpus | RecordCorpus, split: str, tokenizer: Bytes | Subwords) -> None:
+    def __init__(self, text: PlainText | RecordText, split: str, tokenizer: Bytes | Subwords) -> None:
         self.vocab = len(tokenizer.names or range(256))
         self.dtype = np.min_scalar_type(self.vocab - 1)
 
         def rows() -> Iterator[StoredRow]:
             yield {"values": b"", "end": 0}
             end = 0
-            for chunk in corpus.chunks(split):
+            for chunk in text.chunks(split):
                 tokens = tokenizer.encode(chunk).astype(self.dtype, copy=False)
                 end += len(tokens)
                 yield {"values": tokens.tobytes(), "end": end}
 
-        self.store = Store(corpus.files, (corpus.fingerprint(tokenizer.names), tokenizer.key, split), rows)
+        self.store = Store(text.files, (text.key, tokenizer.key, split), rows)
         self.ends = self.store.numbers("end")
 
     def __len__(self) -> int:

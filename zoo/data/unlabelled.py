@@ -1,119 +1,87 @@
-"""New records to predict, which may come in another format than the training data."""
+"""New records to predict, from files or from memory. They may come in another format than the training data."""
 
 import os
 from collections.abc import Iterator
-from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
-from zoo.data import memory
-from zoo.data.columns import ID_NAME, MIN_WIDE_COLUMNS, Columns, Table, with_further_steps
-from zoo.data.decode import media_kind
-from zoo.data.files import NOTES, list_files, warn_of
-from zoo.data.formats import READERS
-from zoo.data.inputs import Audio, Image, Inputs, Series, Text
-from zoo.data.rows import INPUT_NAMES, Media, Row, plain_name
-from zoo.data.sources import CLUTTER, SAMPLE_ROWS
+from zoo.data.codecs.base import too_long
+from zoo.data.codecs.text import Text
+from zoo.data.schema.matching import matched_rows
+from zoo.data.schema.rules import ID_NAME, ROW_NAMES
+from zoo.data.schema.schema import Roles, Schema
+from zoo.data.sources import formats, memory
+from zoo.data.sources.files import NOTES, list_files, media_kind, warn_of
+from zoo.data.sources.rows import Media, Origin, ReadOptions, Row, plain_name
+from zoo.data.sources.source import CLUTTER, Source, Table, table_formats
 from zoo.utils.errors import InputError
-from zoo.utils.io import ending, read_lines, user_path
+from zoo.utils.io import user_path
 
-FITTING = {Text: ("text", "dna", "protein", "list"), Series: ("array",), Image: ("media",), Audio: ("media",)}
+Record = tuple[str, np.ndarray | None]  # an id and an array. An empty record has None
 
 
-def encoded_records(data: memory.Data, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, np.ndarray | None]]:
-    """Yield the id and the array of each record of a file, or of data in memory. An empty record has None."""
-    is_file = memory.is_file(data)
-    if is_file and not os.path.exists(user_path(data)):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+def new_records(data: memory.Data, schema: Schema, options: ReadOptions) -> Iterator[Record]:
+    """Yield each record of a file, of the files in a folder, or of data in memory."""
+    id_columns: dict[str, str | None] = {}  # by file
+    for row, roles in _rows(data, schema, options.knowing(schema.roles.known_names)):
+        if row.is_continuation:
+            if not schema.inputs.max_length:
+                raise too_long(row)
+            continue
+        if row.origin.file not in id_columns:
+            id_columns[row.origin.file] = _id_column(row, roles, schema.roles)
+        name = row[column] if (column := id_columns[row.origin.file]) else None
+        array = schema.inputs.encode(row, roles.input).array
+        yield row.where if name is None or name == "" else str(name).strip(), array if array.size else None
+
+
+def _rows(data: memory.Data, schema: Schema, options: ReadOptions) -> Iterator[tuple[Row, Roles]]:
+    if not memory.is_file(data):
+        rows, has_columns = memory.rows_in_memory(data, schema.inputs.media)
+        if has_columns:
+            return matched_rows([Table(memory.NAME, lambda: rows)], schema, "predict")
+        for row in rows:
+            if isinstance(row[memory.BARE], int | float):
+                raise schema.inputs.wrong_type(row, row[memory.BARE])
+        return _with_input(rows, memory.BARE)
+    if not os.path.exists(path := user_path(data)):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         raise InputError(f"The file {str(data)[:300]} does not exist. In Python, a record goes in a list of its own.")
-    rows = unlabelled_rows(user_path(data), columns, inputs) if is_file else _memory_rows(data, columns, inputs)
-    for name, row, own in rows:
-        array = inputs.encode(row, own)
-        yield name, array if array.size else None
+    return _rows_of_files(path, schema, options)
 
 
-def unlabelled_rows(path: Path, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, Row, list[str]]]:
-    """The id, the row and the input columns of each record of a file, or of the files in a folder."""
-    is_file_input = isinstance(inputs, Image | Audio)
-    if path.is_dir():
-        files = [file for file in list_files(path) if not NOTES.fullmatch(file.name)]
-        kinds = {Image: "image", Audio: "audio", Text: "text"}
-        own = [file for file in files if media_kind(file.name) == kinds.get(type(inputs), "")]
-        own = own or [file for file in files if file.suffix in READERS]
-        used = set(own)
-        warn_of("files of other types", [f.location for f in files if f not in used and f.suffix not in CLUTTER])
-        for file in own:
-            yield from unlabelled_rows(file.path, columns, inputs)
-    elif ending(path.name) in READERS:
-        yield from _table_rows(READERS[ending(path.name)](path), str(path), columns, inputs)
-    elif isinstance(inputs, Text) and media_kind(path.name) == "text" and columns.inputs != ["file"]:
-        for number, line in enumerate(read_lines(path), 1):
-            if line.strip():
-                row = Row({"text": line}, str(path), f"line {number}")
-                yield row.where, row, ["text"]
-    elif is_file_input or (isinstance(inputs, Text) and media_kind(path.name) == "text"):
-        yield str(path), Row({"file": Media(path.name, path)}, str(path)), ["file"]
-    else:
-        takes = f"This run takes {inputs.describe()}, from {', '.join(READERS)} files."
-        raise InputError(f"{path} is in no format that is read. {takes}")
+def _rows_of_files(path: Path, schema: Schema, options: ReadOptions) -> Iterator[tuple[Row, Roles]]:
+    files = [file for file in list_files(path) if path.is_file() or not NOTES.fullmatch(file.name)]
+    tables, kind = table_formats(files, options), schema.inputs.media or (isinstance(schema.inputs, Text) and "text")
+    singles = [file for file in files if media_kind(file.name) == kind and file not in tables]
+    if schema.inputs.media and path.is_file() and not tables:  # an image or a clip under any ending
+        singles = files
+    if tables and (not singles or (kind == "text" and schema.roles.input != ("file",))):
+        yield from matched_rows(Source(path, options, media=(), split="test").tables(), schema, "predict")
+        return
+    if not singles:
+        fix = f"This run reads {schema.inputs.describe()}. task.format= names one of {', '.join(formats.FORMATS)}."
+        raise InputError(f"{path} {'has no file in a' if path.is_dir() else 'is in no'} format that is read. {fix}")
+    used = set(singles)
+    warn_of(
+        "files of other types", [file.location for file in files if file not in used and file.suffix not in CLUTTER]
+    )
+    for file in singles:
+        if kind == "text" and schema.roles.input != ("file",):
+            yield from _with_input(formats.read(file.path, "lines", options), "text")
+        else:
+            yield from _with_input(
+                [Row({"file": Media(file.name, file.path, options.encoding)}, Origin(file.location))], "file"
+            )
 
 
-def _memory_rows(data: memory.Data, columns: Columns, inputs: Inputs) -> Iterator[tuple[str, Row, list[str]]]:
-    rows, has_columns = memory.rows_in_memory(data, inputs)
-    if has_columns:
-        named = list(_table_rows(iter(rows), memory.NAME, columns, inputs))
-    else:
-        named = [(row.where, row, [memory.BARE]) for row in rows]
-    for _, row, own in named:
-        memory.check_input(row, own, inputs)
-    if not has_columns:
-        _check_letters(Table(rows[:SAMPLE_ROWS], memory.NAME), memory.BARE, inputs)
-    return iter(named)
+def _with_input(rows: Iterator[Row] | list[Row], column: str) -> Iterator[tuple[Row, Roles]]:
+    roles = Roles(input=(column,))
+    return ((row, roles) for row in rows)
 
 
-def _table_rows(
-    rows: Iterator[Row], file: str, columns: Columns, inputs: Inputs
-) -> Iterator[tuple[str, Row, list[str]]]:
-    if not (sample := list(islice(rows, SAMPLE_ROWS))):
-        raise InputError(f"{file} has no records.")
-    names = input_columns(Table(sample, file), columns, inputs)
-    cells = [name for name in sample[0].cells if name not in names]
-    ids = [name for name in cells if plain_name(name) in (plain_name(columns.id or "id"), "id")]
-    ids += [name for name in reversed(cells) if ID_NAME.fullmatch(plain_name(name)) and name != columns.group]
-    for row in chain(sample, rows):
-        name = row[ids[0]] if ids else None
-        yield row.where if name is None or name == "" else str(name).strip(), row, names
-
-
-def input_columns(table: Table, columns: Columns, inputs: Inputs) -> list[str]:
-    """The columns of a new table that hold the input: those of training, or else the only ones of a fitting kind."""
-    present, is_numbered = set(map(plain_name, table.names)), columns.inputs[0].startswith("column")
-    is_one_series = isinstance(inputs, Series) and inputs.channels == 1
-    others = [c for c in table.columns.values() if not ID_NAME.fullmatch(plain_name(c.name))]
-    others = [column for column in others if is_numbered or column.name not in columns.targets]
-    fitting = [column.name for column in others if column.kind in FITTING[type(inputs)]]
-    if is_one_series and plain_name(columns.inputs[0]) in present and not is_numbered:
-        return with_further_steps(columns.inputs, table.names, columns.targets)
-    # Without a header, a name is only a place, which holds if the table is as wide as in training.
-    has_same_places = len(table.names) == len(columns.inputs) + len(columns.targets) and len(fitting) != 1
-    if present >= set(map(plain_name, columns.inputs)) and (has_same_places or not is_numbered):
-        names = columns.inputs
-    elif is_one_series and not fitting and len(table.steps(others)) >= MIN_WIDE_COLUMNS:
-        names = table.steps(others)
-        if is_numbered and len(names) != len(columns.inputs):
-            raise InputError(f"{table.name} has {len(names)} columns and no header, so its steps cannot be told.")
-    # A lone column may have no header, and its first record would be lost.
-    elif len(fitting) == 1 and (len(present) > 1 or present <= {*INPUT_NAMES, "column1"}):
-        names = fitting
-    else:
-        wanted, has = ", ".join(columns.inputs[:20]), ", ".join(name[:40] for name in table.names[:20])
-        raise InputError(f"{table.name} needs the column {wanted}, as in training. It has {has}.")
-    _check_letters(table, names[0], inputs)
-    return names
-
-
-def _check_letters(table: Table, column: str, inputs: Inputs) -> None:
-    if isinstance(inputs, Text) and inputs.letters and plain_name(column) in table.columns:
-        kind = table[column].kind
-        if kind == "text" or (kind, inputs.letters) == ("protein", "dna"):
-            raise InputError(f"This run reads {inputs.describe()}, and {column} of {table.name} holds others.")
+def _id_column(row: Row, own: Roles, trained: Roles) -> str | None:
+    """Return the column that names a table's records in the output: the run's own, `id`, or one named like it."""
+    others = [name for name in row.cells if name not in own.input and name not in trained.group]
+    alike = [name for name in others if plain_name(name) == "id"] + [name for name in others if ID_NAME.fullmatch(name)]
+    return next(iter([*own.id, *alike, *(name for name in others if ROW_NAMES.fullmatch(plain_name(name)))]), None)

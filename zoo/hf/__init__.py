@@ -23,6 +23,7 @@ from zoo.hf.models import (  # noqa: E402
     ZooModel,
 )
 from zoo.hf.swapped import restore_mixer  # noqa: E402
+from zoo.hf.tokenizer import ZooTokenizer  # noqa: E402
 from zoo.models.weight_decay import parameter_groups  # noqa: E402
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
 ]
 
 transformers.AutoConfig.register(ZooConfig.model_type, ZooConfig)
+transformers.AutoTokenizer.register(ZooConfig, ZooTokenizer)
 transformers.AutoModel.register(ZooConfig, ZooModel)
 transformers.AutoModelForMaskedLM.register(ZooConfig, ZooForMaskedLM)
 transformers.AutoModelForCausalLM.register(ZooConfig, ZooForCausalLM)

@@ -9,7 +9,7 @@ from zoo.mixers.base import SEQ_LEN
 from zoo.models.backbone import MixerSpec
 from zoo.utils.errors import InputError
 
-FORMAT = 1
+FORMAT = 2  # format 1 had no `target_mean` and `target_std`, which is how a config without them reads
 
 # What users may try, and the option that does it here.
 OUR_NAMES = {
@@ -41,6 +41,8 @@ class ZooConfig(PreTrainedConfig):
         context_length: `generate` reads at most this many of the last tokens. None is `seq_len`.
         ngrams: Each token also gets the embeddings of the n-grams of these sizes that end there.
         block: Options of `zoo.Block`, such as `mlp` and `dropout`.
+        target_mean: For a regression, what is added to each output, in float64.
+        target_std: For a regression, what each output is multiplied by first.
         tie_word_embeddings: Whether a language model's head shares the weight of the token embeddings.
         use_cache: Whether `generate` keeps the mixers' states.
         zoo_format: The version of the folder's layout.
@@ -58,6 +60,8 @@ class ZooConfig(PreTrainedConfig):
     context_length: int | None = None
     ngrams: Sequence[int] = ()
     block: dict[str, Any] | None = None
+    target_mean: Sequence[float] = ()
+    target_std: Sequence[float] = ()
     tie_word_embeddings: bool = False
     use_cache: bool = True
     zoo_format: int = FORMAT

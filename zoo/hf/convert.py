@@ -1,39 +1,40 @@
 """From a trained run to a model and a tokenizer of transformers."""
 
+from dataclasses import asdict
 from typing import Any
 
-import torch
 import torch.nn.functional as F
-from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from zoo.data.inputs import Text
-from zoo.data.targets import Classes, Numbers
+from zoo.data.codecs.text import Text
 from zoo.hf.config import ZooConfig
 from zoo.hf.models import ZooForCausalLM, ZooForMaskedLM, ZooForSequenceClassification, ZooPreTrainedModel
 from zoo.hf.tokenizer import Kind, build_tokenizer
 from zoo.models.backbone import as_specs
 from zoo.runs.run import Run
 from zoo.runs.transfer import token_embeddings
-from zoo.tasks.records import RecordTask
-from zoo.tasks.text import LanguageModel
 
+PROBLEM_TYPES: dict[str, Any] = {
+    "classification": "single_label_classification",
+    "multilabel": "multi_label_classification",
+    "regression": "regression",
+}
 NEVER = -30.0  # the logit of a special token. No lower: a token that is added later starts from the mean of all
 
 
 def convert(run: Run, inputs: Text) -> tuple[ZooPreTrainedModel, PreTrainedTokenizerFast]:
     task, head = run.task, run.model.head.state_dict()
-    is_lm = isinstance(task, LanguageModel)
-    columns = task.columns.inputs if isinstance(task, RecordTask) and task.columns else []
-    kind: Kind = "classifier" if isinstance(task, RecordTask) else "lm" if is_lm else "mlm"
-    tokenizer = build_tokenizer(inputs, kind, has_lines=is_lm or len(columns) > 1)
+    schema, is_lm = task.data_schema(), bool(task.causal)
+    assert schema is not None
+    kind: Kind = "classifier" if schema.targets else "lm" if is_lm else "mlm"
+    tokenizer = build_tokenizer(inputs, kind, has_lines=is_lm or (kind == "classifier" and len(schema.roles.input) > 1))
     tokens = F.pad(token_embeddings(run.model.encoder).detach(), (0, 0, 0, 1))  # a row for padding
     weights = {f"model.backbone.{name}": tensor for name, tensor in run.model.backbone.state_dict().items()}
     weights["model.embeddings.tokens.weight"] = tokens
     if ngrams := list(getattr(run.model.encoder, "ngrams", ())):
         weights["model.embeddings.hashed.weight"] = run.model.encoder.get_parameter("hashed.weight")
 
-    block = dict(run.config.model)
+    block = asdict(run.config.model)
     options: dict[str, Any] = {
         "mixer": [
             spec | {"backend": "auto"} if "backend" in spec else spec
@@ -50,12 +51,12 @@ def convert(run: Run, inputs: Text) -> tuple[ZooPreTrainedModel, PreTrainedToken
         "pad_token_id": tokenizer.pad_token_id,
     }
     model: ZooPreTrainedModel
-    if isinstance(task, RecordTask):
-        assert task.targets is not None
-        labels = dict(enumerate(task.targets.names))
+    if targets := schema.targets:
+        labels = dict(enumerate(targets.names))
         options |= {"id2label": labels, "label2id": {label: number for number, label in labels.items()}}
-        model = ZooForSequenceClassification(ZooConfig(**options, problem_type=_problem_type(task.targets)))
-        weights["classifier.weight"], weights["classifier.bias"] = _in_units(head["weight"], head["bias"], task.targets)
+        options |= {f"target_{name}": list(getattr(targets, name, ())) for name in ("mean", "std")}
+        model = ZooForSequenceClassification(ZooConfig(**options, problem_type=PROBLEM_TYPES[targets.name]))
+        weights["classifier.weight"], weights["classifier.bias"] = head["weight"], head["bias"]
     else:
         model = (ZooForCausalLM if is_lm else ZooForMaskedLM)(ZooConfig(**options))
         special = len(tokens) - len(head["bias"])
@@ -63,17 +64,3 @@ def convert(run: Run, inputs: Text) -> tuple[ZooPreTrainedModel, PreTrainedToken
         weights["lm_head.bias"] = F.pad(head["bias"], (0, special), value=NEVER)
     model.load_state_dict(weights)
     return model.eval(), tokenizer
-
-
-def _problem_type(targets: Classes | Numbers) -> Any:
-    if isinstance(targets, Numbers):
-        return "regression"
-    return "multi_label_classification" if targets.is_multilabel else "single_label_classification"
-
-
-def _in_units(weight: Tensor, bias: Tensor, targets: Classes | Numbers) -> tuple[Tensor, Tensor]:
-    """A regression's head with the scale of its targets folded in."""
-    if isinstance(targets, Classes):
-        return weight, bias
-    std, mean = torch.tensor(targets.std), torch.tensor(targets.mean)
-    return weight * std[:, None], bias * std + mean

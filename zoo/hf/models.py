@@ -23,7 +23,7 @@ from zoo.models import Backbone, Block
 from zoo.models.encoders import TextEncoder
 from zoo.models.heads import mean_over_positions
 from zoo.ops.precision import upcast
-from zoo.tasks.objectives import IGNORE_INDEX
+from zoo.scoring.objectives import IGNORE_INDEX
 from zoo.utils.errors import InputError
 
 
@@ -282,6 +282,10 @@ class ZooForSequenceClassification(ZooClassifier):
             raise InputError("A classifier takes a sequence in each row. Pad the batch, and give attention_mask.")
         outputs = self.model(input_ids, attention_mask, inputs_embeds=inputs_embeds, **options)
         logits = self.classifier(mean_over_positions(outputs.last_hidden_state, mask))
+        if self.config.problem_type == "regression" and len(self.config.target_mean) == logits.shape[1]:
+            logits = logits.to(torch.float32 if logits.is_mps else torch.float64)  # a target may lie far from zero
+            logits = logits * logits.new_tensor(self.config.target_std) + logits.new_tensor(self.config.target_mean)
+            labels = None if labels is None else labels.to(logits)
         loss = None if labels is None else self.loss_function(labels, logits, self.config)
         return SequenceClassifierOutput(loss=loss, logits=logits, hidden_states=outputs.hidden_states)
 

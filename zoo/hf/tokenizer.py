@@ -1,15 +1,26 @@
 """A tokenizer for transformers that gives the tokens which a run was trained on."""
 
 import string
-from typing import Literal
+from typing import Any, Literal
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from zoo.data.inputs import Text
+from zoo.data.codecs.text import Text
 
 Kind = Literal["classifier", "lm", "mlm"]
+
+
+class ZooTokenizer(PreTrainedTokenizerFast):
+    """It joins a pair by a line end before it tokenizes and cuts it, as a run on two columns does."""
+
+    def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:  # type: ignore[override]
+        if isinstance(text, str) and isinstance(text_pair, str):
+            text, text_pair = f"{text.strip()}\n{text_pair.strip()}", None
+        elif text_pair is not None and not options.get("is_split_into_words"):
+            text, text_pair = [f"{a.strip()}\n{b.strip()}" for a, b in zip(text, text_pair, strict=True)], None
+        return super()._encode_plus(text, text_pair, **options)
 
 
 def build_tokenizer(inputs: Text, kind: Kind, *, has_lines: bool) -> PreTrainedTokenizerFast:
@@ -26,7 +37,7 @@ def build_tokenizer(inputs: Text, kind: Kind, *, has_lines: bool) -> PreTrainedT
     special = {f"{role}_token": _unused_name(prefix + role, tokenizer) for role in roles}  # a text may hold "<pad>"
     tokenizer.add_special_tokens(list(special.values()))
     limit = {} if inputs.max_length is None else {"model_max_length": inputs.max_length}
-    return PreTrainedTokenizerFast(
+    return (ZooTokenizer if has_lines and kind == "classifier" else PreTrainedTokenizerFast)(
         tokenizer_object=tokenizer,
         padding_side="left" if kind == "lm" else "right",
         model_input_names=["input_ids", "attention_mask"],

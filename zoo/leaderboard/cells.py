@@ -9,10 +9,10 @@ from zoo.leaderboard.suite import TUNING_SEED, Settings, Suite
 from zoo.leaderboard.tuning import Tuning, best_at_the_end, beyond, rounds_for, tune
 from zoo.mixers.registry import MIXERS
 from zoo.runs.lengths import config_at_length
+from zoo.runs.migration import differences
 from zoo.runs.run import Run
-from zoo.settings.identity import differences
 from zoo.settings.plugins import load_plugins
-from zoo.settings.schema import RunConfig
+from zoo.settings.schema import DataDigest, RunConfig
 from zoo.tasks import TASKS
 from zoo.utils.errors import InputError
 
@@ -38,8 +38,8 @@ class Job:
     lengths: Sequence[int]  # to test at, beside the task's own
 
     def is_described_by(self, record: Record) -> bool:
-        """Whether a record of this name is of this run. Those of release 0.1 have only their name to go by."""
-        return record.config is None or not differences(record.config, self.config.to_dict())
+        """Test whether a record of this name is of this run."""
+        return not differences(record.config, self.config.to_dict())
 
     def record_in(self, records: Records) -> Record | None:
         """The record, if it goes far enough. A failure other than divergence may be the machine's fault."""
@@ -71,7 +71,7 @@ class Cell:
     seeds: Sequence[int]
     lengths: Sequence[int]
     target: float | None
-    loaded: Mapping[int, str | None]  # the digest of the task's data, by seed
+    data: Mapping[int, DataDigest]  # by seed, where the task's data may depend on it
     _jobs: dict[tuple[float, int], Job] = field(default_factory=dict, compare=False)  # a name takes long to hash
 
     @property
@@ -119,7 +119,7 @@ class Cell:
     def _job(self, lr: float, seed: int) -> Job:
         if (lr, seed) not in self._jobs:
             trainer, is_trial = replace(self.config.trainer, lr=lr), seed == TUNING_SEED
-            config = replace(self.config, seed=seed, loaded=self.loaded.get(seed), trainer=trainer)
+            config = replace(self.config, seed=seed, data=self.data.get(seed, self.config.data), trainer=trainer)
             title = f"{self.task}, {self.mixer}, lr {lr:g}, " + ("trial" if is_trial else f"seed {seed}")
             settings = self.settings | {"trainer.lr": lr, "seed": seed}
             self._jobs[lr, seed] = Job(config, config.name, title, settings, is_trial, trainer.max_steps, self.lengths)
@@ -130,7 +130,7 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
     """The cells of a suite. Every config is checked here, before any work."""
     owners = _owners(plugins)
     cells = []
-    digests: dict[str, str | None] = {}
+    digests: dict[str, DataDigest] = {}
     for task in suite.tasks:
         for mixer in suite.mixers:
             settings = suite.settings_for(mixer, task)
@@ -147,7 +147,7 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
     return cells
 
 
-def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict[str, str | None]) -> Cell:
+def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict[str, DataDigest]) -> Cell:
     def run_for(seed: int) -> Run:
         return Run.create(settings | {"seed": seed}, digests=digests)
 
@@ -159,11 +159,11 @@ def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict
     for length in lengths:
         config_at_length(run, length)  # only to check it
     seeds = [*suite.seeds, TUNING_SEED] if len(suite.lrs) > 1 else suite.seeds
-    loaded = {seed: run_for(seed).config.loaded for seed in seeds} if config.loaded else {}
+    data = {seed: run_for(seed).config.data for seed in seeds} if config.data.loaded else {}
     target = suite.targets.get(task, config.trainer.target_accuracy)
     if target is not None and target > 1 and run.objective.primary.is_share:
         raise InputError(f"A target for accuracy is from 0 to 1, not {target:g}.")
-    return Cell(mixer, task, settings, config, run.task.seq_len, suite.lrs, suite.seeds, lengths, target, loaded)
+    return Cell(mixer, task, settings, config, run.task.seq_len, suite.lrs, suite.seeds, lengths, target, data)
 
 
 def _owners(plugins: Sequence[str]) -> dict[tuple[str, str], str]:

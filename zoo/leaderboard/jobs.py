@@ -13,10 +13,10 @@ from zoo.leaderboard.records import Failed, Finished, Record, Speed, last_finish
 from zoo.runs.lengths import at_length
 from zoo.runs.memory_use import audit_model, inputs_to_audit
 from zoo.runs.run import Run
+from zoo.scoring.metrics import primary_metric
 from zoo.settings.identity import differences
 from zoo.settings.plugins import load_plugins
 from zoo.sweeps.failures import classify
-from zoo.tasks.metrics import primary_metric
 from zoo.training import api
 from zoo.training.microbatch import check_backbone, choose_micro_batch_size
 from zoo.training.step import Stepper
@@ -124,12 +124,18 @@ def time_task(folder: Path, cells: Sequence[Cell], *, is_estimate: bool) -> None
             speeds[cell.config.name] = Speed(**dict(classify(error)))
     try:
         for name, ms in median_ms(steps, rounds=25, seconds=TIMING_SECONDS).items():
-            speeds[name].tokens_per_second = round(1000 * first.config.trainer.batch_size * first.task.seq_len / ms)
+            speeds[name].tokens_per_second = round(1000 * first.config.trainer.batch_size * _mean_length(first) / ms)
             speeds[name].step_ms, speeds[name].is_estimate = ms, is_estimate
     except Exception as error:
         speeds |= {name: Speed(**dict(classify(error))) for name in steps}
     with editing(folder) as board:
         board.speeds[cells[0].task] = speeds
+
+
+def _mean_length(run: Run) -> float:
+    """Return the tokens of a training example, on average and without padding."""
+    lengths = getattr(run.splits["train"], "lengths", None)
+    return run.task.seq_len if lengths is None else float(lengths.double().mean())
 
 
 def _step_and_memory(run: Run) -> tuple[Callable[[], object], Speed]:

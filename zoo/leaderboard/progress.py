@@ -11,7 +11,7 @@ from zoo.leaderboard.cost import cost_lines
 from zoo.leaderboard.ranking import summarise
 from zoo.leaderboard.records import Board, Finished, Record
 from zoo.leaderboard.suite import Suite
-from zoo.tasks.metrics import in_words
+from zoo.scoring.metrics import in_words
 from zoo.utils.formatting import duration, plain_console
 from zoo.utils.io import write_atomically
 

@@ -9,8 +9,8 @@ from typing import Any
 from ess.reporting.statistics import t_point
 from zoo.leaderboard.cells import Cell
 from zoo.leaderboard.records import Audit, Averages, Board, Curve, Finished, Summary, last_finished
-from zoo.tasks.metrics import Metric
-from zoo.utils.formatting import as_typed, as_words
+from zoo.scoring.metrics import Metric
+from zoo.utils.words import as_typed, as_words
 
 PARAMETER_MATCH = 0.15
 LATE_SHARE = 0.8  # under a fixed budget, "still rising" compares the end with this much of the run

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+from zoo.scoring.metrics import METRICS, Metric, primary_metric
 from zoo.settings.identity import identity
 from zoo.sweeps.failures import Failure
-from zoo.tasks.metrics import METRICS, Metric, primary_metric
 from zoo.training.stopping import Ending
 
 FORMAT = 2  # format 1 had only fixed budgets, which is how a board without `budget` reads

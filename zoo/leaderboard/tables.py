@@ -14,7 +14,7 @@ from rich.text import Text
 from zoo.leaderboard.cells import examples_at
 from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH
 from zoo.leaderboard.records import Averages, Board, Summary
-from zoo.utils.formatting import counted, duration, not_a_formula, plain_console
+from zoo.utils.formatting import counted, duration, not_a_formula, plain_console, printable
 
 MARKS = {
     "°": "a seed was still at guessing when it met the cap",
@@ -231,7 +231,7 @@ def _terminal_table(rows: list[dict[str, Entry]], wins: list[bool]) -> Table:
     for name in rows[0]:
         table.add_column(name, justify="left" if name in ("mixer", "test") else "right", overflow="fold")
     for entries, is_bold in zip(rows, wins, strict=True):
-        table.add_row(*(Text(entry.text) for entry in entries.values()), style="bold" if is_bold else None)
+        table.add_row(*(Text(printable(entry.text)) for entry in entries.values()), style="bold" if is_bold else None)
     return table
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from zoo.leaderboard.records import Finished, Record
+from zoo.scoring.metrics import merit
 from zoo.settings.schema import TrainerOptions
-from zoo.tasks.metrics import merit
 
 ROUNDS = (0.5, 1, 2)  # where each ends, as a multiple of the steps that the patience spans
 HOPELESS = 3  # margins behind the leader: 3 points of accuracy, or 6% of an error

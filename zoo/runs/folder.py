@@ -16,19 +16,29 @@ from typing import Any
 
 import filelock
 import safetensors
+import safetensors.numpy
 import safetensors.torch
 import torch
 import yaml
 from torch import Tensor
 
-from zoo.settings.identity import differences, digest, identity, with_implied
+from zoo.data.splitting.history import History
+from zoo.runs.migration import differences, upgrade_config
+from zoo.settings.identity import digest, identity
 from zoo.settings.schema import FORMAT, RunConfig
 from zoo.utils.errors import InputError
 from zoo.utils.io import PARTIAL, read_text, write_atomically
 
 CONFIG, METRICS, WEIGHTS = "config.yaml", "metrics.jsonl", "model.safetensors"
-CHECKPOINT, RESULT, LOCK = "checkpoint.pt", "result.json", ".lock"
-ABOUT = ("labels", "objective", "task", "seq_len")
+CHECKPOINT, RESULT, HISTORY, LOCK = "checkpoint.pt", "result.json", "history.safetensors", ".lock"
+TRAINING_STATE = (
+    "model",
+    "average",
+    "best",
+    "optimizer",
+    "scaler",
+    "progress",
+)  # the rest of a checkpoint describes it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +112,7 @@ class RunFolder:
             raise InputError(f"{self.path} exists, and is not a run or an empty folder. Choose another out=DIR.")
 
     @contextmanager
-    def claim(self, config: RunConfig) -> Iterator[None]:
+    def claim(self, config: RunConfig, history: History | None = None) -> Iterator[None]:
         """Be the only writer. The system drops the lock if the process dies."""
         lock = filelock.FileLock(self.path / LOCK)
         try:
@@ -118,6 +128,10 @@ class RunFolder:
             self.check_holds_no_other(config)
             self.check_steps(config)
             if not self.has_finished(config):
+                for abandoned in self.path.glob(f".*{PARTIAL}"):  # by a process that was killed
+                    abandoned.unlink()
+                if history is not None:
+                    self._write(HISTORY, safetensors.numpy.save(asdict(history), {"format": str(FORMAT)}))
                 self._write(CONFIG, yaml.safe_dump(config.to_dict(), sort_keys=False, allow_unicode=True))
             yield
         finally:
@@ -130,7 +144,11 @@ class RunFolder:
         with self._reading(CONFIG) as file:
             stored = _check_format(file, yaml.safe_load(read_text(file)))
             identity(stored)  # walks every section, so that damage is met here
-            return with_implied(stored)
+            return upgrade_config(stored)
+
+    def read_history(self) -> History:
+        with self._reading(HISTORY) as file:
+            return History(**safetensors.numpy.load_file(file))
 
     def read_result(self) -> Result:
         with self._reading(RESULT) as file:
@@ -163,19 +181,15 @@ class RunFolder:
         self._write(CHECKPOINT, content.getvalue())
 
     def read_weights(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The final weights, or else the checkpoint's, and what goes with them, by the keys in `ABOUT`."""
+        """Return the final weights, or else the checkpoint's, and the labels, schema and so on that go with them."""
         if not (self.path / WEIGHTS).exists() and (checkpoint := self.read_checkpoint()):
             step = checkpoint["progress"]["step"]
             warnings.warn(f"{self.path} has no final weights. Using its checkpoint of step {step}.", stacklevel=1)
-            return checkpoint.get("best") or checkpoint["average"], {"objective": None} | {
-                key: checkpoint[key] for key in ABOUT if key in checkpoint
-            }
+            about = {key: value for key, value in checkpoint.items() if key not in TRAINING_STATE}
+            return checkpoint.get("best") or checkpoint["average"], about
         with self._reading(WEIGHTS) as file, safetensors.safe_open(file, "pt") as stored:
             about = _check_format(file, json.loads(stored.metadata()["zoo"]))
-            weights = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        if "objective" not in about and self.is_finished():  # release 0.1 left it to the scores
-            about["objective"] = "classification" if "accuracy" in self.read_result().test else "regression"
-        return weights, {"objective": None} | about
+            return {name: stored.get_tensor(name) for name in stored.keys()}, about  # noqa: SIM118
 
     def write_weights(self, weights: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
         copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}  # unties them
@@ -197,7 +211,7 @@ class RunFolder:
 
 
 def folder_in(parent: Path, config: RunConfig) -> Path:
-    """The folder of a run that was given none. Where another run has its name, it gets a longer one."""
+    """Return the folder of a run that was given none. Where another run has its name, it gets a longer one."""
     folder, wanted = RunFolder(parent / config.name), config.to_dict()
     longer = parent / f"{config.name}-{digest(wanted)}"
     if longer.exists() or ((folder.path / CONFIG).exists() and differences(folder.read_config(), wanted)):
@@ -209,7 +223,7 @@ class FollowedFolder(RunFolder):
     """The folder as the other processes of one run see it: only the main one writes."""
 
     @contextmanager
-    def claim(self, config: RunConfig) -> Iterator[None]:
+    def claim(self, config: RunConfig, history: History | None = None) -> Iterator[None]:
         yield
 
     def _write(self, name: str, content: str | bytes) -> None:
@@ -239,4 +253,4 @@ def _check_format(file: Path, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_clutter(file: Path) -> bool:
-    return file.name in (LOCK, ".DS_Store", "Thumbs.db", "desktop.ini") or file.name == f".{CONFIG}{PARTIAL}"
+    return file.name in (LOCK, HISTORY, ".DS_Store", "Thumbs.db", "desktop.ini") or file.match(f".*{PARTIAL}")

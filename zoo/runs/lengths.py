@@ -4,15 +4,14 @@ from dataclasses import replace
 
 from zoo.runs.run import Run
 from zoo.settings.inheritance import stretched
-from zoo.settings.schema import RunConfig, complete_named, create_task
-from zoo.tasks.synthetic import SyntheticTask
+from zoo.settings.schema import RunConfig, Spec, create_task
 from zoo.utils.errors import InputError
 
 MAX_TOKENS = 2**25  # of a held-out split, by default: 256 examples of 131,072
 
 
 def at_length(run: Run, length: int, examples: int | None = None) -> Run:
-    """The run with its trained weights, for scoring on at most `examples` of each split."""
+    """Return the run with its trained weights, for scoring on at most `examples` of each split."""
     config = config_at_length(run, length, examples)
     other = Run(config, config.create_task(), run.folder.path)
     other.load_model(keep_length=True)
@@ -22,17 +21,15 @@ def at_length(run: Run, length: int, examples: int | None = None) -> Run:
 def config_at_length(run: Run, length: int, examples: int | None = None) -> RunConfig:
     config = run.config
     if "length" not in config.task:
-        raise InputError(f"The task {config.task['name']} has no option length, so it cannot be scored at another.")
-    spec = complete_named("task", config.task | {"length": length})
+        raise InputError(f"The task {config.task.name} has no option length, so it cannot be scored at another.")
+    spec = Spec.checked("task", config.task.with_options(length=length))
     task = create_task(spec, config.seed)
     examples = examples or max(MAX_TOKENS // spec["length"], 1)
-    if isinstance(task, SyntheticTask):  # it would draw all of them before a few are chosen
-        sizes = {key: spec[key] for key in ("train_examples", "validation_examples", "test_examples") if spec.get(key)}
-        spec |= {key: min(size, examples) for key, size in sizes.items()}
-    stretch = task.seq_len / run.task.seq_len if task._stretches_with_length else 1
+    spec = spec.with_options(**{key: min(spec[key], examples) for key in task.split_size_options if spec.get(key)})
+    stretch = task.seq_len / run.task.seq_len if task.stretches_with_length else 1
     return replace(
         config,
         task=spec,
-        mixers=[stretched(mixer, stretch) for mixer in config.mixers],
+        mixers=tuple(stretched(mixer, stretch) for mixer in config.mixers),
         trainer=replace(config.trainer, eval_examples=min(examples, config.trainer.eval_examples or examples)),
     )

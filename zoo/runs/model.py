@@ -1,17 +1,19 @@
 """The model of a run: a task's encoder and head around the backbone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from zoo.data.memory import Data
+from zoo.data.sources.memory import Data
 from zoo.mixers.base import takes_mask
 from zoo.models import Backbone
-from zoo.settings.schema import RunConfig
+from zoo.scoring.objectives import Objective
+from zoo.settings.schema import ModelOptions, RunConfig, Spec
 from zoo.tasks import Task
-from zoo.tasks.objectives import Objective
+from zoo.tasks.reading import reader_of
 from zoo.utils.errors import InputError
 from zoo.utils.seeding import global_seed
 
@@ -23,10 +25,10 @@ class Model(nn.Module):
 
     def __init__(self, config: RunConfig, task: Task) -> None:
         super().__init__()
-        self.task, self.task_name, self.labels = task, config.task["name"], task.labels
-        self.encoder = task.encoder(config.model["dim"])
+        self.task, self.task_name, self.labels = task, config.task.name, task.labels
+        self.encoder = task.encoder(config.model.dim)
         self.backbone = build_backbone(config.mixers, config.model)
-        self.head = task.head(config.model["dim"])
+        self.head = task.head(config.model.dim)
         self.encoder_takes_mask, self.head_takes_mask = takes_mask(self.encoder), takes_mask(self.head)
         self.to_units: Callable[[Tensor], Tensor] = _unchanged  # `zoo.load` sets it, for scaled targets
 
@@ -37,7 +39,7 @@ class Model(nn.Module):
         return self.encoder(inputs, mask=mask) if self.encoder_takes_mask and mask is not None else self.encoder(inputs)
 
     def features(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The backbone's output, (B, L, dim)."""
+        """Return the backbone's output, (B, L, dim)."""
         return self.backbone(self.encode(inputs, mask), mask)
 
     def read_out(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -57,13 +59,14 @@ class Model(nn.Module):
             *data: What `zoo.predict` takes.
             with_mask: Pad records that differ in length, and return the inputs and their mask, (B, L) bool.
         """
-        named = [pair for source in data for pair in self.task._read_records(source)]
+        reader = reader_of(self.task)
+        named = [pair for source in data for pair in reader.records(source)]
         records = [record for _, record in named if record is not None]
         if not records:
             raise InputError("Name at least one file, or give at least one record that is not empty.")
         if with_mask and (empty := [name for name, record in named if record is None]):
             raise InputError(f"{empty[0]} is empty, so it would have no row. Leave it out, or use zoo.predict.")
-        inputs, mask = self.task._collate(records)
+        inputs, mask = reader.collate(records)
         if not with_mask:
             if mask is not None and not mask.all():
                 raise InputError("These inputs differ in length. Add with_mask=True, or use zoo.predict.")
@@ -83,22 +86,22 @@ def _unchanged(outputs: Tensor) -> Tensor:
 
 
 def build_model(config: RunConfig, task: Task) -> Model:
-    """The untrained model. It is the same every time, random tensors outside the state dict included."""
+    """Return the untrained model. It is the same every time, random tensors outside the state dict included."""
     with global_seed(config.seed, "weights"):
         return Model(config, task)
 
 
-def build_backbone(mixers: Sequence[Mapping[str, Any]], options: Mapping[str, Any]) -> Backbone:
+def build_backbone(mixers: Sequence[Spec], options: ModelOptions) -> Backbone:
     try:
-        return Backbone(mixers, **options)
+        return Backbone(mixers, **asdict(options))
     except ValueError as error:
-        raise InputError(f"Cannot build {'+'.join(spec['name'] for spec in mixers)}: {error}") from error
+        raise InputError(f"Cannot build {'+'.join(spec.name for spec in mixers)}: {error}") from error
 
 
-def for_the_cpu(mixers: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The mixers without their GPU kernels, for the checks that run before the model is on its device."""
+def for_the_cpu(mixers: Sequence[Spec]) -> list[Spec]:
+    """Return the mixers without their GPU kernels, for the checks that run before the model is on its device."""
     gpu_only = ("triton", "flash-attn")
-    return [spec | {"backend": "torch"} if spec.get("backend") in gpu_only else spec for spec in mixers]
+    return [spec.with_options(backend="torch") if spec.get("backend") in gpu_only else spec for spec in mixers]
 
 
 def count_parameters(module: nn.Module) -> int:

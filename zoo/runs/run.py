@@ -9,26 +9,31 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from zoo.data.batch import Batch
+from zoo.data.schema.schema import Schema
 from zoo.data.splits import Sampler, Split
+from zoo.data.splitting.history import History
 from zoo.mixers.base import takes_mask
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
+from zoo.runs import migration
 from zoo.runs.devices import PrivateAccelerator, is_main_process, start_accelerator
-from zoo.runs.folder import FollowedFolder, RunFolder, folder_in
+from zoo.runs.folder import HISTORY, FollowedFolder, RunFolder, folder_in
 from zoo.runs.model import Model, build_model
 from zoo.runs.transfer import Transfer, text_inputs, transfer, weights_digest
+from zoo.scoring.objectives import OBJECTIVES, Objective
 from zoo.settings.identity import PATHS
 from zoo.settings.inheritance import Base
 from zoo.settings.options import complete
 from zoo.settings.plugins import PathLike, Plugins, load_plugins
-from zoo.settings.resolve import resolve_with_task
-from zoo.settings.schema import RunConfig
-from zoo.tasks.base import TASKS, Task, load_splits
-from zoo.tasks.objectives import OBJECTIVES, Objective
+from zoo.settings.resolve import parse
+from zoo.settings.schema import DataDigest, Init, RunConfig
+from zoo.tasks.base import TASKS, Findings, Prior, Task, load_splits, objective_for
+from zoo.tasks.reading import NewFileOptions
 from zoo.utils.errors import InputError
 from zoo.utils.io import user_path
 from zoo.utils.registry import check_options, parameters_of
@@ -47,6 +52,7 @@ class Run:
     model: Model  # the trained one, once `open` or `load_model` has read it
     base: "Run | None" = None  # the run that `init` names, for a new run
     transferred: Transfer  # from it, once `initial_model` has run
+    _history: History | None = None
 
     def __init__(self, config: RunConfig, task: Task, out: PathLike | None = None, parent: Path = RUNS) -> None:
         self.config, self.task, self._out, self._parent = config, task, out, parent
@@ -57,57 +63,56 @@ class Run:
         settings: Mapping[str, Any],
         out: PathLike | None = None,
         parent: Path = RUNS,
-        digests: dict[str, str | None] | None = None,
+        digests: dict[str, DataDigest] | None = None,
     ) -> "Run":
-        """The run that the settings of `zoo train` describe, in `out` or else under `parent`. Nothing is written yet.
+        """Return the run that the settings of `zoo train` describe, in `out` or else under `parent`. It writes nothing.
 
         Runs that are created together share `digests`, so that the data of each task is hashed once.
         """
-        if settings.get("init") is None:
-            run = cls(*resolve_with_task(settings), out, parent)
-        else:
-            base = cls._open_base(settings)
-            inputs = text_inputs(base.task)
-            tokenizer = None if inputs is None else inputs.tokenizer
-            config, task = resolve_with_task(
-                settings, Base(base.config, base.task.seq_len, inputs is not None, tokenizer)
-            )
-            init = {"path": str(base.folder.path.resolve()), "sha256": weights_digest(base.model)}
-            run = cls(replace(config, init=init), task, out, parent)
-            run.base = base
+        base = None if settings.get("init") is None else cls._open_base(settings)
+        request = parse(settings, base.as_base() if base else None)
+        task = request.task
+        request.config(Findings(task.seq_len))  # a bad option is named before any data is read
+        if base is not None and request.base is not None:
+            task.take_prior(Prior(tokenizer=request.base.tokenizer, history=base.history_or_nothing))
+        found = task.inspect_data()
+        task.seq_len = found.seq_len
+        run = cls(request.config(found), task, out, parent)
         digests = {} if digests is None else digests
-        if (key := repr((run.config.task, run.config.seed))) not in digests:
-            digests[key] = run.loaded_digest()
-        run.config = replace(run.config, loaded=digests[key])
+        if (key := repr((run.config.task, run.config.seed, settings.get("init")))) not in digests:
+            digests[key] = run.data_digest()
+        init = Init(str(base.folder.path.resolve()), weights_digest(base.model)) if base else None
+        run.config, run.base = replace(run.config, data=digests[key], init=init), base
         return run
 
     @classmethod
     def _open_base(cls, settings: Mapping[str, Any]) -> "Run":
-        path, task = settings["init"], settings.get("task")
-        if not isinstance(path, str | os.PathLike):
+        if not isinstance(path := settings["init"], str | os.PathLike):
             raise InputError(f"init takes the folder of one run, such as result.path, and not {path!r:.60}.")
-        tokenizer = settings.get("task.tokenizer") or (task.get("tokenizer") if isinstance(task, Mapping) else None)
-        has_moved = tokenizer and RunFolder(user_path(path)).read_config()["task"].get("tokenizer")  # as in release 0.1
-        return cls.open(
-            path, {"plugins": settings.get("plugins")} | ({"task.tokenizer": tokenizer} if has_moved else {})
-        )
+        needed = migration.settings_for_base(RunFolder(user_path(path)).read_config(), settings)
+        return cls.open(path, {"plugins": settings.get("plugins")} | needed)
 
     @classmethod
     def open(cls, path: PathLike, settings: Mapping[str, Any] | None = None) -> "Run":
-        """A trained run. `settings` may have the `EVAL_KEYS`."""
+        """Open a trained run. `settings` may have the `EVAL_KEYS`."""
         config = _stored_config(RunFolder(user_path(path)), settings or {})
         run = cls(config, config.create_task(), path)
         run.load_model()
         return run
 
+    def as_base(self) -> Base:
+        inputs = text_inputs(self.task)
+        return Base(self.config, self.task.seq_len, inputs is not None, inputs.coder.content if inputs else None)
+
     def load_model(self, *, keep_length: bool = False) -> None:
-        """Set `model` from the folder's weights. Its labels also number the classes of any data that loads later."""
+        """Set `model` from the folder's weights. From then on, the task reads data as the stored run did."""
         weights, about = self.folder.read_weights()
+        about = migration.upgrade_about(about, self.config, self._result())
         self.task.labels = about["labels"]
-        self.task._restore(about.get("task"))
+        self.task.take_prior(Prior(about["schema"], history=self.history_or_nothing))
         if not keep_length:
-            self.task.seq_len = about.get("seq_len", self.task.seq_len)
-        if objective := self.task._objective or OBJECTIVES.get(about["objective"]):
+            self.task.seq_len = about["seq_len"] or self.task.seq_len
+        if objective := self.task.stated_objective() or OBJECTIVES.get(about["objective"]):
             self.objective = objective
         try:
             self.model = build_model(self.config, self.task).eval()
@@ -120,18 +125,67 @@ class Run:
             raise InputError(f"The weights in {path} do not fit its config or its plugins. {error}") from error
         self.model.objective = objective
 
-    def has_its_data(self) -> bool:
-        """Whether the task's data is still that which the config names."""
-        if self.config.loaded is not None and self.loaded_digest() != self.config.loaded:
-            return False
-        return self.task.fingerprint() == self.config.data
+    def about(self) -> dict[str, Any]:
+        """Return what is stored with the weights, so that the model opens without its data."""
+        schema = self.task.data_schema()
+        about = {"labels": self.task.labels, "objective": self.objective.name, "seq_len": self.task.seq_len}
+        return about | {"schema": schema and schema.to_dict()}
 
-    def loaded_digest(self) -> str | None:
-        """A hash of the data that the task's fingerprint does not cover."""
-        return self.task._digest(lambda: self.splits)
+    def keep_stored_reading(self) -> None:
+        """Make a run that resumes read and split its data as it did when it began."""
+        if self.task.data_schema() is None or (checkpoint := self.folder.read_checkpoint()) is None:
+            return
+        schema = migration.upgrade_about(checkpoint, self.config, None)["schema"]
+        if (history := self._stored_history(schema)) is None:
+            cause = f"An earlier release began the run in {self.folder.path}, and split its data in another way."
+            raise InputError(f"{cause} Choose another out=DIR.")
+        own = self.task.data_history()
+        if schema != self.task.data_schema() or (own is not None and not np.array_equal(own.splits, history.splits)):
+            seq_len, self.task = self.task.seq_len, self.config.create_task()
+            self.task.seq_len = seq_len
+            self.task.take_prior(Prior(schema, history=lambda: history))
+            for name in ("splits", "objective", "output"):
+                vars(self).pop(name, None)
+
+    def history_or_nothing(self) -> History:
+        """Return what the stored run was trained on. A task that reads no records has no history."""
+        if self._history is None:
+            self._history = self._stored_history(schema) if (schema := self.task.data_schema()) else History()
+        if self._history is None:
+            cause = f"An earlier release stored {self.folder.path} without a list of what it was trained on."
+            warnings.warn(f"{cause} Without its data as it was, those records cannot be left out.", stacklevel=1)
+            self._history = History()
+        return self._history
+
+    def _stored_history(self, schema: Schema) -> History | None:
+        stored = self.folder.read_config()
+        if (self.folder.path / HISTORY).exists() or not migration.lacks_history(stored):
+            return self.folder.read_history()
+        return migration.rebuild_history([self.config, RunConfig.from_dict(stored)], schema, self._result())
+
+    def _result(self) -> Any:
+        return self.folder.read_result() if self.folder.is_finished() else None
+
+    def has_its_data(self) -> bool:
+        """Test whether the task's data is still that which the config names."""
+        if self.config.data.loaded is None:
+            return self.task.fingerprint() == self.config.data.files
+        return self.data_digest() == self.config.data
+
+    def data_digest(self) -> DataDigest:
+        return DataDigest(self.task.fingerprint(), self.task.loaded_digest(lambda: self.splits))
+
+    def warn_of_other_data(self) -> None:
+        if not self.has_its_data():
+            kept_apart = (
+                "Those that it was trained on are not scored" if self.task.data_schema() else "They are split anew"
+            )
+            warnings.warn(
+                f"These are not the data files that {self.folder.path} was trained with. {kept_apart}.", stacklevel=1
+            )
 
     def with_config(self, config: RunConfig, out: PathLike | None = None) -> "Run":
-        """Another run on the same task and data."""
+        """Return another run on the same task and data."""
         other = Run(config, self.task, out)
         other.splits = self.splits
         return other
@@ -147,7 +201,7 @@ class Run:
 
     @cached_property
     def objective(self) -> Objective:
-        return self.task._objective_for(self.examples(1).targets)
+        return objective_for(self.task, self.examples(1).targets)
 
     @cached_property
     def accelerator(self) -> PrivateAccelerator:
@@ -161,7 +215,7 @@ class Run:
     def output(self) -> Tensor:
         """Shaped like the outputs for one example. Only a user's head, which may read values, really runs."""
         has_mask = self.examples(1).mask is not None  # this loads the data, from which the head's size may come
-        dim, is_built_in = self.config.model["dim"], TASKS.is_built_in(self.config.task["name"])
+        dim, is_built_in = self.config.model.dim, TASKS.is_built_in(self.config.task.name)
         device = torch.device("meta") if is_built_in else self.device
         with global_seed(self.config.seed, "probe"), torch.no_grad():
             with device if is_built_in else nullcontext():
@@ -176,7 +230,7 @@ class Run:
         return build_model(self.config, self.task)
 
     def initial_model(self) -> Model:
-        """The model that training starts from."""
+        """Return the model that training starts from."""
         model = self.untrained_model()
         if self.base is not None:
             self.transferred = transfer(self.base.model, model)
@@ -188,16 +242,16 @@ class Run:
         return split.sample(most)
 
     def examples(self, most: int) -> Batch:
-        """A fixed sample of the validation split."""
+        """Return a fixed sample of the validation split."""
         return self.held_out("validation", most).whole()
 
     def targets_per_example(self) -> float:
-        """How many are scored, in a few examples."""
+        """Count the scored targets of an example, on average over a few."""
         batch = self.examples(8)
         return max(float(self.objective.count(batch.targets)) / batch.size, 1)
 
     def baseline(self, split: Split) -> dict[str, float]:
-        """The number of examples, and what guessing scores on them."""
+        """Return the number of examples, and what guessing scores on them."""
         if type(self.task).guessing is Task.guessing:
             score = self.objective.baseline(batch.targets for batch in split.batches())
         else:
@@ -207,13 +261,13 @@ class Run:
 
 
 def load(run: PathLike, *, plugins: Plugins | None = None) -> Model:
-    """The trained model of a run, on the CPU and in eval mode, with `preprocess` and `labels`.
+    """Return the trained model of a run, on the CPU and in eval mode, with `preprocess` and `labels`.
 
     A run that used plugins needs them named again: opening a run never imports code by itself.
     """
     opened = Run.open(run, {"plugins": plugins})
-    if opened.task._objective is not None:
-        opened.model.to_units = opened.task._objective.to_units
+    if opened.model.objective is not None:
+        opened.model.to_units = opened.model.objective.to_units
     return opened.model
 
 
@@ -223,6 +277,15 @@ def open_with_options(path: PathLike, settings: Mapping[str, Any], kind: type[Op
     check_options("key", settings, [*own, *RUN_KEYS])
     options = kind(**complete("", own, {key: value for key, value in settings.items() if key in own}))
     return options, Run.open(path, {key: value for key, value in settings.items() if key not in own})
+
+
+def open_for_new_files(path: PathLike, settings: Mapping[str, Any]) -> tuple[NewFileOptions, Run]:
+    """Open a run for a command that reads new files. The options for those are under `task`."""
+    own = parameters_of(NewFileOptions)
+    check_options("key", settings, [*(f"task.{name}" for name in own), *EVAL_KEYS])
+    given = {name: settings[f"task.{name}"] for name in own if f"task.{name}" in settings}
+    others = {key: value for key, value in settings.items() if key in EVAL_KEYS}
+    return NewFileOptions(**complete("task", own, given)), Run.open(path, others)
 
 
 def _stored_config(folder: RunFolder, settings: Mapping[str, Any]) -> RunConfig:
@@ -237,7 +300,7 @@ def _stored_config(folder: RunFolder, settings: Mapping[str, Any]) -> RunConfig:
 
 
 def _load_named_plugins(stored: Mapping[str, Any], plugins: Plugins | None) -> None:
-    loaded = {plugin["sha256"] for plugin in load_plugins(plugins)}
+    loaded = {plugin.sha256 for plugin in load_plugins(plugins)}
     needed = [(MIXERS, spec["name"]) for spec in as_specs(stored["mixer"])] + [(TASKS, stored["task"]["name"])]
     for registry, name in needed:
         if name not in registry:

@@ -7,10 +7,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from zoo.data.inputs import Text
+from zoo.data.codecs.text import Text
 from zoo.runs.model import Model
 from zoo.tasks import Task
-from zoo.tasks.records import RecordTask
 from zoo.utils.errors import InputError
 
 
@@ -43,13 +42,13 @@ def transfer(source: Model, model: Model) -> Transfer:
 
 
 def text_inputs(task: Task) -> Text | None:
-    """How a task makes tokens, if it reads text."""
-    inputs = getattr(task, "inputs", None)
-    return inputs if isinstance(inputs, Text) else None
+    """Return how a task makes tokens, if it reads text."""
+    schema = task.data_schema()
+    return schema.inputs if schema is not None and isinstance(schema.inputs, Text) else None
 
 
 def token_embeddings(encoder: nn.Module) -> Tensor:
-    """Of a task on text: a row for each token, and then one for the mask token, which `lm` lacks."""
+    """Return those of a task on text: a row for each token, and then one for the mask token, which `lm` lacks."""
     return next(module for module in encoder.modules() if isinstance(module, nn.Embedding)).weight
 
 
@@ -90,10 +89,13 @@ def _misfit(source: nn.Module, module: nn.Module) -> str | None:
 
 
 def _outputs(task: Task) -> tuple[object, ...]:
-    """What the outputs of a task's head mean. A regression's depend on the scale of its targets."""
-    targets = task.targets if isinstance(task, RecordTask) else None
+    """Return what the outputs of a task's head mean. A regression's depend on the scale of its targets."""
+    schema = task.data_schema()
+    targets = schema and schema.targets
     return (
         type(task).__qualname__,
         task.labels,
-        *(getattr(targets, key, None) for key in ("mean", "std", "is_multilabel")),
+        targets and targets.name,
+        getattr(targets, "mean", None),
+        getattr(targets, "std", None),
     )

@@ -42,7 +42,7 @@ IN_WORDS = {
 
 
 def identity(stored: Stored) -> dict[str, Any]:
-    """What decides the result, by dotted key. Files count by their content, so they may move."""
+    """Return what decides the result, by dotted key. Files count by their content, so they may move."""
     flat = {"seed": stored["seed"], "data": stored["data"], "plugins": sorted(p["sha256"] for p in stored["plugins"])}
     flat |= {key: stored[key] for key in ("teacher", "loaded") if stored.get(key)}
     if stored.get("init"):
@@ -62,30 +62,25 @@ def digest(stored: Stored) -> str:
     return hashlib.sha256(json.dumps(identity(stored), sort_keys=True).encode()).hexdigest()[:8]
 
 
-def short_digest(stored: Stored) -> str:
-    """The digest in a run's name. It leaves out what is implied, so that a release can add options.
+def name_digest(stored: Stored) -> str:
+    """Return the digest in a run's name. It leaves out what is implied, so that a release can add options.
 
     Of a user's code it leaves out the defaults and the loaded data too. Only `differences` tells those apart.
     """
 
     def stated(section: str, options: Stored) -> dict[str, Any]:
-        omitted = _implied(section, options) or _users_defaults(section, options)
+        omitted = implied(section, options) or _users_defaults(section, options)
         return {key: value for key, value in options.items() if key not in omitted or value != omitted[key]}
 
-    return digest(_by_section(stored, stated) | {"loaded": None})
-
-
-def with_implied(stored: Stored) -> dict[str, Any]:
-    """Add the options that are newer than a stored config."""
-    return _by_section(stored, lambda section, options: {**_implied(section, options), **options})
+    return digest(by_section(stored, stated) | {"loaded": None})
 
 
 def differences(stored: Stored, wanted: Stored) -> list[str]:
-    """How a stored run differs from a wanted one, in words. There is nothing to say if they are the same run."""
-    there, here = identity(with_implied(stored)), identity(wanted)
+    """Say how a stored run differs from a wanted one. There is nothing to say if they are the same run."""
+    there, here = identity(stored), identity(wanted)
     keys = ["mixer", "task", "plugins"]
     if all(there[key] == here[key] for key in keys):  # or their options cannot be compared
-        keys = [key for key in here | there if key != "loaded" or key in there]  # release 0.1 did not store that
+        keys = [key for key in here | there if key != "loaded" or key in there]  # what was not recorded cannot differ
         if there["trainer.schedule"] != here["trainer.schedule"]:
             keys.remove("trainer.max_steps")  # only one of the two counts it
     return [
@@ -95,12 +90,13 @@ def differences(stored: Stored, wanted: Stored) -> list[str]:
     ]
 
 
-def _by_section(stored: Stored, change: Callable[[str, Stored], Stored]) -> dict[str, Any]:
+def by_section(stored: Stored, change: Callable[[str, Stored], Stored]) -> dict[str, Any]:
     changed = {section: change(section, stored[section]) for section in ("task", "model", "trainer")}
     return {**stored, **changed, "mixer": [change("mixer", spec) for spec in as_specs(stored["mixer"])]}
 
 
-def _implied(section: str, options: Stored) -> dict[str, Any]:
+def implied(section: str, options: Stored) -> dict[str, Any]:
+    """Return the values that a name leaves out, and that a stored config without them has."""
     values = _implied_table()[section]
     return values.get(options["name"], {}) if section in ("mixer", "task") else values
 

@@ -1,24 +1,26 @@
 """The settings that a run takes over from the run that `init` names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from zoo.data.tokenizers import read_tokenizer
+from zoo.data.codecs.tokenizers import read_tokenizer
+from zoo.data.schema.schema import ROLES
 from zoo.settings.options import mixer_parameters, task_parameters
-from zoo.settings.schema import RunConfig
+from zoo.settings.schema import RunConfig, Spec
 from zoo.tasks import Task
 from zoo.utils.errors import InputError
 
 ENCODER_OPTIONS = ("tokenizer", "ngrams", "size", "patch", "stride")  # these pass between different tasks
 HOLDING_OUT = ("test_path", "validation_path", "group")  # to drop these unasked could train on what they held out
-DATA_OPTIONS = ("path", "dataset", "input", "target", "classes", *HOLDING_OUT)
+DATA_OPTIONS = ("path", "dataset", "format", "encoding", "header", "classes", *ROLES, *HOLDING_OUT)
 FOUND_IN_DATA = ("as_text", "channels_first")
 
 
 class Inherited(NamedTuple):
-    mixers: list[dict[str, Any]]
-    model: dict[str, Any]
-    task: dict[str, Any]
+    mixers: Sequence[Spec]
+    model: Mapping[str, Any]
+    task: Mapping[str, Any]
 
 
 class Base(NamedTuple):
@@ -30,11 +32,11 @@ class Base(NamedTuple):
     tokenizer: str | None  # the content of its `tokenizer.json`
 
     def choices(self) -> dict[str, Any]:
-        """The mixers and the task, where the user names none."""
-        return {"mixer": [spec["name"] for spec in self.config.mixers], "task": self.config.task["name"]}
+        """Return the mixers and the task, where the user names none."""
+        return {"mixer": [spec.name for spec in self.config.mixers], "task": self.config.task.name}
 
     def inherited(self, mixers: list[str], task: str, given: Mapping[str, Mapping[str, Any]]) -> Inherited:
-        """For a run with these mixers and this task. `given` has the user's options, by section."""
+        """Return the options that pass to a run with these mixers and this task. `given` has the user's own."""
         if "+".join(mixers) != self.config.mixer_name:
             raise InputError(f"init names a run of {self.config.mixer_name}, whose mixer stays. Leave mixer= out.")
         if self.reads_text and "tokenizer" in given["task"]:
@@ -43,8 +45,8 @@ class Base(NamedTuple):
                 raise InputError("init names a run with another tokenizer, which stays. Leave task.tokenizer out.")
         if task == "mlm" and "causal" not in given["mixer"] and all(spec.get("causal") for spec in self.config.mixers):
             raise InputError("init names a causal run, and mlm reads both ways. Use task=lm, or add mixer.causal=true.")
-        options = {option: value for option, value in self.config.task.items() if option != "name"}
-        is_other_task, has_other_data = task != self.config.task["name"], bool({"path", "dataset"} & set(given["task"]))
+        options = dict(self.config.task.options)
+        is_other_task, has_other_data = task != self.config.task.name, bool({"path", "dataset"} & set(given["task"]))
         for option in HOLDING_OUT if is_other_task or has_other_data else ():
             if options.get(option) and option in task_parameters(task) and option not in given["task"]:
                 fix = f"Add task.{option}= with that or another value, or with null for none."
@@ -55,16 +57,16 @@ class Base(NamedTuple):
             options = {key: value for key, value in options.items() if key not in DATA_OPTIONS + FOUND_IN_DATA}
         elif set(DATA_OPTIONS) & set(given["task"]):
             options.pop("as_text", None)
-        return Inherited(self.config.mixers, self.config.model, options)
+        return Inherited(self.config.mixers, asdict(self.config.model), options)
 
-    def stretch(self, name: str, task: Task, given: Mapping[str, Mapping[str, Any]]) -> float:
-        """The factor by which the task of this name is a longer form of the base's."""
-        is_longer_form = name == self.config.task["name"] and task._stretches_with_length
-        return task.seq_len / self.seq_len if is_longer_form and "seq_len" not in given["mixer"] else 1
+    def stretch(self, name: str, task: Task, seq_len: int, given: Mapping[str, Mapping[str, Any]]) -> float:
+        """Return the factor by which the task of this name is a longer form of the base's."""
+        is_longer_form = name == self.config.task.name and task.stretches_with_length
+        return seq_len / self.seq_len if is_longer_form and "seq_len" not in given["mixer"] else 1
 
 
-def stretched(mixer: dict[str, Any], factor: float) -> dict[str, Any]:
-    """A mixer's options for inputs that are `factor` times as long. Only long convolutions have a length."""
-    if factor == 1 or "filter_stretch" not in mixer_parameters(mixer["name"]):
+def stretched(mixer: Spec, factor: float) -> Spec:
+    """Return a mixer's options for inputs that are `factor` times as long. Only long convolutions have a length."""
+    if factor == 1 or "filter_stretch" not in mixer_parameters(mixer.name):
         return mixer
-    return mixer | {"filter_stretch": mixer.get("filter_stretch", 1) * factor}
+    return mixer.with_options(filter_stretch=mixer.get("filter_stretch", 1) * factor)

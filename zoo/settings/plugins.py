@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from zoo.utils.errors import InputError
 from zoo.utils.io import read_text, user_path
@@ -15,13 +16,18 @@ PathLike = str | os.PathLike[str]
 Plugins = PathLike | Sequence[PathLike]
 
 
-def load_plugins(plugins: Plugins | None) -> list[dict[str, str]]:
+class Plugin(NamedTuple):
+    path: str
+    sha256: str  # of its source
+
+
+def load_plugins(plugins: Plugins | None) -> list[Plugin]:
     """Run each file, and return the records that a run keeps of them."""
     listed = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or []
     return [_load(path) for path in dict.fromkeys(user_path(file).resolve() for file in listed)]
 
 
-def _load(path: Path) -> dict[str, str]:
+def _load(path: Path) -> Plugin:
     source = read_text(path)
     name = f"zoo_plugin_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
@@ -37,4 +43,4 @@ def _load(path: Path) -> dict[str, str]:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f" at line {lines[-1]}" if lines else ""
         raise InputError(f"The plugin {path} failed{where}: {type(error).__name__}: {error}") from error
-    return {"path": str(path), "sha256": hashlib.sha256(source.encode()).hexdigest()}
+    return Plugin(str(path), hashlib.sha256(source.encode()).hexdigest())

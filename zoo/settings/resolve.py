@@ -1,10 +1,11 @@
 """From what the user asked for to a resolved config.
 
 Later sources win: a constructor's defaults, the presets, the run that `init` names, then the user's settings, of which
-a model preset is one.
+a model preset is one. Nothing here reads data: what the data decides comes in as `Findings`.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from zoo.mixers.registry import MIXERS
@@ -12,21 +13,59 @@ from zoo.models.backbone import as_specs
 from zoo.settings import presets
 from zoo.settings.inheritance import Base, Inherited, stretched
 from zoo.settings.options import convert, mixer_parameters, model_parameters, task_parameters
-from zoo.settings.plugins import load_plugins
-from zoo.settings.schema import RunConfig, TrainerOptions, complete_named, create_task
+from zoo.settings.plugins import Plugin, load_plugins
+from zoo.settings.schema import RunConfig, Spec, TrainerOptions, create_task
 from zoo.tasks import TASKS, Task
+from zoo.tasks.base import Findings
 from zoo.utils.errors import InputError, unknown
 from zoo.utils.registry import parameters_of
 
 DEFAULTS = {"mixer": "orchid", "task": "recall", "model": None, "trainer": None}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The user's settings, checked, with the presets and the task that they name."""
+
+    seed: int
+    plugins: list[Plugin]
+    task_spec: Spec
+    task: Task
+    mixers: list[dict[str, Any]]  # as the user named them
+    given: dict[str, dict[str, Any]]  # the user's options, by section
+    presets: list[dict[str, Any]]  # for each mixer, by section
+    inherited: Inherited
+    base: Base | None
+
+    def config(self, found: Findings) -> RunConfig:
+        """Return the config, but for the digests of the data and of the base's weights."""
+        given, preset = self.given, self.presets[0]
+        stretch = 1 if self.base is None else self.base.stretch(self.task_spec.name, self.task, found.seq_len, given)
+        from_task = {"seq_len": found.seq_len} | ({} if self.task.causal is None else {"causal": self.task.causal})
+        mixers = [
+            _mixer_spec(spec, own["mixer"], from_task, stretched(kept, stretch), given["mixer"])
+            for spec, own, kept in zip(self.mixers, self.presets, self.inherited.mixers, strict=True)
+        ]
+        return RunConfig.from_dict(
+            {
+                "seed": self.seed,
+                "mixer": mixers,
+                "task": {**self.task_spec, **found.task},
+                "model": {**self.inherited.model, **preset["model"], **given["model"]},
+                "trainer": {**found.trainer, **preset["trainer"], **given["trainer"]},
+                "plugins": [plugin._asdict() for plugin in self.plugins],
+            }
+        )
+
+
 def resolve(settings: Mapping[str, Any]) -> RunConfig:
-    """The config of `settings`, which has the command line's keys except `out`. A mapping stands for dotted keys."""
-    return resolve_with_task(settings)[0]
+    """Return the config of `settings`, as far as it is known without the data."""
+    request = parse(settings)
+    return request.config(Findings(request.task.seq_len))
 
 
-def resolve_with_task(settings: Mapping[str, Any], base: Base | None = None) -> tuple[RunConfig, Task]:
+def parse(settings: Mapping[str, Any], base: Base | None = None) -> Request:
+    """Check `settings`, which has the command line's keys except `out`. A mapping stands for dotted keys."""
     plugins = load_plugins(settings.get("plugins", ()))
     choices, options, strays = _sort_settings(settings, DEFAULTS | ({} if base is None else base.choices()))
     specs = as_specs(choices["mixer"])
@@ -48,40 +87,34 @@ def resolve_with_task(settings: Mapping[str, Any], base: Base | None = None) -> 
                 raise _unknown_key(f"{section}.{option}", keys)
 
     composed = [presets.compose(**(choices | {"mixer": name})) for name in names]
-    inherited = (
-        Inherited([{}] * len(specs), {}, {}) if base is None else base.inherited(names, choices["task"], options)
+    nothing = Inherited([Spec(name, {}) for name in names], {}, {})
+    inherited = nothing if base is None else base.inherited(names, choices["task"], options)
+    task_spec = Spec.checked(
+        "task", {"name": choices["task"], **composed[0]["task"], **inherited.task, **options["task"]}
     )
-    task_options = composed[0]["task"] | inherited.task | options["task"]
-    task_spec = complete_named("task", {"name": choices["task"], **task_options})
     seed = convert("seed", settings.get("seed", 0 if base is None else base.config.seed), int)
     task = create_task(task_spec, seed)
-    if task._preset is not None:
-        composed = [presets.compose(**(choices | {"mixer": name, "task": task._preset})) for name in names]
-    task._inherited_tokenizer = None if base is None else base.tokenizer
-    adapted = task._adapt()
-    stretch = 1 if base is None else base.stretch(choices["task"], task, options)
-    model_preset = composed[0]["model"] if base is None or choices["model"] else {}  # a task's must not reshape a base
-    config = RunConfig.from_dict(
-        {
-            "seed": seed,
-            "mixer": [
-                _mixer_spec(spec, preset["mixer"], stretched(kept, stretch), options["mixer"], task)
-                for spec, preset, kept in zip(specs, composed, inherited.mixers, strict=True)
-            ],
-            "task": task_spec | adapted.get("task", {}),
-            "model": inherited.model | model_preset | options["model"],
-            "trainer": adapted.get("trainer", {}) | composed[0]["trainer"] | options["trainer"],
-            "plugins": plugins,
-            "data": task.fingerprint(),
-        }
+    if task.other_preset is not None:
+        composed = [presets.compose(**(choices | {"mixer": name, "task": task.other_preset})) for name in names]
+    if base is not None and not choices["model"]:  # a task's preset must not reshape a base
+        composed[0]["model"] = {}
+    return Request(
+        seed=seed,
+        plugins=plugins,
+        task_spec=task_spec,
+        task=task,
+        mixers=specs,
+        given=options,
+        presets=composed,
+        inherited=inherited,
+        base=base,
     )
-    return config, task
 
 
 def _sort_settings(
     settings: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, dict[str, Any]], list[str]]:
-    """Each section's chosen name, each section's options, and the keys that belong to no section."""
+    """Return each section's chosen name, each section's options, and the keys that belong to no section."""
     choices: dict[str, Any] = dict(defaults)
     options: dict[str, dict[str, Any]] = {section: {} for section in DEFAULTS}
     strays = []
@@ -122,24 +155,24 @@ def _unknown_key(key: str, keys: list[str]) -> InputError:
 def _mixer_spec(
     spec: Mapping[str, Any],
     preset: Mapping[str, Any],
+    from_task: dict[str, Any],
     inherited: Mapping[str, Any],
     options: Mapping[str, Any],
-    task: Task,
 ) -> dict[str, Any]:
     """Merge one mixer's options. In a hybrid, `mixer.option` reaches all that take it, and `mixer.NAME.option` one."""
     name = str(spec["name"])
     parameters = mixer_parameters(name)
     if "dim" not in parameters_of(MIXERS[name]) or "seq_len" not in parameters:
         raise InputError(f"The constructor of the mixer {name} must take dim and seq_len.")
-    from_task = {"seq_len": task.seq_len} | ({} if task.causal is None else {"causal": task.causal})
     if "causal" in from_task and "causal" not in parameters:
         raise InputError(f"This task sets the direction, so the constructor of the mixer {name} must take causal.")
+    default_direction = {}
     if "causal" in parameters and parameters["causal"].default is parameters["causal"].empty:
-        from_task.setdefault("causal", True)
+        default_direction = {"causal": True}
     shared = {option: value for option, value in options.items() if option in parameters}
     own = {key.partition(".")[2]: value for key, value in options.items() if key.startswith(f"{name}.")}
     preset = {option: value for option, value in preset.items() if option in parameters}
-    merged = {**preset, **from_task, **inherited, **shared, **spec, **own}
-    if task.causal and not merged["causal"]:
+    merged = {**preset, **default_direction, **from_task, **inherited, **shared, **spec, **own}
+    if from_task.get("causal") and not merged["causal"]:
         raise InputError("This task needs a causal mixer: any other would read its targets.")
     return merged

@@ -1,22 +1,23 @@
 """A run's resolved config: every option with its value."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
-from zoo.settings.identity import short_digest
+from zoo.settings.identity import name_digest
 from zoo.settings.options import complete, convert, mixer_parameters, model_parameters, task_parameters
+from zoo.settings.plugins import Plugin
 from zoo.tasks import TASKS, Task
 from zoo.utils.errors import InputError
 from zoo.utils.registry import parameters_of
 from zoo.utils.seeding import derive_seed, global_seed
 
-FORMAT = 1
+FORMAT = 2  # of a run's folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,83 +80,141 @@ class TrainerOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """The options of `Backbone` and `Block`, whose signatures hold their defaults and meanings."""
+
+    dim: int
+    depth: int | None
+    mlp: str
+    mlp_ratio: float
+    mlp_blocks: int
+    dropout: float
+    drop_path: float
+
+
+@dataclass(frozen=True, eq=False)
+class Spec(Mapping[str, Any]):
+    """A registered mixer or task, with options that have been checked against its constructor.
+
+    As a mapping it has `name` and the options, which is what `Backbone` takes.
+    """
+
+    name: str
+    options: Mapping[str, Any]
+
+    @classmethod
+    def checked(cls, section: Literal["mixer", "task"], given: Mapping[str, Any]) -> "Spec":
+        """Convert the options to their annotated types, and give the absent ones their defaults."""
+        name, given = str(given["name"]), {key: value for key, value in given.items() if key != "name"}
+        parameters = mixer_parameters(name) if section == "mixer" else task_parameters(name)
+        options = complete(section, parameters, given)
+        constructor = (MIXERS if section == "mixer" else TASKS)[name]
+        if not constructor.__module__.startswith("zoo."):  # a user's subclass may set what it inherits by itself
+            own = parameters_of(constructor, inherited=False)
+            options = {option: value for option, value in options.items() if option in own or option in given}
+        return cls(name, options)
+
+    def with_options(self, **changes: Any) -> "Spec":
+        return Spec(self.name, {**self.options, **changes})
+
+    def __getitem__(self, key: str) -> Any:
+        return self.name if key == "name" else self.options[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(["name", *self.options])
+
+    def __len__(self) -> int:
+        return 1 + len(self.options)
+
+
+class DataDigest(NamedTuple):
+    """What a run's data is known by."""
+
+    files: str | None = None  # the task's fingerprint
+    loaded: str | None = None  # a hash of what that does not cover
+
+
+class Init(NamedTuple):
+    """The run that another starts from."""
+
+    path: str
+    sha256: str  # of its weights
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunConfig:
     seed: int
-    mixers: list[dict[str, Any]]  # each with its "name"
-    task: dict[str, Any]
-    model: dict[str, Any]
+    mixers: tuple[Spec, ...]
+    task: Spec
+    model: ModelOptions
     trainer: TrainerOptions
-    plugins: list[dict[str, str]] = field(default_factory=list)  # "path" and "sha256"
-    data: str | None = None  # the task's fingerprint
-    loaded: str | None = None  # a hash of what the task loads, where it has no fingerprint and its data could change
-    teacher: str | None = None  # that of the weights which this run was distilled from
-    init: dict[str, str] | None = None  # the "path" of the run that this one starts from, and its weights' "sha256"
+    plugins: tuple[Plugin, ...] = ()
+    data: DataDigest = DataDigest()  # noqa: RUF009 (it is immutable)
+    teacher: str | None = None  # a hash of the weights that this run was distilled from
+    init: Init | None = None
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "RunConfig":
         """Check every option, and give the absent ones their defaults."""
         return cls(
             seed=convert("seed", stored["seed"], int),
-            mixers=[complete_named("mixer", spec) for spec in as_specs(stored["mixer"])],
-            task=complete_named("task", stored["task"]),
-            model=complete("model", model_parameters(), stored["model"]),
+            mixers=tuple(Spec.checked("mixer", spec) for spec in as_specs(stored["mixer"])),
+            task=Spec.checked("task", stored["task"]),
+            model=ModelOptions(**complete("model", model_parameters(), stored["model"])),
             trainer=TrainerOptions(**complete("trainer", parameters_of(TrainerOptions), stored["trainer"])),
-            plugins=stored.get("plugins", []),
-            data=stored.get("data"),
-            loaded=stored.get("loaded"),
+            plugins=tuple(Plugin(**plugin) for plugin in stored.get("plugins", ())),
+            data=DataDigest(stored.get("data"), stored.get("loaded")),
             teacher=stored.get("teacher"),
-            init=stored.get("init"),
+            init=Init(**stored["init"]) if stored.get("init") else None,
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values only, as `config.yaml` holds them."""
-        sections = asdict(self)
-        mixers = sections.pop("mixers")
-        stored = {"format": FORMAT, "mixer": mixers[0] if len(mixers) == 1 else mixers, **sections}
+        """Return plain values, as `config.yaml` holds them."""
+        stored = {
+            "format": FORMAT,
+            "mixer": dict(self.mixers[0]) if len(self.mixers) == 1 else list(map(dict, self.mixers)),
+            "seed": self.seed,
+            "task": dict(self.task),
+            "model": asdict(self.model),
+            "trainer": asdict(self.trainer),
+            "plugins": [plugin._asdict() for plugin in self.plugins],
+            "data": self.data.files,
+            "loaded": self.data.loaded,
+            "teacher": self.teacher,
+            "init": self.init and self.init._asdict(),
+        }
         return json.loads(json.dumps(stored, default=str))
 
     @property
     def mixer_name(self) -> str:
-        return "+".join(spec["name"] for spec in self.mixers)
+        return "+".join(spec.name for spec in self.mixers)
 
     @property
-    def users_mixers(self) -> list[dict[str, Any]]:
-        return [spec for spec in self.mixers if not MIXERS.is_built_in(spec["name"])]
+    def users_mixers(self) -> list[Spec]:
+        return [spec for spec in self.mixers if not MIXERS.is_built_in(spec.name)]
 
     @property
     def name(self) -> str:
         """A label for the run, and its folder by default."""
-        return f"{self.task['name']}-{self.mixer_name[:60]}-{short_digest(self.to_dict())}"
+        return f"{self.task.name}-{self.mixer_name[:60]}-{name_digest(self.to_dict())}"
 
     @property
     def batch_seed(self) -> int:
         """A run that starts from another must not repeat that one's batches."""
-        return self.seed if self.init is None else derive_seed(self.seed, self.init["sha256"])
+        return self.seed if self.init is None else derive_seed(self.seed, self.init.sha256)
 
     def create_task(self) -> Task:
         return create_task(self.task, self.seed)
 
 
-def complete_named(section: str, spec: Mapping[str, Any]) -> dict[str, Any]:
-    name, given = str(spec["name"]), {key: value for key, value in spec.items() if key != "name"}
-    parameters = mixer_parameters(name) if section == "mixer" else task_parameters(name)
-    options = complete(section, parameters, given)
-    constructor = (MIXERS if section == "mixer" else TASKS)[name]
-    if not constructor.__module__.startswith("zoo."):  # a user's subclass may set what it inherits by itself
-        own = parameters_of(constructor, inherited=False)
-        options = {option: value for option, value in options.items() if option in own or option in given}
-    return {"name": name, **options}
-
-
-def create_task(spec: Mapping[str, Any], seed: int) -> Task:
-    name, options = spec["name"], {key: value for key, value in spec.items() if key != "name"}
-    if abstract := sorted(getattr(TASKS[name], "__abstractmethods__", ())):
-        raise InputError(f"The task {name} must define {', '.join(abstract)}.")
+def create_task(spec: Spec, seed: int) -> Task:
+    if abstract := sorted(getattr(TASKS[spec.name], "__abstractmethods__", ())):
+        raise InputError(f"The task {spec.name} must define {', '.join(abstract)}.")
     try:
         with global_seed(seed, "task"):
-            task = TASKS[name](**options)
+            task = TASKS[spec.name](**spec.options)
     except ValueError as error:
-        raise InputError(f"Task {name}: {error}") from error
+        raise InputError(f"Task {spec.name}: {error}") from error
     if not isinstance(task, Task) or not hasattr(task, "seq_len"):
-        raise InputError(f"The task {name} must be a zoo.Task, and set seq_len in its constructor.")
+        raise InputError(f"The task {spec.name} must be a zoo.Task, and set seq_len in its constructor.")
     return task

@@ -16,8 +16,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from zoo.settings import hydra_adapter
 from zoo.utils.errors import InputError, needs_extra, unknown
-from zoo.utils.formatting import as_typed
 from zoo.utils.io import write_atomically
+from zoo.utils.words import as_typed
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")

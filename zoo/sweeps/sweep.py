@@ -8,15 +8,17 @@ from typing import Any
 
 from zoo.runs.folder import Result
 from zoo.runs.run import Run
+from zoo.scoring.metrics import primary_metric
+from zoo.settings.schema import DataDigest
 from zoo.sweeps.failures import classify
 from zoo.sweeps.launcher import KilledError, Launcher, is_launcher_key
-from zoo.tasks.metrics import primary_metric
 from zoo.training.api import train
 from zoo.training.distributed import refuse_several_processes
 from zoo.utils.errors import InputError
-from zoo.utils.formatting import as_words, plain_console, show_table
+from zoo.utils.formatting import plain_console, show_table
 from zoo.utils.io import user_path
 from zoo.utils.system import keep_freed_memory
+from zoo.utils.words import as_words
 
 
 def run_sweep(settings: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> None:
@@ -27,7 +29,7 @@ def run_sweep(settings: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) ->
     shared = {key: value for key, value in settings.items() if key != "out" and not is_launcher_key(key)}
     points: dict[Path, dict[str, Any]] = {}
     steps: dict[Path, int] = {}
-    digests: dict[str, str | None] = {}
+    digests: dict[str, DataDigest] = {}
     for values in product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
         run = Run.create(shared | point, parent=parent, digests=digests)

@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo.data.decode import IMAGE_ENDINGS
-from zoo.data.inputs import Image
+from zoo.data.codecs.media import Image
 from zoo.models.encoders import PatchEncoder
-from zoo.tasks.base import register_task
+from zoo.tasks.base import Findings, register_task
 from zoo.tasks.media import MediaTask
 from zoo.utils.errors import InputError, check_positive
 
@@ -24,11 +23,11 @@ class CIFAR10(MediaTask):
         shift: Move training images by up to this many pixels. None is 2 for the Hub's data, and else 0.
         size: The side to which images are scaled.
         positions: Add learned positions. Without them, only the mixer can tell where a patch lies.
-        **source: `path`, `classes` and `crop`.
+        **source: `path`, `classes`, `crop` and `ignore`.
     """
 
-    endings = IMAGE_ENDINGS
-    hub = ("uoft-cs/cifar10", ["*.parquet"], None)
+    media = ("image",)
+    hub_data = ("uoft-cs/cifar10", None)
 
     def __init__(
         self,
@@ -54,8 +53,8 @@ class CIFAR10(MediaTask):
     def encoder(self, dim: int) -> nn.Module:
         return PatchEncoder(dim, self.size, self.patch, self.positions)
 
-    def _adapt(self) -> dict[str, dict[str, Any]]:
-        return {"task": {"crop": self.crop, "flip": self.flip, "shift": self.shift}}
+    def inspect_data(self) -> Findings:
+        return Findings(self.seq_len, {"crop": self.crop, "flip": self.flip, "shift": self.shift})
 
     def augment(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
         count = len(inputs)

@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from zoo.data.columns import Column, Columns, Table, letters_of, listed, with_further_steps
-from zoo.data.decode import KINDS, is_audio, media_kind
-from zoo.data.inputs import MAX_LENGTH, Audio, Image, Inputs, Series, Text
-from zoo.data.rows import plain_name
-from zoo.data.sources import Source, download_records, sources_at
-from zoo.data.tokenizers import read_tokenizer
-from zoo.tasks.base import register_task
+from zoo.data.codecs.base import MAX_LENGTH, EncoderOptions, TargetCodec
+from zoo.data.codecs.classes import Classes
+from zoo.data.codecs.numbers import Numbers
+from zoo.data.codecs.text import Text
+from zoo.data.codecs.tokenizers import read_tokenizer
+from zoo.data.schema.decide import InputOptions, decide_schema
+from zoo.data.schema.schema import Roles, Schema
+from zoo.tasks.base import Findings, register_task
 from zoo.tasks.records import RecordTask
 from zoo.utils.errors import InputError, check_divides, check_positive
 
@@ -28,38 +28,30 @@ class Classify(RecordTask):
     """Classify your own sequences, series, texts, images or clips.
 
     Args:
-        path: A FASTA, CSV, TSV, JSON Lines, Parquet, `.ts`, `.npy` or `.npz` file, a folder of those, or a
-            folder per class.
-        dataset: In place of `path`, a data set on the Hub, as OWNER/NAME or OWNER/NAME/FOLDER.
-        test_path: Your own test split. None takes what the files state, or else a tenth of the training data.
-        validation_path: Likewise, for validation.
-        input: The column to read, or several. None infers it.
-        target: The column to predict, or several. None infers it.
-        group: A column whose records must stay in one split, such as a patient's.
+        target: The column to predict, or several. None takes `label` or `target`, or the column that is left.
+        time: For a long table: the rows of each `id`, in order of this column, are one series.
         tokenizer: A `tokenizer.json`, its folder, or a model on the Hub. None takes letters or bytes.
         ngrams: Each letter or byte also gets the embeddings of the n-grams of these sizes that end there. With [], only
             the mixer sees a token's neighbours.
         token_dropout: The share of a text's tokens that is hidden in training.
         max_length: Keep only this many tokens from the start of each record. None keeps all.
-        channels_first: Whether an array is (channels, steps). None takes the varying or the longer axis for time.
+        channels_first: Whether an array is (channels, steps). None takes for time the axis that varies, or that is at
+            least four times the other.
         size: The side to which images are scaled, whole.
         patch: The side of an image's patches.
         stride: The samples of audio, at 16 kHz, in a token.
+        **files: Where the data is, and how to read it.
     """
 
     most_validation = 5000
-    seq_len = 1  # until the data is known
+    seq_len = 1  # a run takes it from the data
+    new_targets: TargetCodec = Classes()
 
     def __init__(
         self,
         *,
-        path: Path | None = None,
-        dataset: str | None = None,
-        test_path: Path | None = None,
-        validation_path: Path | None = None,
-        input: str | list[str] | None = None,
         target: str | list[str] | None = None,
-        group: str | None = None,
+        time: str | None = None,
         tokenizer: str | None = None,
         ngrams: tuple[int, ...] = (3, 5),
         token_dropout: float = 0.08,
@@ -68,8 +60,10 @@ class Classify(RecordTask):
         size: int = 32,
         patch: int = 4,
         stride: int = 160,
+        **files: Any,
     ) -> None:
-        if path is None and dataset is None:
+        super().__init__(**files)
+        if self.path is None and self.dataset is None:
             raise InputError("It needs your data. Add task.path=FILE_OR_DIR, or task.dataset=OWNER/NAME for the Hub.")
         check_positive(max_length=max_length, size=size, patch=patch, stride=stride)
         check_divides("patch", patch, "size", size)
@@ -77,76 +71,41 @@ class Classify(RecordTask):
             raise InputError("token_dropout must be from 0 to below 1, and each of ngrams at least 2.")
         if (max_length or 0) > MAX_LENGTH:
             raise InputError(f"max_length can be at most {MAX_LENGTH:,}.")
-        self.path, self.dataset, self.held_out = path, dataset, {"validation": validation_path, "test": test_path}
-        self.input, self.target, self.group = listed(input), listed(target), group
-        self.tokenizer, self.max_length, self.channels_first = tokenizer, max_length, channels_first
-        self.ngrams, self.token_dropout = ngrams, token_dropout
-        self.size, self.patch, self.stride = size, patch, stride
+        named = Roles.named(target=target, time=time)
+        self.asked = replace(self.asked, target=named.target, time=named.time)
+        self.tokenizer, self.encoder_options = tokenizer, EncoderOptions(ngrams, token_dropout)
+        self.input_options = InputOptions(
+            max_length=max_length, channels_first=channels_first, size=size, patch=patch, stride=stride
+        )
 
-    def _adapt(self) -> dict[str, dict[str, Any]]:
-        examples = len(self._splits["train"])
-        self.seq_len = max(int(np.quantile(self.train_lengths.numpy(), USUAL_LENGTH)), 2)
-        epochs = np.clip(EPOCHS * math.sqrt(AT_TOKENS / int(self.train_lengths.sum())), MIN_EPOCHS, MAX_EPOCHS)
-        every = math.ceil(max(epochs * examples / BATCH_SIZE, MIN_STEPS) / VALIDATIONS)
-        return {"trainer": {"max_steps": VALIDATIONS * every, "eval_every": every, "batch_size": BATCH_SIZE}}
+    def new_schema(self) -> Schema:
+        schema = decide_schema(self.sources[0], self.asked, self.input_options, self.new_targets)
+        if isinstance(schema.inputs, Text):
+            tokenizer = self.prior.tokenizer or (self.tokenizer and read_tokenizer(self.tokenizer))
+            return replace(schema, inputs=replace(schema.inputs, tokenizer=tokenizer))
+        if self.tokenizer:
+            raise InputError(f"task.tokenizer is for text, and the input is {schema.inputs.describe()}.")
+        return schema
 
-    def _digest(self, load: Any) -> str | None:
-        return self.inputs.coder.key if isinstance(self.inputs, Text) else None
+    def inspect_data(self) -> Findings:
+        lengths = self.labelled.train_lengths
+        epochs = np.clip(EPOCHS * math.sqrt(AT_TOKENS / int(lengths.sum())), MIN_EPOCHS, MAX_EPOCHS)
+        every = math.ceil(max(epochs * len(lengths) / BATCH_SIZE, MIN_STEPS) / VALIDATIONS)
+        trainer = {"max_steps": VALIDATIONS * every, "eval_every": every, "batch_size": BATCH_SIZE}
+        return Findings(max(int(np.quantile(lengths, USUAL_LENGTH)), 2), trainer=trainer)
 
-    def _find_sources(self) -> list[Source]:
-        return sources_at(self.path or download_records(self.dataset or ""), self.held_out, list(KINDS))
-
-    def _choose(self, table: Table) -> tuple[Columns, Inputs]:
-        if self._sources[0].media and self.is_regression:
-            raise InputError("Folders name classes. For a regression on files, put them in a Parquet table.")
-        columns = table.choose(self.input, self.target, self.group, is_regression=self.is_regression)
-        inputs = self._inputs([table[name] for name in columns.inputs if plain_name(name) in table.columns])
-        if isinstance(inputs, Series) and not self.input:  # a held-out file may have longer series
-            names = [
-                name
-                for source in self._sources
-                for rows in source.samples.values()
-                for row in rows[:1]
-                for name in row.cells
-            ]
-            columns = replace(columns, inputs=with_further_steps(columns.inputs, names, columns.targets))
-        if self.tokenizer and not isinstance(inputs, Text):
-            raise InputError(f"task.tokenizer is for text, and the input is {inputs.describe()}.")
-        return columns, inputs
-
-    def _inputs(self, columns: list[Column]) -> Inputs:
-        kinds, first = {column.kind for column in columns}, columns[0]
-        # Several columns are inferred only as steps. Where one holds no numbers, reading it will name the cell.
-        if len(columns) > 1 and (not self.input or (kinds <= {"number", "word"} and "number" in kinds)):
-            return Series(channels=1, max_length=self.max_length)
-        if kinds == {"array"}:
-            return self._series(columns)
-        if kinds & {"array", "media"} and len(columns) > 1:
-            raise InputError(f"These columns cannot be one input: {', '.join(column.name for column in columns)}.")
-        if kinds == {"media"}:
-            media = first.cells[0]
-            kind = media_kind(media.name) or ("audio" if is_audio(media.read()) else "image")
-            if kind == "image":
-                return Image(size=self.size, patch=self.patch)
-            if kind == "audio":
-                return Audio(stride=self.stride, max_length=self.max_length)
-        tokenizer = self._inherited_tokenizer or (self.tokenizer and read_tokenizer(self.tokenizer))
-        return Text(letters=letters_of(columns), tokenizer=tokenizer, max_length=self.max_length)
-
-    def _series(self, columns: list[Column]) -> Series:
-        shapes = [column.shapes() for column in columns]
-        grids = [shape for own in shapes for shape in own if len(shape) == 2]
-        channels_first = self.channels_first
-        if channels_first is None:
-            rows, widths = ({shape[axis] for shape in grids} for axis in (0, 1))
-            is_ts = self._sources[0].tables[0].suffix == ".ts"
-            channels_first = len(rows) == 1 and (len(widths) > 1 or min(widths) > min(rows)) and not is_ts
-        channels = sum(own[0][0 if channels_first else 1] if len(own[0]) == 2 else 1 for own in shapes)
-        return Series(channels=channels, channels_first=channels_first, max_length=self.max_length)
+    def loaded_digest(self, load: Any) -> str | None:
+        inputs = self.data_schema().inputs
+        return inputs.coder.key if isinstance(inputs, Text) else None
 
 
 @register_task("regress")
 class Regress(Classify):
     """Predict one number or several from your own sequences, series or texts."""
 
-    is_regression = True
+    new_targets = Numbers()
+
+    def new_schema(self) -> Schema:
+        if self.sources[0].media:
+            raise InputError("Folders name classes. For a regression on files, put them in a Parquet table.")
+        return super().new_schema()

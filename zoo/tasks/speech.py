@@ -2,14 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from zoo.data.decode import AUDIO_ENDINGS
-from zoo.data.inputs import RATE, Audio
+from zoo.data.codecs.media import RATE, Audio
+from zoo.data.records import Records
+from zoo.data.sources.files import NOT_CLASSES
+from zoo.data.splitting.holdout import by_speaker, speaker_share
+from zoo.data.splitting.splitter import HoldOut
 from zoo.models.encoders import BANDS, WaveEncoder
-from zoo.tasks.base import register_task
+from zoo.tasks.base import Findings, register_task
 from zoo.tasks.media import MediaTask
 from zoo.utils.errors import InputError, check_positive
 
@@ -26,13 +30,12 @@ class Speech(MediaTask):
         stride: The samples per token. 1 gives the 16,000 raw samples.
         shift: Move training clips by up to this many samples. None is 1,600 for the Hub's data, and else 0.
         bands: The frequency bands of a token, above stride 1. With few, a token alone says little of the word.
-        **source: `path`, `classes` and `crop`.
+        **source: `path`, `classes`, `crop` and `ignore`.
     """
 
-    endings = AUDIO_ENDINGS
-    hub = ("google/speech_commands", ["v0.02/*.parquet"], "a751309c0fd613e8a5d30d77900f30e8b42bc2da")
-    is_speech_commands = True
-    _stretches_with_length = True
+    media = ("audio",)
+    hub_data = ("google/speech_commands/v0.02", "a751309c0fd613e8a5d30d77900f30e8b42bc2da")
+    stretches_with_length = True
 
     def __init__(self, *, stride: int = 160, shift: int | None = None, bands: int = BANDS, **source: Any) -> None:
         super().__init__(**source)
@@ -42,7 +45,7 @@ class Speech(MediaTask):
         if not 0 <= self.shift < SAMPLES:
             raise InputError(f"shift must be from 0 to {SAMPLES - 1} samples, not {shift}.")
         check_positive(bands=bands)
-        self.stride, self.bands, self._preset = stride, bands, "speech_raw" if stride == 1 else None
+        self.stride, self.bands, self.other_preset = stride, bands, "speech_raw" if stride == 1 else None
         self.inputs, self.seq_len = Audio(stride=stride, crop=self.crop, min_samples=SAMPLES), SAMPLES // stride
 
     def encoder(self, dim: int) -> nn.Module:
@@ -53,10 +56,19 @@ class Speech(MediaTask):
         shifted = F.pad(inputs, (self.shift, self.shift)).unfold(1, inputs.shape[1], 1)
         return shifted[torch.arange(len(inputs)), starts]
 
-    def _adapt(self) -> dict[str, dict[str, Any]]:
-        return {"task": {"crop": self.crop, "shift": self.shift}}
+    def inspect_data(self) -> Findings:
+        return Findings(self.seq_len, {"crop": self.crop, "shift": self.shift})
 
-    def _kept_classes(self, present: list[str]) -> list[str]:
-        """By default, the ten commands of the full data set, and every class of any other."""
-        is_full_set = len(present) >= WORDS_IN_FULL_SET and set(SC10) <= set(present)
-        return SC10 if self.classes is None and is_full_set else super()._kept_classes(present)
+    def kept_names(self, present: tuple[str, ...]) -> tuple[str, ...]:
+        """Keep, by default, the ten commands of the full data set, and every word of any other."""
+        words = tuple(name for name in present if name not in NOT_CLASSES)
+        is_full_set = len(words) >= WORDS_IN_FULL_SET and set(SC10) <= set(words)
+        return tuple(SC10) if self.classes is None and is_full_set else super().kept_names(words)
+
+    def hold_out_rule(self, records: Records, strata: np.ndarray) -> HoldOut:
+        """Hold speakers out by the rule of Speech Commands, if every clip has one."""
+        names, codes = records.groups
+        if not records.keys.group[records.usable].all():
+            return super().hold_out_rule(records, strata)
+        shares = np.array([speaker_share(name.decode()) for name in names])[codes]
+        return lambda rows, unit, missing: by_speaker(unit, shares[rows], missing)

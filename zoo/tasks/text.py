@@ -2,8 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -13,77 +13,73 @@ import torch
 from torch import Tensor, nn
 
 from zoo.data.batch import Batch
-from zoo.data.columns import Columns, letters_of, listed
-from zoo.data.corpus import ENDINGS, Corpus
-from zoo.data.files import download, parse_dataset
-from zoo.data.inputs import Text
-from zoo.data.memory import Data
-from zoo.data.record_corpus import RecordCorpus, holds_plain_text
-from zoo.data.rows import plain_name
-from zoo.data.sources import Source, download_records, sources_at
+from zoo.data.codecs.text import Text
+from zoo.data.codecs.tokenizers import Bytes, Subwords, read_tokenizer
+from zoo.data.schema.decide import InputOptions, decide_schema, holds_plain_text
+from zoo.data.schema.schema import Roles, Schema
+from zoo.data.sources import hub
+from zoo.data.sources.corpus import Corpus
 from zoo.data.splits import SPLITS, Split
-from zoo.data.tokenizers import Bytes, Subwords, read_tokenizer
+from zoo.data.splitting.history import History
+from zoo.data.text import PlainText, RecordText, records_fingerprint
 from zoo.data.tokens import Tokens
-from zoo.data.unlabelled import encoded_records
-from zoo.tasks.base import Splits, Task, register_task
-from zoo.tasks.objectives import IGNORE_INDEX, Classification
+from zoo.scoring.objectives import IGNORE_INDEX, Classification
+from zoo.tasks.base import Findings, Splits, register_task
+from zoo.tasks.files import FileTask
 from zoo.utils.errors import InputError, check_positive
-from zoo.utils.io import ending
 from zoo.utils.seeding import generator_for
 
 WIKITEXT = "Salesforce/wikitext/wikitext-2-raw-v1"
+OBJECTIVE = Classification()
 DRAW_TOKENS = 2**20
 MAX_DRAWS = 1000  # of a batch that keeps falling into gaps of DNA
 
 
-class TextTask(Task):
+class TextTask(FileTask):
     """Training draws windows from anywhere in its text. A held-out text is cut into windows in a row.
 
     Args:
         path: Text files, or a table or FASTA file as for `classify`, or a folder of either.
         dataset: Without `path`: a data set on the Hub, as OWNER/NAME or OWNER/NAME/FOLDER.
-        test_path: For tables and FASTA, your own test split. None takes what the files state, or else a tenth.
-        validation_path: Likewise, for validation.
-        input: A table's column to read, or several. None infers it.
         as_text: Read the files as they are, and not as records. None does so for text files, and for Parquet files
-            with a `text` column and none that states splits.
+            with a `text` column and none for labels, splits or groups.
         tokenizer: A `tokenizer.json`, its folder, or a model on the Hub. None takes bytes.
         length: The tokens of a window.
+        **files: How to read records.
     """
 
-    _objective: Classification = Classification()
+    media = ("text",)
     extra_tokens = 0  # that a window needs beyond the model's input
-    _stored: tuple[Columns | None, Text] | None = None  # how an opened run read its data
 
     def __init__(
         self,
         *,
         path: Path | None = None,
         dataset: str = WIKITEXT,
-        test_path: Path | None = None,
-        validation_path: Path | None = None,
-        input: str | list[str] | None = None,
         as_text: bool | None = None,
         tokenizer: str | None = None,
         length: int = 128,
+        **files: Any,
     ) -> None:
+        super().__init__(path=path, dataset=dataset, **files)
         check_positive(length=length)
-        self.path, self.dataset, self.held_out = path, dataset, {"validation": validation_path, "test": test_path}
-        self.input, self.as_text, self.tokenizer_name, self.seq_len = listed(input), as_text, tokenizer, length
+        self.as_text, self.tokenizer_name, self.seq_len = as_text, tokenizer, length
         if as_text and self._asks_for_records:
-            raise InputError("input, test_path and validation_path are for records, and as_text reads none.")
+            raise InputError("as_text reads no records, so it takes no columns, format, test_path or validation_path.")
 
     @abstractmethod
     def examples(self, windows: Tensor, hidden: Tensor) -> Batch: ...
 
     def draw_hidden(self, count: int, generator: torch.Generator) -> Tensor:
-        """The tokens that the model does not get to see, (count, seq_len) bool."""
+        """Mark the tokens that the model does not get to see, (count, seq_len) bool."""
         return torch.zeros(count, self.seq_len, dtype=torch.bool)
 
     @property
     def inputs(self) -> Text:
         """How text becomes tokens."""
-        return self._reading[1]
+        inputs = self.data_schema().inputs
+        assert isinstance(inputs, Text)
+        return inputs
 
     @property
     def tokenizer(self) -> Bytes | Subwords:
@@ -91,61 +87,50 @@ class TextTask(Task):
 
     @property
     def vocab(self) -> int:
-        """A run of release 0.1 stored only its tokens' names, and opens without its tokenizer."""
-        return len(self.labels) if self.labels else self.inputs.vocab
+        return self.inputs.vocab
 
     def head(self, dim: int) -> nn.Module:
         return nn.Linear(dim, self.vocab)
 
     def fingerprint(self) -> str | None:
-        return None if self.path is None else self._corpus.fingerprint(self.tokenizer.names)
+        return None if self.path is None else self._fingerprint(self.inputs)
 
-    def _adapt(self) -> dict[str, dict[str, Any]]:
-        return {"task": {"as_text": self._is_plain}}
-
-    def _state(self) -> dict[str, Any]:
-        columns, inputs = self._reading
-        return {"kind": "Text", "columns": columns and asdict(columns), "inputs": asdict(inputs)}
-
-    def _restore(self, state: Mapping[str, Any] | None) -> None:
-        if state is not None:
-            self._stored = state["columns"] and Columns(**state["columns"]), Text(**state["inputs"])
-
-    def _notes(self) -> Iterator[str]:
-        if columns := self._reading[0]:
-            yield f"Input: {', '.join(columns.inputs)}, as {self.inputs.describe()}, with a line for each record."
-
-    def _read_records(self, data: Data) -> Iterator[tuple[str, np.ndarray | None]]:
-        return encoded_records(data, self._reading[0] or Columns(["text"], []), self.inputs)
-
-    def _length(self, record: np.ndarray) -> int:
-        return len(record)
-
-    def _collate(self, records: Sequence[np.ndarray]) -> tuple[Tensor, Tensor | None]:
-        return self.inputs.collate(records)
-
-    def _digest(self, load: Any) -> str | None:
-        """What the fingerprint leaves out: the tokenizer's rules, and a data set on the Hub that could change."""
+    def loaded_digest(self, load: Any) -> str | None:
+        """Hash what the fingerprint leaves out: the tokenizer's rules, and a data set on the Hub that could change."""
         is_on_hub = self.path is None and self.dataset != WIKITEXT
-        parts = [self.tokenizer.key, self._corpus.fingerprint(None) if is_on_hub else None]
+        parts = [self.tokenizer.key, self._fingerprint(Text(letters=self.inputs.letters)) if is_on_hub else None]
         return " ".join(part[:16] for part in parts if part) or None
+
+    def inspect_data(self) -> Findings:
+        return Findings(self.seq_len, {"as_text": self._is_plain})
+
+    def data_schema(self) -> Schema:
+        return self.prior.schema or self._new_schema
+
+    def data_history(self) -> History:
+        return self.text.history
+
+    def data_notes(self) -> list[str]:
+        return [] if self._is_plain else super().data_notes()
+
+    def stated_objective(self) -> Classification:
+        return OBJECTIVE
 
     def load(self, seed: int) -> Splits:
         size, self.labels = self.seq_len + self.extra_tokens, self.tokenizer.names
-        tokens = {split: Tokens(self._corpus, split, self.tokenizer) for split in SPLITS}
+        tokens = {split: Tokens(self.text, split, self.tokenizer) for split in SPLITS}
         for split, text in tokens.items():
             if len(text) < size:
-                raise InputError(
-                    f"The {split} text has {len(text):,} tokens, and an example needs {size:,}. "
-                    "Use more data, or lower task.length."
-                )
+                new = " that no earlier run was trained on" if len(self.prior.history().train) else ""
+                cause = f"The {split} text has {len(text):,} tokens{new}, and an example needs {size:,}."
+                raise InputError(f"{cause} Use more data, or lower task.length.")
         self.training_tokens = train = tokens.pop("train")
 
         def draw(count: int, generator: torch.Generator) -> Batch:
             for _ in range(MAX_DRAWS):
                 starts = torch.randint(len(train) - size + 1, (count,), generator=generator)
                 batch = self._without_gaps(train.windows(starts, size), self.draw_hidden(count, generator))
-                if self._objective.count(batch.targets):
+                if OBJECTIVE.count(batch.targets):
                     break
             return batch
 
@@ -182,60 +167,47 @@ class TextTask(Task):
         names = self.tokenizer.names or [chr(byte) for byte in range(256)]
         return torch.tensor([token for token, name in enumerate(names) if set(name) == {"N"}], dtype=torch.int64)
 
+    @cached_property
+    def text(self) -> PlainText | RecordText:
+        if self._is_plain:
+            return PlainText(self._corpus, self.prior.history())
+        return RecordText(self.sources, self.data_schema(), self.prior.history())
+
+    @cached_property
+    def root(self) -> Path:
+        if self.path is None and (self.as_text or self.dataset == WIKITEXT):
+            return hub.download(self.dataset or "", [".parquet"])
+        return super().root
+
     @property
     def _asks_for_records(self) -> bool:
-        return bool(self.input or any(self.held_out.values()))
+        return bool(self.asked.columns or any(self.held_out.values()) or self.reading.format)
 
     @cached_property
     def _is_plain(self) -> bool:
-        if self.as_text is not None:
-            return self.as_text
-        if self._asks_for_records:
-            return False
+        if self.as_text is not None or self._asks_for_records:
+            return bool(self.as_text)
         is_wikitext = self.path is None and self.dataset == WIKITEXT
-        return is_wikitext or not self._root.exists() or holds_plain_text(self._root)
+        return is_wikitext or not self.root.exists() or holds_plain_text(self.root, self.reading)
 
     @cached_property
-    def _reading(self) -> tuple[Columns | None, Text]:
-        """The columns, which plain text lacks, and the kind of input."""
-        if self._stored is not None:
-            return self._stored
-        content = self._inherited_tokenizer or (self.tokenizer_name and read_tokenizer(self.tokenizer_name))
+    def _new_schema(self) -> Schema:
+        tokenizer = self.prior.tokenizer or (self.tokenizer_name and read_tokenizer(self.tokenizer_name))
         if self._is_plain:
-            inputs = Text(tokenizer=content)
-            if self.labels not in (None, inputs.coder.names):
-                raise InputError(
-                    f"task.tokenizer: {self.tokenizer_name} is not the one that this run was trained with."
-                )
-            return None, inputs
-        table = self._sources[0].training_table()
-        columns = table.choose_unlabelled(self.input)
-        chosen = [table[name] for name in columns.inputs if plain_name(name) in table.columns]
-        if numeric := [column.name for column in chosen if column.kind in ("array", "number", "media")]:
-            raise InputError(f"This task needs text or letters, and {numeric[0]} of {table.name} holds neither.")
-        return columns, Text(letters=letters_of(chosen), tokenizer=content)
+            return Schema(Roles(input=("text",)), Text(tokenizer=tokenizer))
+        schema = decide_schema(self.sources[0], self.asked, InputOptions(), targets=None)
+        if not isinstance(schema.inputs, Text):
+            raise InputError(f"This task needs text or letters, and {self.root} holds {schema.inputs.describe()}.")
+        return replace(schema, inputs=replace(schema.inputs, tokenizer=tokenizer))
 
     @cached_property
-    def _corpus(self) -> Corpus | RecordCorpus:
-        columns, inputs = self._reading
-        return Corpus(self._root) if columns is None else RecordCorpus(self._sources, columns, inputs)
+    def _corpus(self) -> Corpus:
+        return Corpus(self.root, self.reading.encoding)
 
-    @cached_property
-    def _sources(self) -> list[Source]:
-        if self._asks_for_records and self._root.is_file() and ending(self._root.name) in ENDINGS:
-            fix = "Put the text in a folder, with held-out files called test.txt and validation.txt."
-            raise InputError(f"task.input, task.test_path and task.validation_path are for tables and FASTA. {fix}")
-        return sources_at(self._root, self.held_out, [])
-
-    @cached_property
-    def _root(self) -> Path:
-        if self.path is not None:
-            return self.path
-        if self.as_text or self.dataset == WIKITEXT:
-            repository, folders = parse_dataset(self.dataset)
-            pattern = "/".join([*folders, "*.parquet"])
-            return download(repository, [pattern], None, instead="FILE, with a text").joinpath(*folders)
-        return download_records(self.dataset)
+    def _fingerprint(self, inputs: Text) -> str:
+        if self._is_plain:
+            return self._corpus.fingerprint(inputs.coder.names)
+        return records_fingerprint(self.sources, self.data_schema().roles, inputs)
 
 
 @register_task("lm")
@@ -273,7 +245,7 @@ class LanguageModel(TextTask):
             return Batch(batch.inputs, batch.targets.where(recalled, IGNORE_INDEX)).select(recalled.any(1))
 
         part = Split(len(split), only_recalled)
-        count = sum(int(self._objective.count(batch.targets)) for batch in part.batches())
+        count = sum(int(OBJECTIVE.count(batch.targets)) for batch in part.batches())
         scores = {"perplexity": _perplexity(loss), "recall_tokens": count}
         return scores | ({"recall_perplexity": _perplexity(loss_on(part))} if count else {})
 

@@ -1,20 +1,19 @@
 """Training a run, and scoring a trained one."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
+from zoo.data.labelled import unseen_records
+from zoo.data.sources.source import Source
 from zoo.data.splits import SPLITS
 from zoo.runs.folder import Result
 from zoo.runs.lengths import at_length
-from zoo.runs.run import EVAL_KEYS, Run
-from zoo.settings.identity import PATHS
+from zoo.runs.run import EVAL_KEYS, Run, open_for_new_files
 from zoo.settings.plugins import PathLike
-from zoo.tasks.records import RecordTask
 from zoo.training.evaluate import evaluate, score_split
 from zoo.training.logging import Display
 from zoo.training.microbatch import check_backbone, choose_micro_batch_size
@@ -70,23 +69,23 @@ def _train(
         check_trackers(run.config.trainer)
         check_backbone(run)
         check_decay_penalty(run.config)
+        run.folder.check_holds_no_other(run.config)
+        run.keep_stored_reading()
         if run.base is not None:
             run.initial_model()  # weights that do not fit must leave no folder behind
         micro_batch_size = choose_micro_batch_size(run)
         check_users_mixers(run)
-        with run.folder.claim(run.config):
+        with run.folder.claim(run.config, run.task.data_history()):
             if not run.folder.has_finished(run.config):  # another process may have got there meanwhile
                 Trainer(make_stepper(run, micro_batch_size), display).fit(pause_at)
     run.accelerator.wait_for_everyone()
 
 
 def evaluate_run(path: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """A run's scores on its validation and test data, or at another `task.length` on test data alone."""
+    """Return a run's scores on its validation and test data, or at another `task.length` on test data alone."""
     check_options("key", settings, [*EVAL_KEYS, "task.length"])
     run = Run.open(path, {key: value for key, value in settings.items() if key != "task.length"})
-    if not run.has_its_data():
-        message = "These are not the data files that the run was trained with, and they are split anew."
-        warnings.warn(f"{message} To score all of some files: zoo eval RUN FILE", stacklevel=1)
+    run.warn_of_other_data()
     if "task.length" in settings:
         return score_held_out(at_length(run, settings["task.length"], run.config.trainer.eval_examples), ["test"])
     return score_held_out(run, ["validation", "test"])
@@ -106,15 +105,15 @@ def score_held_out(run: Run, splits: Sequence[str]) -> dict[str, dict[str, Any]]
 
 
 def evaluate_files(path: PathLike, files: Sequence[str], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """A run's scores on all records of each labelled file or folder, except those that it was trained on."""
-    run = Run.open(path, settings)
-    if not isinstance(run.task, RecordTask):
-        raise InputError(f"Name one run folder. A run on {run.config.task['name']} takes no labelled files.")
-    paths = [run.config.task.get(key.removeprefix("task.")) for key in PATHS]
-    has_data = all(path.exists() for path in paths if path) and run.has_its_data()
+    """Return a run's scores on all records of each labelled file or folder, except those that it was trained on."""
+    options, run = open_for_new_files(path, settings)
+    if (schema := run.task.data_schema()) is None or schema.targets is None:
+        raise InputError(f"Name one run folder. A run on {run.config.task.name} takes no labelled files.")
+    schema, history = options.applied_to(schema), run.history_or_nothing()
     model, scores = run.accelerator.prepare_model(run.model, evaluation_mode=True), {}
     for file in files:
-        split = run.task.labelled(user_path(file), has_training_data=has_data)
+        source = Source(user_path(file), options.reading.knowing(schema.roles.known_names), split="test")
+        split = unseen_records(source, schema, history)
         run.splits = dict.fromkeys(SPLITS, split)
         scores[file] = score_split(model, run, split, choose_micro_batch_size(run)) | run.baseline(split)
     return scores

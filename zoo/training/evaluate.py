@@ -10,7 +10,7 @@ from zoo.data.batch import Batch
 from zoo.data.loader import shard_for_rank
 from zoo.data.splits import Split
 from zoo.runs.run import Run
-from zoo.tasks.objectives import MetricSums, Objective
+from zoo.scoring.objectives import MetricSums, Objective
 from zoo.training.distributed import all_reduce_sum
 from zoo.utils.errors import InputError
 from zoo.utils.seeding import global_seed
@@ -64,8 +64,8 @@ def score_split(
             on_device = batch.to(run.device)
             outputs = model(on_device.inputs, on_device.mask)
             sums += sums_of(outputs, run, on_device)[1]
-            if (essentials := objective.essentials(outputs.float())) is not None:
-                kept.append((essentials.cpu(), batch.targets))
+            if (reported := objective.kept_for_report(outputs.float())) is not None:
+                kept.append((reported.cpu(), batch.targets))
         pause()
     scores, kept = objective.means(read_sums(sums, objective, run)), accelerator.gather_lists(kept)
     return scores | (objective.report(*map(torch.cat, zip(*kept, strict=True))) if kept else {})

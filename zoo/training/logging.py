@@ -12,11 +12,10 @@ from zoo.runs.devices import is_main_process
 from zoo.runs.folder import Result
 from zoo.runs.run import Run
 from zoo.runs.transfer import text_inputs
+from zoo.scoring.metrics import RMSE, beats_baseline, in_words, primary_metric
 from zoo.tasks import Task
-from zoo.tasks.metrics import RMSE, beats_baseline, in_words, primary_metric
-from zoo.tasks.records import RecordTask
-from zoo.tasks.text import LanguageModel, TextTask
-from zoo.utils.formatting import as_words, duration, plain_console
+from zoo.utils.formatting import duration, plain_console
+from zoo.utils.words import as_words
 
 SECONDS_BETWEEN_LINES = 30  # where there is no bar, and validations are far apart
 CLASSES_SHOWN, MAX_CLASSES = 12, 200  # more are a vocabulary
@@ -40,7 +39,7 @@ class Display:
         run, processes = self.run, self.run.accelerator.num_processes
         where = run.device.type if processes == 1 else f"{run.device.type} in {processes} processes"
         self.say(
-            f"Training {self.config.mixer_name} on {self.config.task['name']}: {params:,} parameters, "
+            f"Training {self.config.mixer_name} on {self.config.task.name}: {params:,} parameters, "
             f"{run.task.seq_len:,} tokens, on {where}, in {run.folder.path}"
         )
         sizes = (
@@ -50,12 +49,9 @@ class Display:
         line, labels = f"Examples: {', '.join(sizes)}", run.task.labels or []
         if 0 < len(labels) <= MAX_CLASSES and run.objective.primary.is_share:
             line += f"; classes: {', '.join(labels[:CLASSES_SHOWN])}" + (", …" if len(labels) > CLASSES_SHOWN else "")
-        self.say("\n".join([*run.task._notes(), line]))
+        self.say("\n".join([*run.task.data_notes(), line]))
         if run.base is not None:
             self.say(f"Starting from {run.base.folder.path}. {run.transferred}")
-            is_dealt = isinstance(run.task, RecordTask) and not run.task.has_stated_test_split()
-            if is_dealt and (run.config.data, run.config.task) != (run.base.config.data, run.base.config.task):
-                self.say("The test split is dealt from your data, and may hold records that that run was trained on.")
 
     def start(self, step: int) -> None:
         self.first_step = step
@@ -102,22 +98,23 @@ class Display:
             self.say(f"  {command}    # {purpose}")
 
     def _suggestions(self, result: Result, settings: Mapping[str, Any]) -> list[tuple[str, str]]:
-        paths = [plugin["path"] for plugin in self.config.plugins]
+        paths = [plugin.path for plugin in self.config.plugins]
         plugins = as_words({"plugins": paths} if paths else {})
         commands = [(["eval", str(result.path), *plugins], "score it again")]
         if "forward" in result.ess:
             commands.insert(0, (["audit", str(result.path), *plugins], "see how much memory each layer uses"))
-        task = self.run.task
-        if type(task).read is not Task.read or isinstance(task, RecordTask):
+        task, schema, text = self.run.task, self.run.task.data_schema(), text_inputs(self.run.task)
+        predicts_tokens = schema is not None and schema.targets is None
+        if type(task).read is not Task.read or (schema is not None and not predicts_tokens):
             commands.append((["predict", str(result.path), "FILE", *plugins], "predict for your own files"))
-        if isinstance(task, LanguageModel):
-            prompt = {None: "The", "dna": "ATG", "protein": "M"}[task.inputs.letters]
+        if predicts_tokens and task.causal and text:
+            prompt = {None: "The", "dna": "ATG", "protein": "M"}[text.letters]
             commands.append((["generate", str(result.path), f"prompt={prompt}", *plugins], "continue a text"))
-        if isinstance(task, TextTask):
+        if predicts_tokens:
             commands.append(
                 (["train", f"init={result.path}", "task=classify", "task.path=FILE", *plugins], "fine-tune")
             )
-        if text_inputs(task):
+        if text:
             commands.append((["export", str(result.path), "out=DIR", *plugins], "use it in transformers"))
         if self.config.trainer.schedule == "constant" and not (result.reached_target or result.levelled_off):
             longer = {**settings, "trainer.max_steps": 2 * result.steps, "out": str(result.path)}
@@ -181,12 +178,13 @@ def split_lines(splits: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _further_scores(metrics: Mapping[str, Any]) -> str:
-    """Each with its baseline."""
-    baselines = {"mcc": 0, "auroc": 0.5, "r2": 0} | {
+    """Show the scores that are not ranked by, each with its baseline."""
+    baselines = {"mcc": 0, "auroc": 0.5} | {
         name.removeprefix("baseline_"): value for name, value in metrics.items() if name.startswith("baseline_")
     }
     shown = [name for name in ("macro_f1", "mcc", "auroc", "mae", "r2") if name in metrics]
-    return ", ".join(f"{name} {RMSE.number(metrics[name])} (baseline {RMSE.number(baselines[name])})" for name in shown)
+    beside = {name: f" (baseline {RMSE.number(value)})" for name, value in baselines.items()}
+    return ", ".join(f"{name} {RMSE.number(metrics[name])}{beside.get(name, '')}" for name in shown)
 
 
 def _details(details: Mapping[str, Mapping[str, float]]) -> str:

@@ -7,6 +7,7 @@ GPU or the task's own length, so it is measured as training will use it.
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -32,9 +33,9 @@ def check_backbone(run: Run) -> None:
 
 def choose_micro_batch_size(run: Run) -> int:
     """The number of examples that go through the model at once. The gradients of a batch's microbatches add up."""
-    options, task, dim, device = run.config.trainer, run.task, run.config.model["dim"], run.device
+    options, task, dim, device = run.config.trainer, run.task, run.config.model.dim, run.device
     output_bytes = 3 * run.output.nbytes  # the logits, their softmax and its gradient
-    is_built_in = TASKS.is_built_in(run.config.task["name"])
+    is_built_in = TASKS.is_built_in(run.config.task.name)
     ends = _parameter_bytes(lambda: nn.ModuleList([task.encoder(dim), task.head(dim)]), is_built_in)
     fixed = ends + _backbone_bytes(run)
     check_fits("The model", fixed, "Lower model.dim, or the task's vocabulary.", device)
@@ -60,8 +61,8 @@ def choose_micro_batch_size(run: Run) -> int:
 def _backbone_bytes(run: Run) -> float:
     """Builds one block for each mixer, however deep the model is."""
     mixers, options = run.config.mixers, run.config.model
-    depth = options["depth"] or max(len(mixers), 2)
-    one_round = options | {"depth": min(depth, len(mixers))}
+    depth = options.depth or max(len(mixers), 2)
+    one_round = replace(options, depth=min(depth, len(mixers)))
     size = _parameter_bytes(lambda: build_backbone(mixers, one_round), not run.config.users_mixers)
     return size * depth / len(mixers)
 
@@ -83,7 +84,7 @@ def _saved_per_token(run: Run) -> float:
         mixers, length, device = config.mixers, run.task.seq_len, run.device
     else:
         length, device = min(run.task.seq_len, PROBE_LENGTH), torch.device("cpu")
-        mixers = [spec | {"seq_len": length} for spec in for_the_cpu(config.mixers)]
+        mixers = tuple(spec.with_options(seq_len=length) for spec in for_the_cpu(config.mixers))
     backbone = build_backbone(mixers, config.model).to(device)
 
     def saved_bytes(batch: int) -> int:

@@ -12,7 +12,7 @@ from zoo.mixers.penalty import DecayPenalty
 from zoo.mixers.registry import MIXERS
 from zoo.runs.model import build_backbone, for_the_cpu
 from zoo.runs.run import Run
-from zoo.settings.schema import RunConfig
+from zoo.settings.schema import RunConfig, Spec
 from zoo.utils.errors import InputError, first_line
 from zoo.utils.seeding import global_seed
 
@@ -32,7 +32,7 @@ def check_decay_penalty(config: RunConfig) -> None:
 @torch.no_grad()
 def check_users_mixers(run: Run) -> None:
     for spec in run.config.users_mixers:
-        name = spec["name"]
+        name = spec.name
         mixer, x = _with_inputs(spec, run, run.task.seq_len)
         if mixer.causal and _reads_later_tokens(mixer, x):
             leak = f"The mixer {name} has causal=True, but its outputs depend on later tokens"
@@ -51,9 +51,9 @@ def check_users_mixers(run: Run) -> None:
             warnings.warn(message, stacklevel=1)
 
 
-def _with_inputs(spec: dict[str, Any], run: Run, length: int) -> tuple[Mixer, Tensor]:
-    options: dict[str, Any] = spec | {"dim": run.config.model["dim"], "seq_len": length}
-    mixer = MIXERS.create(options.pop("name"), **options).to(run.device).eval()
+def _with_inputs(spec: Spec, run: Run, length: int) -> tuple[Mixer, Tensor]:
+    options: dict[str, Any] = {**spec.options, "dim": run.config.model.dim, "seq_len": length}
+    mixer = MIXERS.create(spec.name, **options).to(run.device).eval()
     return mixer, torch.randn(2, length, mixer.dim, device=run.device)
 
 

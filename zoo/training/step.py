@@ -14,7 +14,7 @@ from zoo.data.splits import Split
 from zoo.mixers.penalty import DecayPenalty
 from zoo.ops.dispatch import hardware
 from zoo.runs.run import Run
-from zoo.tasks.objectives import MetricSums, Objective
+from zoo.scoring.objectives import MetricSums, Objective
 from zoo.training.cuda_graph import GraphedStep, Recorder, pad_to_few_lengths
 from zoo.training.ema import Ema, ema_weight
 from zoo.training.evaluate import read_sums, sum_dtype, sums_of
@@ -59,8 +59,8 @@ class Stepper:
         run, rank = self.run, self.run.accelerator.process_index
         run.objective.check(batch.targets, run.output.shape[-1])
         if self.graph is not None and self.longest is not None:
-            batch = pad_to_few_lengths(batch, run.task._padded_length(batch), self.longest)
-        size = max(self.micro_batch_size * run.task.seq_len // run.task._padded_length(batch), 1)
+            batch = pad_to_few_lengths(batch, run.task.padded_length(batch), self.longest)
+        size = max(self.micro_batch_size * run.task.seq_len // run.task.padded_length(batch), 1)
         microbatches = [part for part in batch.split(size) if self.objective.count(part.targets)]
         if not microbatches:
             if run.accelerator.num_processes == 1:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from zoo.scoring.metrics import merit, primary_metric
 from zoo.settings.schema import TrainerOptions
-from zoo.tasks.metrics import merit, primary_metric
 from zoo.training.optimizer import warmup_steps
 
 History = Sequence[Mapping[str, Any]]

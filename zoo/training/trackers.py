@@ -13,7 +13,7 @@ from zoo.runs.run import Run
 from zoo.settings.identity import identity
 from zoo.settings.schema import TrainerOptions
 from zoo.utils.errors import InputError, unknown
-from zoo.utils.formatting import as_typed
+from zoo.utils.words import as_typed
 
 PROJECT = "mixer-zoo"
 

@@ -20,7 +20,7 @@ from zoo.ops.dispatch import auto
 from zoo.runs.folder import Result
 from zoo.runs.memory_use import brief_audit
 from zoo.runs.model import count_parameters
-from zoo.tasks.objectives import MetricSums
+from zoo.scoring.objectives import MetricSums
 from zoo.training.distributed import all_reduce_sum
 from zoo.training.evaluate import evaluate
 from zoo.training.interrupts import deferred_interrupts
@@ -62,8 +62,7 @@ class Trainer:
         self.stepper, self.display, self.run = stepper, display, stepper.run
         self.config, self.options, self.folder = self.run.config, self.run.config.trainer, self.run.folder
         self.accelerator, self.model, self.ema_model = self.run.accelerator, stepper.model, stepper.ema_model
-        self.about: dict[str, Any] = {"labels": self.model.labels, "objective": self.run.objective.name}
-        self.about |= {"task": self.run.task._state(), "seq_len": self.run.task.seq_len}
+        self.about = self.run.about()
         self.best_weights: dict[str, Tensor] | None = None  # with `keep=best`
         self.has_last_ema = True  # once the best weights take its place, the checkpoint must stay as it is
         self.progress = Progress()
@@ -88,6 +87,7 @@ class Trainer:
             self._train()
             self._save()
             if pause_at is not None:
+                self._save_if_due()  # a signal may have come while it saved
                 return
             if self.best_weights is not None:
                 self.ema_model.load_state_dict(self.best_weights)
@@ -98,7 +98,7 @@ class Trainer:
         result = Result(
             path=self.folder.path,
             mixer=self.config.mixer_name,
-            task=self.config.task["name"],
+            task=self.config.task.name,
             seed=self.config.seed,
             params=params,
             steps=self.progress.step,

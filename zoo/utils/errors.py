@@ -1,12 +1,29 @@
 """Errors that the user can fix, and the checks that raise them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, get_args
+
+from zoo.utils.words import as_words
 
 
 class InputError(ValueError):
     """A bad option, name or file. The command line prints the message without a traceback."""
+
+
+class MissingOptionError(InputError):
+    """Data that can be read in several ways. The command line also prints the command with `options` added."""
+
+    def __init__(self, cause: str, options: Mapping[str, Any]) -> None:
+        super().__init__(cause, options)
+        self.cause, self.options = cause, options
+
+    def __str__(self) -> str:
+        return f"{self.cause} Add {' '.join(as_words(self.options))}"
+
+
+class EncodingError(InputError):
+    """Bytes that are not text in the encoding that they were read with."""
 
 
 class TooLargeError(InputError):

@@ -1,8 +1,7 @@
-"""Settings and times as text, and a console that leaves users' text alone."""
+"""Counts and times as text, and a console that leaves users' text alone."""
 
-import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -50,31 +49,22 @@ def show_table(rows: Iterable[Sequence[str]], indent: int = 2) -> None:
     console.print(*(line.rstrip() for line in printed.get().splitlines()), sep="\n")
 
 
-def as_words(settings: Mapping[str, Any]) -> list[str]:
-    """Settings as a command line gives them."""
-    words = []
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            words += as_words({key if name == "name" else f"{key}.{name}": item for name, item in value.items()})
-        else:
-            words.append(f"{key}={as_typed(value)}")
-    return words
-
-
-def as_typed(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(as_typed, value))}]"
-    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
-
-
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def some_of(names: Sequence[str], most: int = 6) -> str:
+    """Join names for a message. Of more than `most`, only the first few and the last are shown."""
+    shown = [name if len(name) <= 40 else f"{name[:40]}…" for name in (*names[:most], *names[-1:])]
+    if len(names) <= most:
+        return ", ".join(shown[:-1])
+    return f"{', '.join(shown[: most // 2])}, …, {shown[-1]} ({len(names):,})"
+
+
 def not_a_formula(value: Any) -> Any:
-    """A cell that a spreadsheet shows as text. A negative number is harmless."""
+    """Return a cell that a spreadsheet does not compute. A number with a sign is harmless."""
     is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
-    return f"'{value}" if is_formula and not re.fullmatch(r"-[\d.]+", value) else value
+    return f"'{value}" if is_formula and not re.fullmatch(r"[-+][\d.]*", value) else value
 
 
 def duration(seconds: float) -> str:

@@ -5,15 +5,16 @@ import gzip
 import io
 import lzma
 import os
+import secrets
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from zoo.utils.errors import InputError
+from zoo.utils.errors import EncodingError, InputError
 
 PARTIAL = ".partial"
 CHUNK_BYTES, MAX_LINE = 2**20, 2**24
@@ -49,34 +50,34 @@ def read_bytes(path: Path) -> bytes:
         return stream.read()
 
 
-def read_text(path: Path) -> str:
-    return "".join(read_text_chunks(path))
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return "".join(read_text_chunks(path, encoding))
 
 
-def read_text_chunks(path: Path) -> Iterator[str]:
-    """UTF-8, or UTF-16 with a byte-order mark. Line ends become `\\n`. No other encoding can be told for certain."""
+def read_text_chunks(path: Path, encoding: str | None = None) -> Generator[str, None, None]:
+    """Yield a file's text, with `\\n` for line ends. A byte-order mark wins over `encoding`, which is UTF-8 if None."""
     import webencodings  # a layer needs only torch
 
-    newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
+    newlines, line, encoding = io.IncrementalNewlineDecoder(None, translate=True), 1, encoding or "UTF-8"
     with reading(path) as file, DECOMPRESSORS.get(path.suffix.lower(), nullcontext)(file) as stream:
         try:
-            for chunk in webencodings.iter_decode(iter(partial(stream.read, CHUNK_BYTES), b""), "utf-8", "strict")[0]:
+            for chunk in webencodings.iter_decode(iter(partial(stream.read, CHUNK_BYTES), b""), encoding, "strict")[0]:
                 if "\0" in chunk:
                     raise InputError(f"{path} is not a text file. Save it as UTF-8.")
                 line += chunk.count("\n")
                 yield newlines.decode(chunk)
         except UnicodeDecodeError as error:
             line += error.object.count(b"\n", 0, error.start)
-            raise InputError(f"{path} is not UTF-8 at line {line:,}. Save it as UTF-8.") from None
+            raise EncodingError(f"{path} is not {encoding} at line {line:,}. Save it as UTF-8.") from None
         except (EOFError, lzma.LZMAError, zlib.error) as error:
             raise InputError(f"{path} is a damaged archive ({error}).") from None
     yield newlines.decode("", final=True)
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """Each with its line end."""
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Yield a file's lines, each with its line end."""
     rest, count = "", 0
-    for chunk in read_text_chunks(path):
+    for chunk in read_text_chunks(path, encoding):
         *lines, rest = (rest + chunk).split("\n")
         yield from (f"{line}\n" for line in lines)
         count += len(lines)
@@ -88,7 +89,8 @@ def read_lines(path: Path) -> Iterator[str]:
 
 @contextmanager
 def writing_atomically(path: Path) -> Iterator[BinaryIO]:
-    unfinished = path.with_name(f".{path.name}{PARTIAL}")
+    """Give a stream whose bytes replace the file at the end. Each writer has a temporary file of its own."""
+    unfinished = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         with unfinished.open("wb") as stream:
             yield stream

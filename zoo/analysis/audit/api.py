@@ -14,8 +14,8 @@ from zoo.analysis.audit.options import AuditOptions, sort_settings
 from zoo.analysis.audit.pretrained import PREFIX, audit_pretrained
 from zoo.analysis.audit.runs import audit_runs
 from zoo.utils.errors import InputError
-from zoo.utils.formatting import as_words
 from zoo.utils.io import user_path, write_atomically
+from zoo.utils.words import as_words
 
 DATA, PAGE = "ess.json", "ess.html"
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from zoo.analysis.audit.options import AuditOptions
-from zoo.data.decode import decode_audio, media_kind, open_image
-from zoo.data.files import list_files
+from zoo.data.codecs.decode import open_image, read_audio, to_wave
+from zoo.data.sources.files import list_files, media_kind
 from zoo.utils.errors import InputError
 from zoo.utils.io import read_bytes, read_text
 
@@ -76,7 +76,7 @@ def audio_inputs(extractor: Any, config: Any, source: Source, options: AuditOpti
     for file in source.files:
         if (missing := count * size - sum(map(len, waves))) <= 0:
             break
-        waves.append(decode_audio(read_bytes(file), str(file), rate, missing / rate, crop=False) / 2**15)
+        waves.append(to_wave(*read_audio(read_bytes(file), str(file), missing / rate), rate, crop=False) / 2**15)
     wave = np.concatenate(waves).astype(np.float32)
     if len(wave) < rate / 10:
         raise InputError(f"{source.path} holds less than a tenth of a second of audio.")

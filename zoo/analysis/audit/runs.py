@@ -10,9 +10,9 @@ from zoo.data.batch import Batch
 from zoo.runs.memory_use import audit_model
 from zoo.runs.model import build_model
 from zoo.runs.run import Run
+from zoo.scoring.metrics import is_above_guessing
 from zoo.settings.identity import identity
 from zoo.settings.schema import RunConfig
-from zoo.tasks.metrics import is_above_guessing
 from zoo.utils.errors import InputError
 
 
@@ -26,13 +26,14 @@ def audit_runs(
     for path, name, run in zip(paths, short_names, runs, strict=True):
         task, length = _task_key(run.config), run.task.seq_len
         if task not in batches:
+            run.warn_of_other_data()
             batches[task] = run.examples(options.inputs or _default_inputs(length))
         try:
             report = audit_model(run.model.to(run.device), batches[task], **audit_options)
         except AuditError as error:
             raise InputError(f"{path}: {error}") from error
         report.name = name if short_names.count(name) == 1 else path
-        report.facts = {"run": path, "mixer": run.config.mixer_name, "task": run.config.task["name"]}
+        report.facts = {"run": path, "mixer": run.config.mixer_name, "task": run.config.task.name}
         if run.folder.is_finished() and run.objective.primary.is_share:
             metric = run.objective.primary.name
             scores = run.folder.read_result().validation

@@ -25,7 +25,8 @@ class SyntheticTask(Task):
         test_examples: The size of the test split.
     """
 
-    _stretches_with_length = True
+    stretches_with_length = True
+    split_size_options = ("train_examples", "validation_examples", "test_examples")
 
     def __init__(
         self,

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.models.heads import RebuildingHead
+from zoo.scoring.objectives import IGNORE_INDEX
 from zoo.tasks.base import Examples, register_task
-from zoo.tasks.objectives import IGNORE_INDEX
 from zoo.tasks.synthetic.base import SyntheticTask, most_frequent_share
 from zoo.utils.errors import InputError
 

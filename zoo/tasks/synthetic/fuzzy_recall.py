@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from zoo.scoring.objectives import IGNORE_INDEX
 from zoo.tasks.base import Examples, register_task
-from zoo.tasks.objectives import IGNORE_INDEX
 from zoo.tasks.synthetic.base import SyntheticTask, most_frequent_token
 from zoo.utils.errors import InputError, check_positive
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from zoo.scoring.objectives import IGNORE_INDEX
 from zoo.tasks.base import Examples, register_task
-from zoo.tasks.objectives import IGNORE_INDEX
 from zoo.tasks.synthetic.base import SyntheticTask
 from zoo.utils.errors import InputError
 from zoo.utils.seeding import generator_for

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from zoo.scoring.objectives import IGNORE_INDEX
 from zoo.tasks.base import Examples, register_task
-from zoo.tasks.objectives import IGNORE_INDEX
 from zoo.tasks.synthetic.base import SyntheticTask, most_frequent_share
 from zoo.utils.errors import InputError, check_positive
 

@@ -1,0 +1,138 @@
+"""What the codec of an input and the codec of a target must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from zoo.data.sources.rows import Row
+from zoo.models.heads import MeanHead
+from zoo.scoring.objectives import Objective
+from zoo.utils.errors import InputError
+
+MAX_LENGTH = 2**18  # tokens of a record, which is also the most that the GPU kernels take
+
+
+class Encoded(NamedTuple):
+    array: np.ndarray  # empty where the row has no input
+    as_read: bytes  # the input before it was cut, scaled or tokenized, by which a record is known
+
+
+class EncoderOptions(NamedTuple):
+    ngrams: Sequence[int] = ()
+    token_dropout: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputCodec(ABC):
+    """A kind of input: how a record's cells become an array, arrays a batch, and a batch a sequence of vectors."""
+
+    max_length: int | None = None  # where the user has asked to cut records
+    stride: int = 1  # rows of an array in a token
+
+    media: ClassVar[str | None] = None  # the kind of file that is a record, if that is all it reads
+    in_memory: ClassVar[str]  # what a record in memory is, in words
+
+    def encode(self, row: Row, columns: Sequence[str]) -> Encoded:
+        array, as_read = self.read(row, columns)
+        if self.max_length and self.length(array) > self.max_length:
+            array = array[: self.max_length * self.stride]
+        elif self.length(array) > MAX_LENGTH:
+            raise too_long(row)
+        return Encoded(array, as_read)
+
+    def length(self, array: np.ndarray) -> int:
+        """Return the number of tokens."""
+        return len(array) // self.stride
+
+    def fit(self, arrays: Iterable[np.ndarray]) -> Self:
+        """Return the codec with the statistics of the training data, if it needs any."""
+        return self
+
+    def collate(self, arrays: Sequence[np.ndarray]) -> tuple[Tensor, Tensor | None]:
+        """Return a batch that is padded at the end, and its mask. There is none where all lengths are equal."""
+        lengths, scaled = torch.tensor([self.length(array) for array in arrays]), list(map(self.scaled, arrays))
+        longest = int(lengths.max())
+        batch = np.zeros((len(arrays), max(map(len, scaled)), *scaled[0].shape[1:]), scaled[0].dtype)
+        for row, array in zip(batch, scaled, strict=True):
+            row[: len(array)] = array
+        return torch.from_numpy(batch), None if lengths.min() == longest else torch.arange(longest) < lengths[:, None]
+
+    def scaled(self, array: np.ndarray) -> np.ndarray:
+        """Return a stored array as the encoder takes it."""
+        return array
+
+    @abstractmethod
+    def read(self, row: Row, columns: Sequence[str]) -> Encoded:
+        """Return a row's input, whole. A cell that does not fit is named."""
+
+    @abstractmethod
+    def unpack(self, content: np.ndarray) -> np.ndarray:
+        """Return an array from its bytes."""
+
+    @abstractmethod
+    def encoder(self, dim: int, options: EncoderOptions) -> nn.Module: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def draw(self, batch: int, length: int, generator: torch.Generator) -> Tensor:
+        """Return a batch of random inputs, on which an export is checked."""
+
+    @property
+    @abstractmethod
+    def column_kinds(self) -> tuple[str, ...]:
+        """The kinds of column that can hold nothing but this input, whatever they are called."""
+
+    def wrong_type(self, row: Row, cell: Any) -> InputError:
+        has = f"an array {cell.shape}" if isinstance(cell, np.ndarray) else f"a value of type {type(cell).__name__}"
+        fix = "In Python, put a single record in a list of its own, and give files as arguments of their own."
+        return InputError(f"{row.where} holds {has}. This run reads {self.describe()}, from {self.in_memory}. {fix}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetCodec(Objective):
+    """A kind of target, with its head, its loss and its scores.
+
+    A record's target is stored as the bytes that `encode` gives. A new run starts from a codec without fields, and
+    calls `with_names` before the records are split and `fit` after.
+    """
+
+    names: tuple[str, ...] = ()  # of the head's outputs
+
+    @abstractmethod
+    def encode(self, row: Row, columns: Sequence[str]) -> bytes | None:
+        """Return what is stored of a row's target, or None where it has none."""
+
+    @abstractmethod
+    def with_names(self, cells: list[bytes], counts: np.ndarray, columns: Sequence[str]) -> "TargetCodec":
+        """Return the codec for these distinct cells. `counts` says how many records have each."""
+
+    @abstractmethod
+    def knows(self, cell: bytes) -> bool:
+        """Test whether the head can predict a cell. The message of a `ValueError` follows the record's place."""
+
+    @abstractmethod
+    def collate(self, cells: Sequence[bytes]) -> Tensor:
+        """Return the targets of a batch."""
+
+    def strata(self, cells: list[bytes]) -> np.ndarray:
+        """Number the cells, so that each number gets its share of the held-out records."""
+        return np.zeros(len(cells), np.int64)
+
+    def fit(self, cells: list[bytes], counts: np.ndarray) -> Self:
+        """Return the codec with the statistics of the training data. `counts` is (splits, cells)."""
+        return self
+
+    def head(self, dim: int) -> nn.Module:
+        return MeanHead(dim, len(self.names))
+
+
+def too_long(row: Row) -> InputError:
+    fix = "Split it, or keep only the start of each record with task.max_length."
+    return InputError(f"{row.where} is longer than the limit of {MAX_LENGTH:,} tokens. {fix}")

@@ -1,0 +1,75 @@
+"""The ways in which a cell can be read: as a name, a number or an array."""
+
+import json
+import re
+import unicodedata
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from zoo.data.sources.numbers import DecimalMark, to_number
+from zoo.data.sources.rows import Row
+from zoo.utils.errors import InputError
+
+NO_LABEL = ("", "nan", "n/a", "#n/a", "null", "<na>")  # "NA" and "None" may be classes
+SPREADSHEET_ERRORS = frozenset(("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"))
+NUMBER_SEPARATORS = re.compile(r"\s*+[;,]\s*|\s+")
+
+
+def to_label(cell: Any) -> str | None:
+    """Return one spelling for a class, an id or a group, whatever its type in the file, or None if it is missing."""
+    return None if cell is None else _label(str(cell))
+
+
+def label_in(row: Row, column: str) -> str | None:
+    if (label := to_label(row[column])) in SPREADSHEET_ERRORS:
+        raise InputError(f"{row.where}: {column} is {label}, a spreadsheet's error. Mend it, or leave it empty.")
+    return label
+
+
+def number_in(row: Row, column: str) -> float:
+    """Return a cell as a number, or NaN if it is missing."""
+    return _number(row[column], row.origin.decimal, row, column)
+
+
+def array_in(row: Row, column: str) -> np.ndarray:
+    """Return a list of numbers, or of such lists, as float64. A text holds JSON, or spaces or commas between them."""
+    cell = row[column]
+    try:
+        if isinstance(cell, str):
+            cell = _split(cell, row, column)
+        return np.asanyarray([] if cell is None else cell, dtype=np.float64)
+    except InputError:
+        raise
+    except (OverflowError, RecursionError, TypeError, ValueError):
+        raise InputError(f"{row.where}: {column} is not a list of numbers, or of equally long lists.") from None
+
+
+@lru_cache(maxsize=2**14)
+def _label(text: str) -> str | None:
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    if text.lower() in NO_LABEL:
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
+
+
+def _split(text: str, row: Row, column: str) -> Any:
+    if "..." in text:
+        raise InputError(f"{row.where}: {column} has '...' in place of its values. Save the array as a list.")
+    if text.lstrip().startswith("[["):
+        return json.loads(text.replace("nan", "NaN").replace("None", "null"))
+    inner = text.strip().removeprefix("[").removesuffix("]").strip()
+    has_decimal_commas = re.search(r"\d,\d", inner) and re.search(r"\d(;|\s)", inner) and "." not in inner
+    if has_decimal_commas:
+        inner = inner.replace(",", ".")
+    return [_number(part, ".", row, column) for part in NUMBER_SEPARATORS.split(inner) if inner]
+
+
+def _number(cell: Any, decimal: DecimalMark, row: Row, column: str) -> float:
+    try:
+        return to_number(cell, decimal)
+    except ValueError as error:
+        raise InputError(f"{row.where}: {column} is {str(cell)[:40]!r}, {error}.") from None

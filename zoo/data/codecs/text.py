@@ -1,0 +1,126 @@
+"""Text, and the letters of DNA, RNA and proteins, as bytes or subwords."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from zoo.data.codecs.base import MAX_LENGTH, Encoded, EncoderOptions, InputCodec
+from zoo.data.codecs.cells import SPREADSHEET_ERRORS
+from zoo.data.codecs.tokenizers import Bytes, Subwords
+from zoo.data.sources.corpus import clean
+from zoo.data.sources.formats import offer_encoding
+from zoo.data.sources.rows import Media, Row
+from zoo.models.encoders import TextEncoder
+from zoo.utils.errors import EncodingError, InputError
+from zoo.utils.io import read_text
+
+ALPHABETS = {"dna": "ACGTUNRYKMSWBDHVX.*?-", "protein": "ABCDEFGHIJKLMNOPQRSTUVWXYZ.*?-"}  # with IUPAC's codes
+FOREIGN = {letters: re.compile(f"[^\\n{alphabet}]") for letters, alphabet in ALPHABETS.items()}
+NO_TEXT = frozenset(("#N/A", "<NA>"))
+NO_LETTERS = NO_TEXT | {"NA", "N/A", "n/a", "NaN", "nan", "None", "NULL", "null", "-", "?"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(InputCodec):
+    """Bytes or subwords. `letters` is "dna" or "protein" for a sequence, in which case and spaces mean nothing."""
+
+    letters: str | None = None
+    tokenizer: str | None = None  # the content of a `tokenizer.json`
+
+    in_memory = "a string"
+
+    @cached_property
+    def coder(self) -> Bytes | Subwords:
+        return Bytes() if self.tokenizer is None else Subwords(self.tokenizer)
+
+    @cached_property
+    def vocab(self) -> int:
+        return len(self.coder.names or range(256))
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return np.min_scalar_type(self.vocab - 1)
+
+    @property
+    def column_kinds(self) -> tuple[str, ...]:
+        return (self.letters,) if self.letters else ()
+
+    def read(self, row: Row, columns: Sequence[str]) -> Encoded:
+        text = self.text_in(row, columns)
+        content = text.encode(errors="replace")
+        if self.coder.content is None:
+            return Encoded(np.frombuffer(content, np.uint8), content)
+        text = text[: 32 * (self.max_length or MAX_LENGTH)]  # tokens have few characters, so this is past the limit
+        return Encoded(self.coder.encode(text).astype(self.dtype), content)
+
+    def text_in(self, row: Row, columns: Sequence[str]) -> str:
+        """Return the text of a row as the model gets it, with a line for each column."""
+        text = self.normalised(*(self._as_text(row[column], row) for column in columns))
+        if self.letters and (foreign := FOREIGN[self.letters].search(text)):
+            has = f"{foreign[0]!r}, in {text[max(foreign.start() - 10, 0) : foreign.end() + 10]!r}"
+            raise InputError(f"{row.where} has {has}. This run reads {self.describe()}.")
+        return text
+
+    def normalised(self, *texts: str) -> str:
+        if not self.letters:
+            return clean("\n".join(map(str.strip, texts))).replace("\xa0", " ").strip()
+        text = "\n".join(map(_without_spaces, texts)).strip().upper()
+        return text.replace("U", "T") if self.letters == "dna" else text
+
+    def unpack(self, content: np.ndarray) -> np.ndarray:
+        return content.view(self.dtype)
+
+    def scaled(self, array: np.ndarray) -> np.ndarray:
+        return array.astype(np.int64)
+
+    def encoder(self, dim: int, options: EncoderOptions) -> nn.Module:
+        return TextEncoder(dim, self.vocab, () if self.tokenizer else options.ngrams, options.token_dropout)
+
+    def describe(self) -> str:
+        kind = {None: "text", "dna": "DNA or RNA letters", "protein": "protein letters"}[self.letters]
+        return f"subwords of {kind}" if self.tokenizer else kind if self.letters else "bytes of text"
+
+    def draw(self, batch: int, length: int, generator: torch.Generator) -> Tensor:
+        if self.letters and not self.tokenizer:  # the embeddings of most other bytes were never trained
+            return torch.tensor(list(b"ACGT"))[torch.randint(4, (batch, length), generator=generator)]
+        return torch.randint(self.vocab, (batch, length), generator=generator)
+
+    def _as_text(self, cell: Any, row: Row) -> str:
+        if isinstance(cell, str):
+            if (mark := cell.strip() if len(cell) < 20 else "") in SPREADSHEET_ERRORS:
+                raise InputError(f"{row.where} has {mark}, a spreadsheet's error. Mend it, or leave it empty.")
+            return "" if mark in (NO_LETTERS if self.letters else NO_TEXT) else cell
+        if isinstance(cell, Media):
+            return _document(cell)
+        if isinstance(cell, list) and all(isinstance(word, str) for word in cell):
+            return " ".join(cell)
+        if cell is None or (isinstance(cell, float) and cell != cell):
+            return ""
+        if isinstance(cell, int | float) and not self.letters:
+            return str(cell)
+        raise self.wrong_type(row, cell)
+
+
+def _document(media: Media) -> str:
+    if not isinstance(media.content, Path):
+        return media.content.decode(errors="replace")
+    try:
+        return read_text(media.content, media.encoding)
+    except EncodingError as error:
+        raise offer_encoding(error) from None
+
+
+def _without_spaces(text: str) -> str:
+    """Join spaced letters. Overlapping k-mers, as in "ACG CGT GTA", give the sequence that they were cut from."""
+    words = text.split()
+    if len(words) > 4 and len(words[0]) > 1 and all(one[1:] == other[:-1] for one, other in pairwise(words)):
+        return words[0] + "".join(word[-1] for word in words[1:])
+    return "".join(words)

@@ -1,0 +1,70 @@
+"""Between text and tokens."""
+
+import codecs
+import hashlib
+from collections.abc import Callable
+from importlib.util import find_spec
+
+import numpy as np
+
+from zoo.utils.errors import InputError, needs_extra
+from zoo.utils.io import read_text, user_path
+
+
+class Bytes:
+    names = key = content = None
+
+    def encode(self, text: str) -> np.ndarray:
+        return np.frombuffer(text.encode(errors="replace"), np.uint8)
+
+    def decode(self, tokens: list[int]) -> str:
+        return bytes(tokens).decode(errors="replace")
+
+    def decoder(self) -> Callable[[int | None], str]:
+        """Return what takes a token at a time, or None at the end, and gives the text that is complete by then."""
+        stream = codecs.getincrementaldecoder("utf-8")("replace")
+        return lambda token: stream.decode(b"", final=True) if token is None else stream.decode(bytes([token]))
+
+
+def read_tokenizer(name: str) -> str:
+    """Return the content of a `tokenizer.json`: that file, its folder, or a model on the Hub."""
+    if find_spec("tokenizers") is None:
+        raise needs_extra("task.tokenizer", "hf")
+    from huggingface_hub import hf_hub_download
+
+    path = user_path(name)
+    try:
+        if not path.exists():
+            path = user_path(hf_hub_download(name, "tokenizer.json"))
+        return Subwords(read_text(path / "tokenizer.json" if path.is_dir() else path)).inner.to_str()
+    except Exception as error:  # both libraries raise plain exceptions
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"task.tokenizer: {name} is not a tokenizer.json, its folder, or a model on the Hub with one. {reason}"
+        ) from error
+
+
+class Subwords:
+    def __init__(self, content: str) -> None:
+        if find_spec("tokenizers") is None:
+            raise needs_extra("A tokenizer", "hf")
+        from tokenizers import Tokenizer
+
+        self.content, self.inner = content, Tokenizer.from_str(content)
+        self.inner.no_truncation()
+        self.inner.no_padding()
+        self.key = hashlib.sha256(self.inner.to_str().encode()).hexdigest()
+        self.names = [self.inner.id_to_token(n) or "" for n in range(max(self.inner.get_vocab().values()) + 1)]
+
+    def encode(self, text: str) -> np.ndarray:
+        return np.array(self.inner.encode(text, add_special_tokens=False).ids, np.int64)
+
+    def decode(self, tokens: list[int]) -> str:
+        return self.inner.decode(tokens, skip_special_tokens=False)
+
+    def decoder(self) -> Callable[[int | None], str]:
+        """Return what `Bytes.decoder` does, for subwords."""
+        from tokenizers.decoders import DecodeStream
+
+        stream = DecodeStream(skip_special_tokens=False)
+        return lambda token: "" if token is None else stream.step(self.inner, token) or ""

@@ -1,0 +1,66 @@
+"""Records with targets, from the cache to the three splits, or to one split for `zoo eval` on new files."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from zoo.data.codecs.base import TargetCodec
+from zoo.data.records import Records
+from zoo.data.schema.schema import Schema
+from zoo.data.sources.source import Source
+from zoo.data.splits import SPLITS, TRAIN, Split
+from zoo.data.splitting import holdout
+from zoo.data.splitting.history import History
+from zoo.data.splitting.splitter import HoldOut, assign_splits
+
+HoldOutRule = Callable[[Records, np.ndarray], HoldOut]  # from the records, and the stratum of each
+
+
+@dataclass(frozen=True)
+class Labelled:
+    schema: Schema
+    splits: dict[str, Split]
+    history: History
+    train_lengths: np.ndarray
+
+
+def split_records(
+    records: Records, targets: TargetCodec, history: History, rule: HoldOutRule, *, fit: bool
+) -> Labelled:
+    """Assign the records to splits. With `fit`, the codecs take their statistics from the training split."""
+    records.keep_known_targets(targets)
+    (cells, codes), stated, inputs = records.usable_targets(), records.stated_splits(), records.schema.inputs
+    hold_out = rule(records, targets.strata(cells)[codes])
+    splits = assign_splits(records.keys, stated, history, hold_out, records.where)
+    rows = [np.flatnonzero(splits == number) for number in range(len(SPLITS))]
+    if fit:
+        inputs = inputs.fit(map(records.array, rows[TRAIN].tolist()))
+        targets = targets.fit(cells, np.stack([np.bincount(codes[own], minlength=len(cells)) for own in rows]))
+    return Labelled(
+        replace(records.schema, inputs=inputs, targets=targets),
+        {name: records.as_split(own, inputs, targets) for name, own in zip(SPLITS, rows, strict=True)},
+        history.after(records.keys, stated, splits),
+        records.lengths[rows[TRAIN]],
+    )
+
+
+def by_strata(most_validation: int) -> HoldOutRule:
+    """Return the rule that holds out a tenth of each stratum, and for validation at most about so many records."""
+
+    def rule(records: Records, strata: np.ndarray) -> HoldOut:
+        def hold_out(rows: np.ndarray, unit: np.ndarray, missing: Sequence[int]) -> np.ndarray:
+            return holdout.by_class(unit, records.keys.record[rows], strata[rows], missing, most_validation)
+
+        return hold_out
+
+    return rule
+
+
+def unseen_records(source: Source, schema: Schema, history: History) -> Split:
+    """Return all records of new files that a run can be scored on."""
+    assert schema.targets is not None
+    records = Records([source], schema, "score")
+    records.leave_out(history.has_trained_on(records.keys), "records that were trained on, or whose group was")
+    records.keep_known_targets(schema.targets)
+    return records.as_split(np.flatnonzero(records.usable), schema.inputs, schema.targets)

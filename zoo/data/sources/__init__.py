@@ -1,0 +1,1 @@
+"""From files to rows. A source knows formats, and nothing of what a column means."""

@@ -1,0 +1,88 @@
+"""A record as a reader finds it, and the options with which a file is read."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zoo.data.sources.numbers import DecimalMark
+from zoo.utils.io import read_bytes
+
+UNNAMED = re.compile(r"column\d+")  # the columns of a table without a header
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How to read a file. What is None follows from the file."""
+
+    format: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    known: frozenset[str] = frozenset()  # the plain names of columns, by which a header is found
+
+    def as_key(self) -> tuple[object, ...]:
+        """Return a value whose `repr` is the same in every process."""
+        return self.format, self.encoding, self.header, sorted(self.known)
+
+    def knowing(self, names: Iterable[str]) -> "ReadOptions":
+        return replace(self, known=self.known | set(map(plain_name, names)))
+
+
+class Media(NamedTuple):
+    """An image, a clip or a document."""
+
+    name: str  # of its file, which may be unknown
+    content: bytes | Path
+    encoding: str | None = None  # of a document
+
+    def read(self) -> bytes:
+        return read_bytes(self.content) if isinstance(self.content, Path) else self.content
+
+
+class TimeFirst(np.ndarray):
+    """A series whose format states its axes: (steps, channels)."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the rows of a file have in common."""
+
+    file: str
+    decimal: DecimalMark = "probably a point"
+    target: str | None = None  # the column that the format itself keeps for the label
+    description: str | None = None  # the column of a header's free text, which may be the label
+
+
+@dataclass(slots=True)
+class Row:
+    cells: dict[str, Any]  # by column
+    origin: Origin
+    place: str = ""  # in the file, such as "line 7"
+    split: str | None = None  # where the file or its name states one
+    group: str | None = None  # where a folder or a file's name states one, such as a speaker
+    twin: str | None = None  # shared by files that differ only in their ending
+    is_continuation: bool = False  # a later part of a sequence that is too long to hold at once
+    _by_plain_name: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    @property
+    def where(self) -> str:
+        return f"{self.origin.file}, {self.place}" if self.place else self.origin.file
+
+    def __getitem__(self, column: str) -> Any:
+        """Return a cell, however this row spells the column's name, or None."""
+        if column in self.cells:
+            return self.cells[column]
+        if self._by_plain_name is None:
+            self._by_plain_name = {plain_name(name): cell for name, cell in self.cells.items()}
+        return self._by_plain_name.get(plain_name(column))
+
+
+@lru_cache(maxsize=2**18)
+def plain_name(column: str) -> str:
+    """Return a column's name without what differs between spellings: letter case, spaces and hyphens."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", column).strip().casefold())

@@ -1,0 +1,70 @@
+"""What a run, its base and its teacher were trained on and held out, as hashes of records and groups."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from zoo.data.splits import SPLITS, TEST, TRAIN, VALIDATION
+
+
+def _none() -> np.ndarray:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """The hashes by which records are known, each (records,) int64. 0 stands for none."""
+
+    record: np.ndarray  # of the input as it was read
+    group: np.ndarray
+    twin: np.ndarray  # shared by records that stay together, and mean nothing outside their own data set
+    whole: np.ndarray  # of the record that this is a piece of
+    as_text: Sequence[np.ndarray]  # of its longest line and of its file, by which a run on plain text knows it
+
+    def digest(self, stated: np.ndarray) -> np.ndarray:
+        """Hash what decides the splits of a data set."""
+        parts = (self.record, self.group, self.twin != 0, stated)
+        return np.frombuffer(hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest(), np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The keys that were in each split. Those of training include all that any earlier run was trained on."""
+
+    train: np.ndarray = field(default_factory=_none)
+    validation: np.ndarray = field(default_factory=_none)
+    test: np.ndarray = field(default_factory=_none)
+    digest: np.ndarray = field(default_factory=_none)  # of the last run's own records
+    splits: np.ndarray = field(default_factory=_none)  # of each of those
+
+    def then(self, keys_by_split: Sequence[np.ndarray]) -> "History":
+        """Return the history after a run with these keys in its three splits."""
+        own = [np.unique(keys[keys != 0]) for keys in keys_by_split]
+        taken = np.concatenate(own)
+        held_out = (np.union1d(np.setdiff1d(getattr(self, SPLITS[n]), taken), own[n]) for n in (VALIDATION, TEST))
+        return History(np.union1d(self.train, own[TRAIN]), *held_out)
+
+    def after(self, keys: Keys, stated: np.ndarray, splits: np.ndarray) -> "History":
+        """Return the history after a run on these records."""
+        known = np.stack([keys.record, keys.group, keys.whole])
+        later = self.then([known[:, splits == split].ravel() for split in (TRAIN, VALIDATION, TEST)])
+        return History(later.train, later.validation, later.test, keys.digest(stated), splits)
+
+    def held_out(self, keys: Keys) -> np.ndarray:
+        """Return the split in which each record, its group or its whole was held out, and else `TRAIN`."""
+        splits = np.full(len(keys.record), TRAIN, np.int8)
+        for own in (keys.whole, keys.group, keys.record):  # a later one is more exact
+            splits[np.isin(own, self.validation)] = VALIDATION
+            splits[np.isin(own, self.test)] = TEST
+        return splits
+
+    def has_trained_on(self, keys: Keys) -> np.ndarray:
+        """Mark the records that were trained on, or whose group was."""
+        in_part = np.any([np.isin(own, self.train) for own in (keys.whole, *keys.as_text)], axis=0)
+        was_held_out = np.isin(keys.record, self.validation) | np.isin(keys.record, self.test)
+        return np.isin(keys.record, self.train) | np.isin(keys.group, self.train) | (in_part & ~was_held_out)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(b"/".join(getattr(self, split).tobytes() for split in SPLITS)).hexdigest()

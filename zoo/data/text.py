@@ -1,0 +1,124 @@
+"""The text of a language model, by split: from plain text, or from the inputs of records."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from zoo.data.cache import Store, StoredRow, remembered
+from zoo.data.codecs.text import Text
+from zoo.data.records import LONG_LINE, Records, longest_line_key
+from zoo.data.schema.schema import Roles, Schema
+from zoo.data.sources.corpus import Corpus, regrouped
+from zoo.data.sources.files import content_digest
+from zoo.data.sources.formats.fasta import PART
+from zoo.data.sources.rows import Row
+from zoo.data.sources.source import Source, joint_fingerprint
+from zoo.data.splits import SPLITS, TRAIN
+from zoo.data.splitting import holdout
+from zoo.data.splitting.history import History, Keys
+from zoo.data.splitting.holdout import hashed
+from zoo.data.splitting.splitter import assign_splits
+
+PIECE = 4096  # characters
+LARGE_SHARE = 0.02  # of all text. The pieces of a larger record, such as a chromosome, may go to different splits
+MAX_VALIDATION = 5000  # pieces
+
+
+class PlainText:
+    """A corpus without the held-out lines that earlier runs were trained on."""
+
+    def __init__(self, corpus: Corpus, earlier: History) -> None:
+        self.corpus, self.earlier, self.files = corpus, earlier, corpus.files
+        self.key = corpus.fingerprint(None), earlier.fingerprint()
+
+    def chunks(self, split: str) -> Iterator[str]:
+        if split == "train" or not len(self.earlier.train):
+            return self.corpus.chunks(split)
+        trained = np.setdiff1d(self.earlier.train, np.union1d(self.earlier.validation, self.earlier.test))
+        return (_without_lines(chunk, trained) for chunk in self.corpus.chunks(split))
+
+    @cached_property
+    def history(self) -> History:
+        def rows() -> Iterator[StoredRow]:
+            for number, split in enumerate(SPLITS):
+                yield from ({"values": _line_keys(chunk).tobytes(), "split": number} for chunk in self.chunks(split))
+
+        store, files = Store(self.files, (self.key, "lines"), rows), self.corpus.training_text_files()
+        keys = [[np.empty(0, np.int64)] for _ in SPLITS]
+        for row, split in enumerate(store.numbers("split").tolist()):
+            keys[split].append(store.array(row, np.int64))
+        whole_files = remembered(files, "keys", lambda: [hashed(content_digest(file)) for file in files])
+        keys[TRAIN].append(np.array(whole_files, np.int64))  # which may be read as records later
+        return self.earlier.then([np.concatenate(own) for own in keys])
+
+
+class Pieces(Records):
+    """The inputs of records as text, in pieces. Each record ends with a line end, and its label is not read."""
+
+    _whole = 0  # the key of the record that is being read
+
+    def encoded(self, row: Row, roles: Roles) -> Iterator[dict[str, Any]]:
+        assert isinstance(self.schema.inputs, Text)
+        text = self.schema.inputs.text_in(row, roles.input)
+        content = text.encode(errors="replace")
+        if not row.is_continuation:
+            self._whole = hashed(content)
+        for start in range(0, len(text), PIECE):
+            piece = text[start : start + PIECE].encode(errors="replace")
+            is_last = start + PIECE >= len(text) and len(text) != PART
+            keys = {"record": hashed(piece), "whole": self._whole, "line": longest_line_key(piece)}
+            yield {"values": piece + b"\n" * is_last, "length": len(piece)} | keys
+
+
+class RecordText:
+    """Records as text, with a line for each. They are split as those of any other task."""
+
+    def __init__(self, sources: Sequence[Source], schema: Schema, earlier: History) -> None:
+        self.pieces = pieces = Pieces(sources, replace(schema, inputs=replace(schema.inputs, tokenizer=None)))  # type: ignore[call-arg]
+        self.files, self.keys, self.stated = pieces.files, _keeping_records_whole(pieces), pieces.stated_splits()
+        self.splits = assign_splits(self.keys, self.stated, earlier, self.hold_out, pieces.where)
+        self.history = earlier.after(self.keys, self.stated, self.splits)
+        self.key = pieces.key, hashlib.sha256(self.splits.tobytes()).hexdigest()
+
+    def chunks(self, split: str) -> Iterator[str]:
+        rows = np.flatnonzero(self.splits == SPLITS.index(split)).tolist()
+        return regrouped(self.pieces.store.array(row, np.uint8).tobytes().decode() for row in rows)
+
+    def hold_out(self, rows: np.ndarray, unit: np.ndarray, missing: Sequence[int]) -> np.ndarray:
+        return holdout.by_class(unit, self.keys.record[rows], np.zeros_like(rows), missing, MAX_VALIDATION)
+
+
+def records_fingerprint(sources: Sequence[Source], roles: Roles, inputs: Text) -> str:
+    """Hash records that are read as text. Runs are named by this hash, so its form must not change."""
+    split = roles.split[0] if roles.split else None
+    columns = f"Columns(inputs={list(roles.input)!a}, targets=[], id=None, split={split!a}, group=None)"
+    text = f"({joint_fingerprint(sources)!a}, {columns}, {inputs.letters!a}, {inputs.coder.names!a})"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _keeping_records_whole(pieces: Pieces) -> Keys:
+    """Make twins of the pieces of each record, unless the record is so large that they must fill several splits."""
+    keys = pieces.keys
+    _, records = np.unique(keys.whole, return_inverse=True)
+    is_large = np.bincount(records, pieces.lengths)[records] > LARGE_SHARE * pieces.lengths.sum()
+    return replace(keys, twin=np.where(is_large, 0, keys.whole))
+
+
+def _line_keys(text: str) -> np.ndarray:
+    """Return the key of each line, as a record with that text has it, or 0 for an empty one."""
+    lines = (line.strip() for line in text.replace("\xa0", " ").split("\n"))
+    return np.array([hashed(line.encode(errors="replace")) if line else 0 for line in lines], np.int64)
+
+
+def _without_lines(text: str, trained: np.ndarray) -> str:
+    """Drop the lines with these keys. A short one stays unless it follows such a line: it may recur by chance."""
+    kept, follows = [], False
+    for line, is_seen in zip(text.split("\n"), np.isin(_line_keys(text), trained).tolist(), strict=True):
+        if not (is_seen and (follows or len(line) >= LONG_LINE)) and (line.strip() or not follows):
+            kept.append(line)
+        follows = is_seen if line.strip() else follows
+    return "\n".join(kept)

@@ -1,0 +1,1 @@
+"""Losses and metrics: how a model's outputs are scored."""

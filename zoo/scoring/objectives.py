@@ -1,0 +1,167 @@
+"""What a model's outputs mean: their loss, their metrics, the baseline, and how a prediction reads."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from zoo.scoring.metrics import ACCURACY, LOSS, Metric
+from zoo.utils.errors import InputError
+
+IGNORE_INDEX = -100  # the target of a position that the loss and the accuracy leave out
+LABELS_SHOWN = 3
+
+MetricSums = dict[str, float]  # by the objective's `sum_names`, over scored targets
+
+
+class Objective(ABC):
+    """What a task minimises and reports. Metrics are sums, which add up over microbatches, steps and processes."""
+
+    name: str  # which a run stores
+    primary: Metric = LOSS
+    sum_names: tuple[str, ...] = ("scored", "loss")
+
+    @property
+    def digits(self) -> int:
+        """The significant digits with which a prediction is written."""
+        return 8
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean over scored targets."""
+
+    @abstractmethod
+    def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
+        """Return one example's prediction, in words."""
+
+    @abstractmethod
+    def columns(self, outputs: Tensor, labels: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
+        """Return a batch's predictions as the columns of a table, whose first is named `prediction` or starts so."""
+
+    def by_position(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
+        """Return the prediction at each position of one example, whose output is (L, width)."""
+        named = self.columns(output.flatten(0, -2), labels)
+        columns = [values for _, values in (named[:1] if named[0][0] == "prediction" else named)]
+        return [
+            ",".join(f"{v:.{self.digits}g}" if isinstance(v, float) else v for v in row)
+            for row in zip(*columns, strict=True)
+        ]
+
+    def to_units(self, outputs: Tensor) -> Tensor:
+        """Undo any scaling of the targets."""
+        return outputs
+
+    def kept_for_report(self, outputs: Tensor) -> Tensor | None:
+        """Return what `report` needs of a batch's outputs, with a row for each example, or None without a report."""
+        return None
+
+    def report(self, kept: Tensor, targets: Tensor) -> dict[str, Any]:
+        """Return the metrics of a whole split that are no sums. "details" has a mapping for each class or target."""
+        return {}
+
+    def count(self, targets: Tensor) -> Tensor:
+        """The number of scored targets."""
+        return targets.new_full((), len(targets), dtype=torch.int64)
+
+    def sums(self, outputs: Tensor, targets: Tensor, loss: Tensor) -> list[Tensor]:
+        """A scalar for each of `sum_names`, with no host sync. `loss` is the mean."""
+        scored = self.count(targets)
+        return [scored, loss * scored]
+
+    def means(self, sums: MetricSums) -> dict[str, float]:
+        return {"loss": sums["loss"] / sums["scored"]}
+
+    def check(self, targets: Tensor, width: int) -> None:  # noqa: B027 (most objectives take any target)
+        """Refuse targets that outputs of this width cannot express. It runs on the host."""
+
+    def baseline(self, targets: Iterable[Tensor]) -> float | None:
+        """The primary metric of the best constant prediction, over batches of targets."""
+        return None
+
+
+class Classification(Objective):
+    """Cross-entropy, with the classes on the last axis. A single logit stands for two classes."""
+
+    name, primary, sum_names = "classification", ACCURACY, ("scored", "loss", "correct")
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        _check_shapes(outputs, targets)
+        if outputs.shape[-1] > 1:
+            return F.cross_entropy(outputs.flatten(0, -2), targets.flatten().long(), ignore_index=IGNORE_INDEX)
+        scored = _is_scored(targets)
+        logits, labels = torch.where(scored, outputs[..., 0], 0), (targets * scored).to(outputs.dtype)
+        return (F.binary_cross_entropy_with_logits(logits, labels, reduction="none") * scored).sum() / scored.sum()
+
+    def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
+        probs = all_logits(output).softmax(-1)
+        likeliest = probs.argsort(descending=True)[:LABELS_SHOWN].tolist()
+        return [f"{labels[n] if labels else n} {probs[n]:.1%}" for n in likeliest]
+
+    def columns(self, outputs: Tensor, labels: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
+        probs = all_logits(outputs).softmax(-1)
+        names = labels or [str(number) for number in range(probs.shape[-1])]
+        predictions = [names[number] for number in probs.argmax(-1).tolist()]
+        return [("prediction", predictions), *zip(names, probs.T.tolist(), strict=True)]
+
+    def count(self, targets: Tensor) -> Tensor:
+        return _is_scored(targets).sum()
+
+    def sums(self, outputs: Tensor, targets: Tensor, loss: Tensor) -> list[Tensor]:
+        _check_shapes(outputs, targets)
+        return [*super().sums(outputs, targets, loss), (all_logits(outputs).argmax(-1) == targets).sum()]
+
+    def means(self, sums: MetricSums) -> dict[str, float]:
+        return super().means(sums) | {"accuracy": sums["correct"] / sums["scored"]}
+
+    def check(self, targets: Tensor, width: int) -> None:
+        last = max(width - 1, 1)
+        strays = targets[_is_scored(targets) & ((targets < 0) | (targets.long() > last))]
+        if len(strays):
+            raise InputError(f"The task has the target {int(strays[0])}, but its head has the classes 0 to {last}.")
+
+    def baseline(self, targets: Iterable[Tensor]) -> float:
+        counts: Counter[int] = Counter()
+        for batch in targets:
+            counts.update(batch[_is_scored(batch)].tolist())
+        return max(counts.values()) / counts.total()
+
+
+class Regression(Objective):
+    """Squared error."""
+
+    name = "regression"
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.mse_loss(outputs.reshape(targets.shape), targets)
+
+    def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
+        return [f"{value:.{self.digits}g}" for value in self.to_units(output).flatten().tolist()]
+
+    def columns(self, outputs: Tensor, labels: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
+        values = self.to_units(outputs).reshape(len(outputs), -1).T.tolist()
+        if len(values) == 1:
+            return [("prediction", values[0])]
+        return [(f"prediction_{labels[n] if labels else n}", column) for n, column in enumerate(values)]
+
+
+OBJECTIVES = {objective.name: objective for objective in (Classification(), Regression())}
+
+
+def _is_scored(targets: Tensor) -> Tensor:
+    return targets.long() != IGNORE_INDEX  # which would wrap around to a class in uint8
+
+
+def all_logits(outputs: Tensor) -> Tensor:
+    return F.pad(outputs, (1, 0)) if outputs.shape[-1] == 1 else outputs
+
+
+def _check_shapes(logits: Tensor, targets: Tensor) -> None:
+    if logits.shape[:-1] != targets.shape:
+        raise InputError(
+            f"The task's head gives {tuple(logits.shape)}, which does not fit targets of shape "
+            f"{tuple(targets.shape)}: it needs their shape and an axis of classes."
+        )
