@@ -45,7 +45,7 @@ def write(path: Path, count: int) -> Path:
 
 
 def measure(path: Path) -> dict[str, float]:
-    import datasets  # noqa: F401 (so that its import is not timed)
+    import pyarrow  # noqa: F401 (so that its import is not timed)
     import scipy.sparse.csgraph  # noqa: F401
 
     started = time.perf_counter()

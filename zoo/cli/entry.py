@@ -55,17 +55,21 @@ The sections are mixer, task, model and trainer. `zoo list NAME` shows the optio
         "RUN [FILE_OR_DIR ...] [task.path=DIR] [task.length=N] [plugins=[FILE.py]] [trainer.device=cpu]",
         """  zoo eval runs/my-run                    task.path= says where its data has moved
   zoo eval runs/my-run new.fasta          every record that it was not trained on
+  zoo eval runs/my-run new.csv task.target=class    where a column has another name than in training
   zoo eval runs/my-run task.length=8192   longer examples of its task; trainer.eval_examples= caps their number""",
     ),
     "predict": (
         "predict a class or a number for every record of some files",
-        "RUN FILE_OR_DIR ... [out=FILE.csv] [trainer.device=cpu] [plugins=[FILE.py]]",
+        "RUN FILE_OR_DIR ... [out=FILE.csv] [task.OPTION=VALUE] [trainer.device=cpu] [plugins=[FILE.py]]",
         """  zoo predict runs/my-run new.fasta out=predictions.csv    id, prediction and the probabilities
-  zoo predict runs/my-run cat.png dog.jpg                  the likeliest labels, separated by tabs""",
+  zoo predict runs/my-run cat.png dog.jpg                  the likeliest labels, separated by tabs
+  zoo predict runs/my-run new.csv task.input=dna           where a file differs from the training data
+
+The options of task are input, id, time, format, encoding, header, max_length and channels_first.""",
     ),
     "embed": (
         "give a vector for every record of some files",
-        "RUN FILE_OR_DIR ... out=FILE.npy [trainer.device=cpu] [plugins=[FILE.py]]",
+        "RUN FILE_OR_DIR ... out=FILE.npy [task.OPTION=VALUE] [trainer.device=cpu] [plugins=[FILE.py]]",
         "  zoo embed runs/my-run new.fasta out=vectors.npy    (records, dim), in the files' order",
     ),
     "generate": (
