@@ -160,6 +160,14 @@ def test_the_longer_axis_is_time_and_an_archive_keeps_its_splits(axes, tmp_path)
     )
 
 
+def test_arff_with_quotes_where_needed_and_a_relational_series(tmp_path):
+    head = "@relation a\n@attribute x relational\n@attribute a numeric\n@attribute b numeric\n@end x\n"
+    rows = "".join(f"'{n},1\\n2,?\\n3,4',{['hot', chr(39) + 'très cold' + chr(39)][n % 2]}\n" for n in range(20))
+    task, splits = load(tmp_path, "a.arff", f"{head}@attribute class {{hot,'très cold'}}\n@data\n{rows}")
+    assert (task.labels, splits[0][0].shape) == (["hot", "très cold"], (16, 2, 3))
+    assert splits[0][0][0].isnan().nonzero().tolist() == [[1, 1]]
+
+
 def test_a_gap_is_missing_and_the_end_is_padding(tmp_path):
     lines = "".join(f"{n},?,3:4,5,{n}:{'ab'[n % 2]}\n" if n < 10 else f"{n},?:1,?:{'ab'[n % 2]}\n" for n in range(20))
     task, ((inputs, _, mask), *_) = load(tmp_path, "a.ts", f"@classLabel true a b\n@data\n{lines}")
@@ -179,7 +187,11 @@ def test_a_gap_is_missing_and_the_end_is_padding(tmp_path):
             table([(*row, row[0]) for row in TEXTS], header=("premise", "label", "claim")),
             "to be the input.*premise, label, claim",
         ),
-        ("a.csv", table([(*row, row[1]) for row in TEXTS], header=("text", "a", "b")), "Add task.target=a"),
+        (
+            "a.csv",
+            table([(*row, row[1]) for row in TEXTS], header=("text", "a", "b")),
+            "could be a, b.*Add task.target=a",
+        ),
         ("a.csv", table([(f"{n}.png", n % 2) for n in range(20)], header=("file", "label")), "lists files"),
         ("a.csv", table([(f"text {n}", n / 7) for n in range(40)]), "use task=regress"),
         ("a.csv", "text,label\n", "has no records"),

@@ -157,3 +157,53 @@ def test_a_long_record_is_pretrained_on_whole_or_not_at_all(in_tmp):
     base = zoo.train(task={"name": "mlm", "path": "a.fa", "length": 8}, out="base", **NEW).path
     tuned = Run.create({"init": base, "task": {"name": "classify", "path": "a.fa"}})
     assert {bytes(row.tolist()).decode() for row in tuned.splits["test"].whole().inputs} == texts(base, "test")
+
+
+def test_a_blank_group_is_refused(table):
+    frame = pandas.read_csv("d.csv")
+    frame.assign(patient=frame.patient.mask(frame.patient.duplicated())).to_csv("d.csv", index=False)
+    with pytest.raises(InputError, match=r"90 records have no patient, such as .*line 3"):
+        zoo.train(task=table, **NEW)
+
+
+def test_a_series_is_known_in_another_precision_and_after_it_has_grown(in_tmp, zoo_command):
+    draw = random.Random(0)
+    rows = [(n // 6, n % 6, t, draw.gauss(0, 1), n % 2) for n in range(60) for t in range(9)]
+    frame = pandas.DataFrame(rows, columns=["subject", "trial", "t", "x", "label"])
+    frame[frame.t < 8].to_csv("d.csv", index=False)
+    zoo.train(task={"name": "classify", "path": "d.csv", "id": ["subject", "trial"], "time": "t"}, out="run", **NEW)
+    frame.to_csv("grown.csv", index=False)
+    frame[frame.t < 8].astype({"x": "float32"}).assign(trial=frame.trial + 10).to_parquet("renamed.parquet")
+    for file in ("grown.csv", "renamed.parquet"):
+        assert "(12 examples" in zoo_command("eval", "run", file)[1]
+    assert zoo.predict("run", "d.csv").id[7] == "1 1"
+
+
+def test_a_pair_is_known_in_either_order(table, zoo_command):
+    zoo.train(task=table | {"input": ["sequence", "patient"], "group": None}, out="run", **NEW)
+    assert "(24 examples" in zoo_command("eval", "run", "d.csv", "task.input=[patient,sequence]")[1]
+
+
+def test_records_that_are_cut_alike_stay_in_one_split(table):
+    frame = pandas.read_csv("d.csv")
+    frame.assign(sequence=[frame.sequence[n // 4][:30] + own[30:] for n, own in enumerate(frame.sequence)]).to_csv(
+        "d.csv"
+    )
+    run = zoo.train(task=table | {"max_length": 30, "group": None, "ignore": "patient"}, **NEW).path
+    assert not texts(run, "train") & texts(run, "test")
+
+
+def test_records_that_a_later_run_read_as_text_are_not_held_out_again(table):
+    zoo.train(task=table, out="first", **NEW)
+    zoo.train(init="first", task={"name": "mlm", "path": "d.csv", "as_text": True, "length": 8}, out="second", **QUICK)
+    with pytest.raises(InputError, match="examples are left"):
+        zoo.train(init="second", task=table, **QUICK)
+
+
+def test_lines_of_rna_are_known_as_records(table):
+    frame = pandas.read_csv("d.csv").drop(columns="patient")
+    frame.to_csv("d.csv", index=False)
+    Path("a.txt").write_text("\n".join(frame.sequence).lower().replace("t", "u"))
+    zoo.train(task={"name": "mlm", "path": "a.txt", "length": 8}, out="base", **NEW)
+    run = zoo.train(init="base", task={"name": "classify", "path": "d.csv"}, **QUICK).path
+    assert not set(frame.sequence[:108]) & (texts(run, "test") | texts(run, "validation"))

@@ -42,6 +42,10 @@ def column(name):
         "": lambda n: n,
         "SampleID": lambda n: 7 * n % 61,
         "time": lambda n: n % 4,
+        "t": lambda n: n % 4,
+        "recording": lambda n: n // 4,
+        "premise": lambda n: f"it is said that number {n} holds",
+        "claim": lambda n: f"so the number {n} must hold too",
         "day": lambda n: f"2031-05-{1 + n % 28:02}",
         "is_test": lambda n: "NY"[n >= 48],
         "is_val": lambda n: int(36 <= n < 48),
@@ -97,11 +101,13 @@ def test_a_plain_table_needs_no_option(names, expected):
         (["sequence", "stage", "label"], "task.split=stage", [44, 4, 12]),
         (["sequence", "is_val", "is_test", "label"], "task.split=[is_test,is_val]", [36, 12, 12]),
         (["sequence", "is_valid", "split", "label"], "task.ignore=[is_valid]", [44, 4, 12]),
+        (["recording", "t", *STEPS, "label"], "task.id=recording task.time=t", [11, 2, 2]),
+        (["premise", "claim", "label"], "task.input=[premise,claim]", None),
         (["day", "text", "label"], "task.ignore=[day]", None),
         (["No.", *STEPS, "label"], "task.ignore=[No.]", None),
         (["SampleID", *STEPS, "label"], "task.ignore=[SampleID]", None),
         (["patient_id", "time", "alpha", "beta", "label"], "task.id=patient_id task.time=time", [11, 2, 2]),
-        (["dna", "stage", "patient_id", "family"], "task.split=stage task.target=family task.group=patient_id", None),
+        (["dna", "stage", "patient_id", "family"], "task.target=family task.split=stage task.group=patient_id", None),
     ],
 )
 def test_a_doubt_stops_the_run_and_the_printed_command_works(names, options, sizes, zoo_command):
@@ -234,6 +240,58 @@ def test_a_missing_mark_is_no_sequence_and_a_named_encoding_is_read(zoo_command)
     assert zoo_command("predict", run, "new.csv")[2].strip().endswith("new.csv task.encoding=cp1252")
     lines = zoo_command("predict", run, "new.csv", "task.encoding=cp1252")[1].splitlines()
     assert (lines[0].startswith("café\t"), lines[1]) == (True, "gone")
+
+
+def test_columns_keep_their_roles_after_init():
+    run = train(write(["sequence", "label", "ph", "patient_id"]), "regress", target="ph", group="patient_id")
+    for names, group in ((["patient_id"], {"group": "patient_id"}), ([], {})):
+        further = Run.create(
+            {"init": run, "task.path": write(["sequence", "label", "ph", *names], "more.csv"), "task.ignore": "label"}
+        )
+        assert roles_of(further.task.data_schema()) == {"input": "sequence", "target": "ph", "ignore": "label"} | group
+
+
+@pytest.mark.parametrize("name", ["patient", "sample_id", "id"])
+def test_a_group_is_noticed_wherever_it_repeats(name):
+    ids = [*range(9000), 8999]
+    pandas.DataFrame({name: ids, "text": [f"remark {n}" for n in range(9001)], "label": [n % 2 for n in ids]}).to_csv(
+        "d.csv", index=False
+    )
+    with pytest.raises(MissingOptionError, match=f"task.group={name}"):
+        Classify(path=Path("d.csv")).load(0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ignore": "alhpa"}, "Did you mean 'alpha'"),
+        ({"time": "t"}, "task.id=recording"),
+        ({"split": "text"}, "must be train,"),
+    ],
+)
+def test_an_option_that_does_not_fit_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        Classify(
+            path=Path(
+                write(["recording", "t", "alpha", "label"] if "split" not in options else ["text", "dna", "label"])
+            ),
+            **options,
+        ).load(0)
+
+
+def test_a_held_out_file_is_never_dropped_or_scored_against_another_column(zoo_command):
+    Path("data").mkdir()
+    pandas.read_csv(write(["text", "label", "plate"])).to_parquet("data/train.parquet")
+    new = pandas.DataFrame({"text": ["one", "two"], "label": ["a", "b"]})
+    new.to_csv("data/test.csv", index=False)
+    assert len(Classify(path=Path("data")).load(0)["test"]) == 2
+    new.rename(columns={"label": "class"}).to_csv("data/test.csv", index=False)
+    with pytest.raises(InputError, match=r"test\.csv needs the column label"):
+        Classify(path=Path("data")).load(0)
+    pandas.read_csv("d.csv").assign(target="a").to_csv("d.csv", index=False)
+    train("d.csv", target="label")
+    new.rename(columns={"label": "target"}).to_csv("new.csv", index=False)
+    assert "needs the column label" in zoo_command("eval", "run", "new.csv")[2]
 
 
 def test_settings_are_resolved_without_the_data():

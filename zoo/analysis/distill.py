@@ -52,6 +52,7 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
 
     if not teacher.has_its_data() and teacher.task.data_schema() is None:
         raise InputError(f"The task's data is not that of {run}, so the student could be tested on what that has seen.")
+    teacher.check_splits_are_known()
     teacher.warn_of_other_data()
     say = plain_console(quiet=trainer.quiet).print
     size, recurrent, reason = _student_size(teacher, convert("state_size", state_size, PositiveInt | None))

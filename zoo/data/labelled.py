@@ -1,5 +1,6 @@
 """Records with targets, from the cache to the three splits, or to one split for `zoo eval` on new files."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,8 +29,10 @@ class Labelled:
 def split_records(
     records: Records, targets: TargetCodec, history: History, rule: HoldOutRule, *, fit: bool
 ) -> Labelled:
-    """Assign the records to splits. With `fit`, the codecs take their statistics from the training split."""
+    """Assign the records to splits. With `fit`, for a new run, the codecs take their statistics from training."""
     records.keep_known_targets(targets)
+    if fit:
+        records.check_groups()
     (cells, codes), stated, inputs = records.usable_targets(), records.stated_splits(), records.schema.inputs
     hold_out = rule(records, targets.strata(cells)[codes])
     splits = assign_splits(records.keys, stated, history, hold_out, records.where)
@@ -61,6 +64,11 @@ def unseen_records(source: Source, schema: Schema, history: History) -> Split:
     """Return all records of new files that a run can be scored on."""
     assert schema.targets is not None
     records = Records([source], schema, "score")
+    records.check_groups()
     records.leave_out(history.has_trained_on(records.keys), "records that were trained on, or whose group was")
     records.keep_known_targets(schema.targets)
+    if chosen := int((records.usable & np.isin(records.keys.record, history.validation)).sum()):
+        warnings.warn(
+            f"{chosen:,} of the scored records are validation records, which chose the weights.", stacklevel=1
+        )
     return records.as_split(np.flatnonzero(records.usable), schema.inputs, schema.targets)

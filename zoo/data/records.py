@@ -14,7 +14,7 @@ from zoo.data.cache import Store, StoredRow
 from zoo.data.codecs.base import InputCodec, TargetCodec, too_long
 from zoo.data.codecs.cells import label_in, to_label
 from zoo.data.schema.matching import Purpose, matched_rows
-from zoo.data.schema.schema import Roles, Schema
+from zoo.data.schema.schema import FOLDERS, Roles, Schema
 from zoo.data.sources.rows import Row
 from zoo.data.sources.source import Source
 from zoo.data.splits import LEFT_OUT, Split
@@ -22,10 +22,10 @@ from zoo.data.splitting.history import Keys
 from zoo.data.splitting.holdout import hashed
 from zoo.data.splitting.stated import NUMBERS, stated_split, without_eval
 from zoo.utils.errors import InputError
+from zoo.utils.formatting import some_of
 
 LONG_LINE = 40  # bytes, which two texts do not share by chance
 FITTED = ("mean", "std", "levels")  # fields of a codec that play no part in what is stored
-FOLDERS = "folders"  # in `task.ignore`, it dismisses the groups and twins that the names of folders and files state
 
 
 class Records:
@@ -80,6 +80,16 @@ class Records:
         if not self.usable.any():
             raise InputError(f"The data has only {what}.")
 
+    def check_groups(self) -> None:
+        """Refuse a record without a group, where a column names them."""
+        if not self.schema.roles.group or self.schema.inputs.media:
+            return
+        is_blank = self.usable & (self.keys.group == 0)
+        if is_blank.any():
+            column, example = self.schema.roles.group[0], self.where(int(is_blank.argmax()))
+            cause = f"{is_blank.sum():,} records have no {column}, such as {example}, so groups cannot be kept apart."
+            raise InputError(f"{cause} Give every row its {column}, also where cells are merged.")
+
     def usable_targets(self) -> tuple[list[bytes], np.ndarray]:
         """Return the distinct targets of the usable records, and the place of each record's among them."""
         cells, codes = self.targets
@@ -94,7 +104,8 @@ class Records:
                 is_known[code] = codec.knows(cell)
             except ValueError as error:
                 raise InputError(f"{self.where(int((self.usable & (codes == code)).argmax()))} {error}.") from None
-        self.leave_out(~is_known[codes], "records of other classes")
+        others = [cell.decode() for cell, known in zip(cells, is_known, strict=True) if not known]
+        self.leave_out(~is_known[codes], f"records of other classes ({some_of(others)}) than {some_of(codec.names)}")
 
     def as_split(self, rows: np.ndarray, inputs: InputCodec, targets: TargetCodec) -> Split:
         cells, codes = self.targets
@@ -118,7 +129,10 @@ class Records:
         array, as_read = (np.empty(0), b"") if target is None else self.schema.inputs.encode(row, roles.input)
         stored = {"values": array.tobytes(), "length": self.schema.inputs.length(array), "target": target or b""}
         line = longest_line_key(as_read) if array.dtype.kind == "u" and array.ndim == 1 else 0
-        yield stored | {"has_target": target is not None, "record": hashed(as_read), "whole": 0, "line": line}
+        whole = hashed(row.start) if row.start else 0
+        if stored["length"] == self.schema.inputs.max_length:  # to the model, records that are cut alike are copies
+            stored["twin"] = hashed(array.tobytes())
+        yield stored | {"has_target": target is not None, "record": hashed(as_read), "whole": whole, "line": line}
 
     def _stored_rows(self) -> Iterator[StoredRow]:
         by_folders = FOLDERS not in self.schema.roles.ignore
@@ -126,7 +140,7 @@ class Records:
             file_keys = {
                 file.location: hashed(digest) for file, digest in zip(source.files, source.digests, strict=True)
             }
-            has_targets = self.schema.targets is None
+            has_targets = False
             for row, roles in matched_rows(tables, self.schema, self.purpose):
                 if self.only is not None and (to_label(row[roles.target[0]]) or "").casefold() not in self.only:
                     continue
@@ -139,8 +153,8 @@ class Records:
                     "where": row.where.encode(errors="replace"),
                 }
                 for stored in self.encoded(row, roles):
-                    has_targets = has_targets or stored["has_target"]
-                    yield stored | shared
+                    has_targets = has_targets or stored.get("has_target", True)
+                    yield shared | stored
             if source.split and not has_targets:
                 target = self.schema.roles.target[0]
                 raise InputError(

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from zoo.data.cache import Store, StoredRow, remembered
-from zoo.data.codecs.text import Text
+from zoo.data.codecs.base import MAX_LENGTH
+from zoo.data.codecs.text import Text, as_read
 from zoo.data.records import LONG_LINE, Records, longest_line_key
 from zoo.data.schema.schema import Roles, Schema
 from zoo.data.sources.corpus import Corpus, regrouped
@@ -24,7 +25,7 @@ from zoo.data.splitting.holdout import hashed
 from zoo.data.splitting.splitter import assign_splits
 
 PIECE = 4096  # characters
-LARGE_SHARE = 0.02  # of all text. The pieces of a larger record, such as a chromosome, may go to different splits
+LARGE_SHARE = 0.1  # of all text
 MAX_VALIDATION = 5000  # pieces
 
 
@@ -33,21 +34,24 @@ class PlainText:
 
     def __init__(self, corpus: Corpus, earlier: History) -> None:
         self.corpus, self.earlier, self.files = corpus, earlier, corpus.files
-        self.key = corpus.fingerprint(None), earlier.fingerprint()
+
+    def key(self, split: str) -> object:
+        """Return what the text of a split depends on."""
+        return self.corpus.fingerprint(None), split, split != "train" and self.earlier.fingerprint()
 
     def chunks(self, split: str) -> Iterator[str]:
-        if split == "train" or not len(self.earlier.train):
-            return self.corpus.chunks(split)
         trained = np.setdiff1d(self.earlier.train, np.union1d(self.earlier.validation, self.earlier.test))
+        if split == "train" or not len(trained):
+            return self.corpus.chunks(split)
         return (_without_lines(chunk, trained) for chunk in self.corpus.chunks(split))
 
     @cached_property
     def history(self) -> History:
         def rows() -> Iterator[StoredRow]:
             for number, split in enumerate(SPLITS):
-                yield from ({"values": _line_keys(chunk).tobytes(), "split": number} for chunk in self.chunks(split))
+                yield from ({"values": _all_keys(chunk).tobytes(), "split": number} for chunk in self.chunks(split))
 
-        store, files = Store(self.files, (self.key, "lines"), rows), self.corpus.training_text_files()
+        store, files = Store(self.files, (self.key("test"), "lines"), rows), self.corpus.training_text_files()
         keys = [[np.empty(0, np.int64)] for _ in SPLITS]
         for row, split in enumerate(store.numbers("split").tolist()):
             keys[split].append(store.array(row, np.int64))
@@ -66,7 +70,7 @@ class Pieces(Records):
         text = self.schema.inputs.text_in(row, roles.input)
         content = text.encode(errors="replace")
         if not row.is_continuation:
-            self._whole = hashed(content)
+            self._whole = hashed(as_read(content, roles.input))
         for start in range(0, len(text), PIECE):
             piece = text[start : start + PIECE].encode(errors="replace")
             is_last = start + PIECE >= len(text) and len(text) != PART
@@ -82,7 +86,10 @@ class RecordText:
         self.files, self.keys, self.stated = pieces.files, _keeping_records_whole(pieces), pieces.stated_splits()
         self.splits = assign_splits(self.keys, self.stated, earlier, self.hold_out, pieces.where)
         self.history = earlier.after(self.keys, self.stated, self.splits)
-        self.key = pieces.key, hashlib.sha256(self.splits.tobytes()).hexdigest()
+
+    def key(self, split: str) -> object:
+        """Return what the text of a split depends on."""
+        return self.pieces.key, split, hashlib.sha256(self.splits.tobytes()).hexdigest()
 
     def chunks(self, split: str) -> Iterator[str]:
         rows = np.flatnonzero(self.splits == SPLITS.index(split)).tolist()
@@ -101,10 +108,10 @@ def records_fingerprint(sources: Sequence[Source], roles: Roles, inputs: Text) -
 
 
 def _keeping_records_whole(pieces: Pieces) -> Keys:
-    """Make twins of the pieces of each record, unless the record is so large that they must fill several splits."""
+    """Make twins of the pieces of each record, unless it is much of the data, or too long for any other task."""
     keys = pieces.keys
     _, records = np.unique(keys.whole, return_inverse=True)
-    is_large = np.bincount(records, pieces.lengths)[records] > LARGE_SHARE * pieces.lengths.sum()
+    is_large = np.bincount(records, pieces.lengths)[records] > min(LARGE_SHARE * pieces.lengths.sum(), MAX_LENGTH)
     return replace(keys, twin=np.where(is_large, 0, keys.whole))
 
 
@@ -114,10 +121,17 @@ def _line_keys(text: str) -> np.ndarray:
     return np.array([hashed(line.encode(errors="replace")) if line else 0 for line in lines], np.int64)
 
 
+def _all_keys(text: str) -> np.ndarray:
+    """Return the keys of the lines, and of those without spaces also as records of proteins and of DNA have them."""
+    words = "\n".join(line for line in text.split("\n") if line.strip().isalpha()).upper()
+    return np.concatenate([_line_keys(own) for own in (text, words, words.replace("U", "T"))])
+
+
 def _without_lines(text: str, trained: np.ndarray) -> str:
     """Drop the lines with these keys. A short one stays unless it follows such a line: it may recur by chance."""
-    kept, follows = [], False
-    for line, is_seen in zip(text.split("\n"), np.isin(_line_keys(text), trained).tolist(), strict=True):
+    kept, follows, keys = [], False, _line_keys(text)
+    are_seen = trained[np.searchsorted(trained, keys).clip(max=len(trained) - 1)] == keys
+    for line, is_seen in zip(text.split("\n"), are_seen.tolist(), strict=True):
         if not (is_seen and (follows or len(line) >= LONG_LINE)) and (line.strip() or not follows):
             kept.append(line)
         follows = is_seen if line.strip() else follows

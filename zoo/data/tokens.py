@@ -29,7 +29,7 @@ class Tokens:
                 end += len(tokens)
                 yield {"values": tokens.tobytes(), "end": end}
 
-        self.store = Store(text.files, (text.key, tokenizer.key, split), rows)
+        self.store = Store(text.files, (text.key(split), tokenizer.key), rows)
         self.ends = self.store.numbers("end")
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """New records to predict, from files or from memory. They may come in another format than the training data."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from zoo.data.codecs.base import too_long
 from zoo.data.codecs.text import Text
 from zoo.data.schema.matching import matched_rows
-from zoo.data.schema.rules import ID_NAME, ROW_NAMES
+from zoo.data.schema.rules import ROW_NAMES
+from zoo.data.schema.sample import ID_NAME
 from zoo.data.schema.schema import Roles, Schema
 from zoo.data.sources import formats, memory
 from zoo.data.sources.files import NOTES, list_files, media_kind, warn_of
@@ -23,17 +24,17 @@ Record = tuple[str, np.ndarray | None]  # an id and an array. An empty record ha
 
 def new_records(data: memory.Data, schema: Schema, options: ReadOptions) -> Iterator[Record]:
     """Yield each record of a file, of the files in a folder, or of data in memory."""
-    id_columns: dict[str, str | None] = {}  # by file
+    id_columns: dict[str, Sequence[str]] = {}  # by file
     for row, roles in _rows(data, schema, options.knowing(schema.roles.known_names)):
         if row.is_continuation:
             if not schema.inputs.max_length:
                 raise too_long(row)
             continue
         if row.origin.file not in id_columns:
-            id_columns[row.origin.file] = _id_column(row, roles, schema.roles)
-        name = row[column] if (column := id_columns[row.origin.file]) else None
+            id_columns[row.origin.file] = _id_columns(row, roles, schema.roles)
+        name = " ".join(str(row[column]).strip() for column in id_columns[row.origin.file] if row[column] is not None)
         array = schema.inputs.encode(row, roles.input).array
-        yield row.where if name is None or name == "" else str(name).strip(), array if array.size else None
+        yield name.strip() or row.where, array if array.size else None
 
 
 def _rows(data: memory.Data, schema: Schema, options: ReadOptions) -> Iterator[tuple[Row, Roles]]:
@@ -80,8 +81,8 @@ def _with_input(rows: Iterator[Row] | list[Row], column: str) -> Iterator[tuple[
     return ((row, roles) for row in rows)
 
 
-def _id_column(row: Row, own: Roles, trained: Roles) -> str | None:
-    """Return the column that names a table's records in the output: the run's own, `id`, or one named like it."""
+def _id_columns(row: Row, own: Roles, trained: Roles) -> Sequence[str]:
+    """Return the columns that name a table's records in the output: the run's own, `id`, or one named like it."""
     others = [name for name in row.cells if name not in own.input and name not in trained.group]
     alike = [name for name in others if plain_name(name) == "id"] + [name for name in others if ID_NAME.fullmatch(name)]
-    return next(iter([*own.id, *alike, *(name for name in others if ROW_NAMES.fullmatch(plain_name(name)))]), None)
+    return own.id or [*alike, *(name for name in others if ROW_NAMES.fullmatch(plain_name(name)))][:1]

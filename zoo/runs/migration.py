@@ -5,7 +5,7 @@ tokenizer, and its leaderboards no configs. The files are never changed, unless 
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import PurePath
 from typing import Any
@@ -15,10 +15,11 @@ import numpy as np
 from zoo.data.codecs.classes import Classes
 from zoo.data.codecs.text import Text
 from zoo.data.codecs.tokenizers import read_tokenizer
-from zoo.data.records import FOLDERS, Records
+from zoo.data.records import Records
 from zoo.data.schema.rules import numbered
-from zoo.data.schema.schema import Roles, Schema
-from zoo.data.splits import SPLITS, TRAIN
+from zoo.data.schema.schema import FOLDERS, Roles, Schema
+from zoo.data.sources.rows import UNNAMED
+from zoo.data.splits import SPLITS, TEST, TRAIN, VALIDATION
 from zoo.data.splitting.history import History
 from zoo.data.splitting.holdout import by_class, by_speaker, hashed, speaker_share
 from zoo.data.splitting.splitter import assign_splits
@@ -61,8 +62,21 @@ def lacks_history(stored_config: Stored) -> bool:
     return int(stored_config["format"]) == 1
 
 
-def rebuild_history(configs: Sequence[RunConfig], schema: Schema, result: Any) -> History | None:
+def rebuild_history(
+    configs: Sequence[RunConfig], schema: Schema, result: Any, history_at: Callable[[str], History]
+) -> History | None:
     """Split a run's data again as its release did. Returns None if no config names that data as it was."""
+    own, init = _own_history(configs, schema, result), configs[0].init
+    if own is None or init is None:
+        return own
+    try:
+        return replace(own, train=np.union1d(own.train, history_at(init.path).train))
+    except InputError:
+        warnings.warn(f"What {init.path} was trained on cannot be left out, since it does not open.", stacklevel=1)
+        return own
+
+
+def _own_history(configs: Sequence[RunConfig], schema: Schema, result: Any) -> History | None:
     for config in configs:
         task: Any = config.create_task()
         task.take_prior(Prior(schema))
@@ -99,6 +113,7 @@ def _schema_of(state: Stored, config: RunConfig) -> Schema:
         **{role: columns.get(role) for role in ("id", "split", "group")},
     )
     is_family = state["kind"] == "Series" and len(roles.input) > 1 and numbered(roles.input) == list(roles.input)
+    is_family = is_family and not UNNAMED.fullmatch(roles.input[0])
     roles = replace(roles, takes_more_steps=is_family and not config.task.get("input"))
     if targets and "mean" in targets:
         targets = {**targets, "kind": "Numbers"}
@@ -151,19 +166,23 @@ def _record_history(task: Any, config: RunConfig, result: Any) -> History | None
     if is_speech := config.task.name == "speech":  # a clip without a speaker was its own
         names = [name or PurePath(records.where(row)).stem for row, name in enumerate(names)]
     record = np.array([hashed(records.store.array(row, np.uint8).tobytes()) for row in rows])
-    group = np.array([hashed(name.encode()) if name else 0 for name in names]) * (stated == TRAIN)
+    group = np.array([hashed(name.encode()) if name else 0 for name in names])
 
     def hold_out(new: np.ndarray, unit: np.ndarray, missing: Sequence[int]) -> np.ndarray:
         if is_speech:
             return by_speaker(unit, np.array([speaker_share(names[row]) for row in new]), missing)
         return by_class(unit, record[new], strata[new], missing, task.most_validation)
 
-    splits = assign_splits(
-        replace(records.keys, record=record, group=group), stated, History(), hold_out, records.where
-    )
-    for number, name in enumerate(SPLITS):  # today's readers may see other records in the same files
-        if result and number != TRAIN:
-            then, now = getattr(result, name)["examples"], int((splits == number).sum())
-            if then != now and not (then < now and config.trainer.eval_examples):
-                return None
-    return History().after(records.keys, stated, splits)
+    for then in (stated, stated.clip(max=TRAIN)):  # a flag that was written as Y and N held nothing out
+        keys = replace(records.keys, record=record, group=group * (then == TRAIN))
+        splits = assign_splits(keys, then, History(), hold_out, records.where)
+        if result is None or _has_the_sizes_of(splits, result, config):
+            history = History().after(records.keys, stated, splits)
+            return history if then is stated else history.for_another_run()
+    return None
+
+
+def _has_the_sizes_of(splits: np.ndarray, result: Any, config: RunConfig) -> bool:
+    """Test whether today's readers see the records that the run saw."""
+    sizes = [(getattr(result, SPLITS[n])["examples"], int((splits == n).sum())) for n in (VALIDATION, TEST)]
+    return all(then == now or (then < now and config.trainer.eval_examples) for then, now in sizes)

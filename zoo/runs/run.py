@@ -73,8 +73,10 @@ class Run:
         request = parse(settings, base.as_base() if base else None)
         task = request.task
         request.config(Findings(task.seq_len))  # a bad option is named before any data is read
-        if base is not None and request.base is not None:
-            task.take_prior(Prior(tokenizer=request.base.tokenizer, history=base.history_or_nothing))
+        if base is not None:
+            task.take_prior(
+                Prior(base=base.task.data_schema(), history=lambda: base.history_or_nothing().for_another_run())
+            )
         found = task.inspect_data()
         task.seq_len = found.seq_len
         run = cls(request.config(found), task, out, parent)
@@ -157,11 +159,19 @@ class Run:
             self._history = History()
         return self._history
 
+    def check_splits_are_known(self) -> None:
+        """Refuse to score a run on its own data where that could mean on its training records."""
+        if (schema := self.task.data_schema()) and self.has_its_data() and self._stored_history(schema) is None:
+            cause = f"An earlier release read or split the data of {self.folder.path} in another way."
+            raise InputError(f"{cause} Its scores are in its result.json. To score new files: zoo eval RUN FILE")
+
     def _stored_history(self, schema: Schema) -> History | None:
         stored = self.folder.read_config()
         if (self.folder.path / HISTORY).exists() or not migration.lacks_history(stored):
             return self.folder.read_history()
-        return migration.rebuild_history([self.config, RunConfig.from_dict(stored)], schema, self._result())
+        return migration.rebuild_history(
+            [self.config, RunConfig.from_dict(stored)], schema, self._result(), _history_at
+        )
 
     def _result(self) -> Any:
         return self.folder.read_result() if self.folder.is_finished() else None
@@ -177,12 +187,14 @@ class Run:
 
     def warn_of_other_data(self) -> None:
         if not self.has_its_data():
-            kept_apart = (
-                "Those that it was trained on are not scored" if self.task.data_schema() else "They are split anew"
-            )
-            warnings.warn(
-                f"These are not the data files that {self.folder.path} was trained with. {kept_apart}.", stacklevel=1
-            )
+            cause = f"These are not the data files that {self.folder.path} was trained with."
+            if self.task.data_schema() is None:
+                warnings.warn(f"{cause} They are split anew.", stacklevel=1)
+            else:
+                fix = "To score all other records of a file: zoo eval RUN FILE"
+                warnings.warn(
+                    f"{cause} A share of the records that it was not trained on is held out. {fix}", stacklevel=1
+                )
 
     def with_config(self, config: RunConfig, out: PathLike | None = None) -> "Run":
         """Return another run on the same task and data."""
@@ -258,6 +270,10 @@ class Run:
             score = self.task.guessing(*split.whole()[:2])
         name = self.objective.primary.baseline
         return {"examples": len(split)} | ({} if score is None else {name: float(score)})
+
+
+def _history_at(path: str) -> History:
+    return Run.open(path).history_or_nothing()
 
 
 def load(run: PathLike, *, plugins: Plugins | None = None) -> Model:

@@ -12,7 +12,7 @@ from zoo.tasks import Task
 from zoo.utils.errors import InputError
 
 ENCODER_OPTIONS = ("tokenizer", "ngrams", "size", "patch", "stride")  # these pass between different tasks
-HOLDING_OUT = ("test_path", "validation_path", "group")  # to drop these unasked could train on what they held out
+HOLDING_OUT = ("test_path", "validation_path")  # to drop these unasked could train on what they held out
 DATA_OPTIONS = ("path", "dataset", "format", "encoding", "header", "classes", *ROLES, *HOLDING_OUT)
 FOUND_IN_DATA = ("as_text", "channels_first")
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.data.batch import Batch
+from zoo.data.codecs.text import Text
 from zoo.data.schema.schema import Schema
 from zoo.data.splits import SPLITS, Sampler, Split
 from zoo.data.splitting.history import History
@@ -30,8 +31,13 @@ class Prior:
     """What a task on files takes from a stored run: the one that is opened, or the one that `init` names."""
 
     schema: Schema | None = None  # only of the run's own data
-    tokenizer: str | None = None  # the content of its `tokenizer.json`
+    base: Schema | None = None  # of the run that `init` names
     history: Callable[[], History] = History  # read only once the data is split
+
+    @property
+    def tokenizer(self) -> str | None:
+        """The content of the base's `tokenizer.json`."""
+        return self.base.inputs.coder.content if self.base and isinstance(self.base.inputs, Text) else None
 
 
 @dataclass(frozen=True)

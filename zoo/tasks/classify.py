@@ -11,7 +11,8 @@ from zoo.data.codecs.classes import Classes
 from zoo.data.codecs.numbers import Numbers
 from zoo.data.codecs.text import Text
 from zoo.data.codecs.tokenizers import read_tokenizer
-from zoo.data.schema.decide import InputOptions, decide_schema
+from zoo.data.schema.decide import decide_schema
+from zoo.data.schema.input_kinds import InputOptions
 from zoo.data.schema.schema import Roles, Schema
 from zoo.tasks.base import Findings, register_task
 from zoo.tasks.records import RecordTask
@@ -79,7 +80,7 @@ class Classify(RecordTask):
         )
 
     def new_schema(self) -> Schema:
-        schema = decide_schema(self.sources[0], self.asked, self.input_options, self.new_targets)
+        schema = decide_schema(self.sources[0], self.asked, self.input_options, self.new_targets, self.prior.base)
         if isinstance(schema.inputs, Text):
             tokenizer = self.prior.tokenizer or (self.tokenizer and read_tokenizer(self.tokenizer))
             return replace(schema, inputs=replace(schema.inputs, tokenizer=tokenizer))

@@ -27,7 +27,7 @@ class FileTask(Task):
         encoding: That of text files, such as cp1252. None is UTF-8, or UTF-16 with a byte-order mark.
         header: Whether a table's first row names its columns. If not, they are column1, column2 and so on.
         input: The column to read, or several. None takes `text` or `sequence`, or the column that is left.
-        id: The column that names each record. None takes `id`.
+        id: The column that names each record, or several. None takes `id`.
         split: The column that states each record's split, or several such as is_val. None takes `split` and `is_test`.
         group: A column whose records must stay in one split, such as a patient's. None takes `speaker_id`.
         ignore: Columns that have no role.
@@ -47,7 +47,7 @@ class FileTask(Task):
         encoding: str | None = None,
         header: bool | None = None,
         input: str | list[str] | None = None,
-        id: str | None = None,
+        id: str | list[str] | None = None,
         split: str | list[str] | None = None,
         group: str | None = None,
         ignore: str | list[str] | None = None,

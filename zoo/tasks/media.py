@@ -7,7 +7,8 @@ from typing import Literal
 
 from zoo.data.codecs.base import InputCodec
 from zoo.data.codecs.classes import Classes
-from zoo.data.schema.decide import InputOptions, decide_schema
+from zoo.data.schema.decide import decide_schema
+from zoo.data.schema.input_kinds import InputOptions
 from zoo.data.schema.schema import Schema
 from zoo.data.sources import hub
 from zoo.tasks.records import RecordTask

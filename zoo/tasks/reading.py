@@ -31,7 +31,7 @@ class NewFileOptions:
     header: bool | None = None
     input: str | list[str] | None = None
     target: str | list[str] | None = None
-    id: str | None = None
+    id: str | list[str] | None = None
     time: str | None = None
     group: str | None = None
     ignore: str | list[str] | None = None

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from zoo.data.batch import Batch
 from zoo.data.codecs.text import Text
 from zoo.data.codecs.tokenizers import Bytes, Subwords, read_tokenizer
-from zoo.data.schema.decide import InputOptions, decide_schema, holds_plain_text
+from zoo.data.schema.decide import decide_schema, holds_plain_text
+from zoo.data.schema.input_kinds import InputOptions
 from zoo.data.schema.schema import Roles, Schema
 from zoo.data.sources import hub
 from zoo.data.sources.corpus import Corpus
@@ -65,7 +66,7 @@ class TextTask(FileTask):
         check_positive(length=length)
         self.as_text, self.tokenizer_name, self.seq_len = as_text, tokenizer, length
         if as_text and self._asks_for_records:
-            raise InputError("as_text reads no records, so it takes no columns, format, test_path or validation_path.")
+            raise InputError("Plain text (as_text=true) takes no columns, format, test_path or validation_path.")
 
     @abstractmethod
     def examples(self, windows: Tensor, hidden: Tensor) -> Batch: ...
@@ -171,7 +172,10 @@ class TextTask(FileTask):
     def text(self) -> PlainText | RecordText:
         if self._is_plain:
             return PlainText(self._corpus, self.prior.history())
-        return RecordText(self.sources, self.data_schema(), self.prior.history())
+        text = RecordText(self.sources, self.data_schema(), self.prior.history())
+        if self.prior.schema is None:
+            text.pieces.check_groups()
+        return text
 
     @cached_property
     def root(self) -> Path:
@@ -195,7 +199,7 @@ class TextTask(FileTask):
         tokenizer = self.prior.tokenizer or (self.tokenizer_name and read_tokenizer(self.tokenizer_name))
         if self._is_plain:
             return Schema(Roles(input=("text",)), Text(tokenizer=tokenizer))
-        schema = decide_schema(self.sources[0], self.asked, InputOptions(), targets=None)
+        schema = decide_schema(self.sources[0], self.asked, InputOptions(), None, self.prior.base)
         if not isinstance(schema.inputs, Text):
             raise InputError(f"This task needs text or letters, and {self.root} holds {schema.inputs.describe()}.")
         return replace(schema, inputs=replace(schema.inputs, tokenizer=tokenizer))

@@ -85,6 +85,7 @@ def evaluate_run(path: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[
     """Return a run's scores on its validation and test data, or at another `task.length` on test data alone."""
     check_options("key", settings, [*EVAL_KEYS, "task.length"])
     run = Run.open(path, {key: value for key, value in settings.items() if key != "task.length"})
+    run.check_splits_are_known()
     run.warn_of_other_data()
     if "task.length" in settings:
         return score_held_out(at_length(run, settings["task.length"], run.config.trainer.eval_examples), ["test"])
@@ -108,7 +109,8 @@ def evaluate_files(path: PathLike, files: Sequence[str], settings: Mapping[str, 
     """Return a run's scores on all records of each labelled file or folder, except those that it was trained on."""
     options, run = open_for_new_files(path, settings)
     if (schema := run.task.data_schema()) is None or schema.targets is None:
-        raise InputError(f"Name one run folder. A run on {run.config.task.name} takes no labelled files.")
+        fix = "To score it on a share of other text, add task.path=FILE." if schema else "Name one run folder."
+        raise InputError(f"A run on {run.config.task.name} takes no labelled files. {fix}")
     schema, history = options.applied_to(schema), run.history_or_nothing()
     model, scores = run.accelerator.prepare_model(run.model, evaluation_mode=True), {}
     for file in files:

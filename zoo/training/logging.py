@@ -52,6 +52,8 @@ class Display:
         self.say("\n".join([*run.task.data_notes(), line]))
         if run.base is not None:
             self.say(f"Starting from {run.base.folder.path}. {run.transferred}")
+            if run.task.data_schema() and run.base.task.data_schema():
+                self.say("Nothing that it was trained on is held out, so a run from scratch may have other splits.")
 
     def start(self, step: int) -> None:
         self.first_step = step

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -89,8 +90,16 @@ def _items(value: str | list[str]) -> list[str] | None:
         return value
     if not PRINTED_LIST.fullmatch(value):
         return None
-    items = (ast.literal_eval(item) if item[0] in "'\"" else item for item in re.findall(ITEM, value))
+    items = map(_unquoted, re.findall(ITEM, value))
     return [label for item in items if (label := to_label(item))]
+
+
+def _unquoted(item: str) -> str:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of an unknown escape, which stays as it is
+            return ast.literal_eval(item) if item[0] in "'\"" else item
+    except (SyntaxError, ValueError):
+        return item[1:-1]
 
 
 def _is_on(row: Row, column: str) -> bool:
@@ -106,4 +115,5 @@ def _as_json(label: str) -> bytes:
 
 
 def _folded(name: str) -> str:
-    return name if len(name) <= SHORT_NAME else name.casefold()
+    """Return a name without what typing changes: letter case, full-width letters and a closing full stop."""
+    return name if len(name) <= SHORT_NAME else unicodedata.normalize("NFKC", name).casefold().removesuffix(".")

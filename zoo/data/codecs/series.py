@@ -15,6 +15,7 @@ from zoo.models.encoders import SeriesEncoder
 from zoo.utils.errors import InputError
 
 VALUES_AT_ONCE = 2**18
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ class Series(InputCodec):
             raise InputError(f"{row.where} has {series.shape[1]} channels, where {self.channels} are expected.{turn}")
         filled = np.flatnonzero(~np.isnan(series).all(1))
         series = series[: filled[-1] + 1 if len(filled) else 0]  # NaN at the end is padding
-        return Encoded(series, series.tobytes())
+        return Encoded(series, as_read(series))
 
     def unpack(self, content: np.ndarray) -> np.ndarray:
         return content.view(np.float64).reshape(-1, self.channels)
@@ -83,6 +84,15 @@ class Series(InputCodec):
         if array.ndim < 2:
             return array.reshape(-1, 1)
         return array.T if self.channels_first and not isinstance(array, TimeFirst) else array
+
+
+def as_read(series: np.ndarray) -> bytes:
+    """Return the bytes by which a series is known. Formats round differently, so float32 is taken where it suffices."""
+    if not series.size:
+        return b""
+    highest, lowest = np.fmax.reduce(series, None), np.fmin.reduce(series, None)
+    is_fine = max(highest, -lowest) < FLOAT32_MAX and highest - lowest > 1e-4 * max(highest, -lowest)
+    return ((series.astype(np.float32) if is_fine else series) + 0).tobytes()  # adding 0 makes -0 the same
 
 
 def mean_and_std(arrays: Iterable[np.ndarray], width: int) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -57,9 +57,9 @@ class Text(InputCodec):
         text = self.text_in(row, columns)
         content = text.encode(errors="replace")
         if self.coder.content is None:
-            return Encoded(np.frombuffer(content, np.uint8), content)
+            return Encoded(np.frombuffer(content, np.uint8), as_read(content, columns))
         text = text[: 32 * (self.max_length or MAX_LENGTH)]  # tokens have few characters, so this is past the limit
-        return Encoded(self.coder.encode(text).astype(self.dtype), content)
+        return Encoded(self.coder.encode(text).astype(self.dtype), as_read(content, columns))
 
     def text_in(self, row: Row, columns: Sequence[str]) -> str:
         """Return the text of a row as the model gets it, with a line for each column."""
@@ -107,6 +107,11 @@ class Text(InputCodec):
         if isinstance(cell, int | float) and not self.letters:
             return str(cell)
         raise self.wrong_type(row, cell)
+
+
+def as_read(content: bytes, columns: Sequence[str]) -> bytes:
+    """Return the bytes by which a text is known, whatever the order of its columns."""
+    return content if len(columns) == 1 else b"\n".join(sorted(content.split(b"\n")))
 
 
 def _document(media: Media) -> str:

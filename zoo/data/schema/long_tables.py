@@ -9,10 +9,13 @@ from datetime import UTC, datetime
 import numpy as np
 
 from zoo.data.codecs.cells import number_in, to_label
+from zoo.data.codecs.series import as_read
 from zoo.data.schema.schema import Roles
 from zoo.data.sources.numbers import to_number
 from zoo.data.sources.rows import Row
 from zoo.utils.errors import InputError
+
+FIRST_STEPS = 4
 
 
 @dataclass
@@ -29,8 +32,9 @@ class LongTables:
         self._series: dict[tuple[object, ...], _Series] = {}
 
     def add(self, row: Row, roles: Roles) -> None:
-        if (name := to_label(row[roles.id[0]])) is None:
-            raise InputError(f"{row.where} has no {roles.id[0]}, so it belongs to no series.")
+        if None in (parts := [to_label(row[column]) for column in roles.id]):
+            raise InputError(f"{row.where} has no {roles.id[parts.index(None)]}, so it belongs to no series.")
+        name = " ".join(map(str, parts))
         key = name, row.split, row.cells.get("file_name"), row.cells.get("folder_name")
         series = self._series.get(key) or self._series.setdefault(key, _Series(Row({}, row.origin, row.place), roles))
         for column in (*roles.id, *roles.target, *roles.split, *roles.group):
@@ -49,7 +53,9 @@ class LongTables:
             steps = np.array(series.steps).reshape(-1, 1 + len(roles.input))
             steps = steps[steps[:, 0].argsort(kind="stable")]
             if not np.diff(steps[:, 0]).all():
-                raise InputError(f"{row.where} starts the series {name!r}, which has two rows of one {roles.time[0]}.")
+                cause = f"{row.where} starts the series {name!r}, which has two rows of one {roles.time[0]}."
+                raise InputError(f"{cause} Give each channel its own column, or name more columns as task.id=[a,b].")
+            row.start = f"{name} ".encode(errors="replace") + as_read(steps[:FIRST_STEPS, 1:])
             row.cells |= dict(zip(roles.input, steps[:, 1:].T, strict=True))
             yield row, replace(roles, time=())
 
@@ -62,8 +68,9 @@ def _time_in(row: Row, column: str) -> float:
     except ValueError:
         pass
     try:
-        moment = datetime.fromisoformat(str(cell).strip())
+        text = str(cell).strip()
+        moment = datetime.fromisoformat(f"1970-01-01 {text}" if text[2:3] == ":" else text)
     except ValueError:
-        forms = "a number, or a date such as 2031-05-04 or 2031-05-04 09:30:00"
+        forms = "a number, or a date or time such as 2031-05-04 09:30:00"
         raise InputError(f"{row.where}: {column} is {str(cell)[:40]!r}, and must be {forms}.") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -7,11 +7,11 @@ from typing import Literal
 
 from zoo.data.schema.long_tables import LongTables
 from zoo.data.schema.rules import MIN_STEPS, numbered
-from zoo.data.schema.sample import Sample, first_rows
+from zoo.data.schema.sample import ID_NAME, Column, Sample, first_rows
 from zoo.data.schema.schema import USUAL_NAMES, Roles, Schema
 from zoo.data.sources.rows import UNNAMED, Row, plain_name
 from zoo.data.sources.source import Table
-from zoo.utils.errors import InputError, MissingOptionError
+from zoo.utils.errors import InputError
 from zoo.utils.formatting import some_of
 
 Purpose = Literal["train", "score", "predict"]
@@ -28,7 +28,7 @@ def matched_rows(tables: Iterable[Table], schema: Schema, purpose: Purpose) -> I
             if purpose != "train" or table.split in ("validation", "test"):
                 raise InputError(f"{table.name} has no records.")
             continue
-        roles = match(Sample(head, table.name), schema, purpose, is_held_out=table.split in ("validation", "test"))
+        roles = match(Sample(head, table.name), schema, purpose)
         for row in chain(head, rows):
             row.split = row.split or table.split
             if roles.time:
@@ -38,7 +38,7 @@ def matched_rows(tables: Iterable[Table], schema: Schema, purpose: Purpose) -> I
     yield from series.records()
 
 
-def match(sample: Sample, schema: Schema, purpose: Purpose, *, is_held_out: bool) -> Roles:
+def match(sample: Sample, schema: Schema, purpose: Purpose) -> Roles:
     """Return the schema's roles under this table's names. A column that is needed and missing is named."""
     roles = schema.roles
     if roles.time and not all(name in sample for name in (*roles.id, *roles.time)):
@@ -48,62 +48,73 @@ def match(sample: Sample, schema: Schema, purpose: Purpose, *, is_held_out: bool
     roles = replace(roles, input=_inputs(sample, schema), id=tuple(name for name in roles.id if name in sample))
     if purpose == "predict":
         return replace(roles, target=(), split=(), group=())
-    if not all(name in sample for name in roles.group) and not schema.inputs.media:
-        cause = f"{sample.name} has no column {roles.group[0]}, which keeps each group in one split."
-        if purpose == "score":
-            raise MissingOptionError(f"{cause} Are all its groups new to the run?", {"task.ignore": list(roles.group)})
-        if not is_held_out:
-            raise InputError(f"{cause} Add it, or move the file away.")
-    return replace(roles, target=_targets(sample, roles, purpose), split=roles.split if purpose == "train" else ())
+    if purpose == "score" and not all(name in sample for name in roles.group) and not schema.inputs.media:
+        fix = f"Name its own with task.group=COLUMN. If all its groups are new, add task.ignore=[{roles.group[0]}]."
+        raise _lacks(sample, roles.group, fix)
+    return replace(
+        roles,
+        target=_targets(sample, roles, purpose) if schema.targets else (),
+        split=roles.split if purpose == "train" else (),
+    )
 
 
 def _inputs(sample: Sample, schema: Schema) -> tuple[str, ...]:
-    """Find the input by its name. Only a column that can be nothing else may stand in under another."""
-    roles, codec = schema.roles, schema.inputs
+    """Find the input by its names, or else the only columns that can stand in for it."""
+    roles, has_no_header = schema.roles, all(map(UNNAMED.fullmatch, sample.names))
     others = set(map(plain_name, roles.columns)) - set(map(plain_name, roles.input))
-    has_places = bool(UNNAMED.fullmatch(roles.input[0]))  # without a header, a name is only a place
-    if has_places and len(roles.input) > 1 and len(sample.columns) == len(roles.input):
+    free = [column for key, column in sample.columns.items() if has_no_header or key not in others]
+    steps = numbered([column.name for column in free])
+    if has_no_header and len(sample.columns) == len(roles.input):  # it has nothing but the input
         return tuple(sample.names)
-    if roles.takes_more_steps and not has_places and roles.input[0] in sample:
-        steps = numbered([*roles.input, *(name for name in sample.names if plain_name(name) not in others)])
-        steps = [name for name in {plain_name(name): name for name in steps}.values() if name in sample]
-        shared = min(len(steps), len(roles.input))
-        if list(map(plain_name, steps[:shared])) == list(map(plain_name, roles.input[:shared])):
-            return tuple(steps)
-    is_too_wide = has_places and len(roles.input) > 1 and len(sample.columns) > len(set(roles.columns))
-    if all(name in sample for name in roles.input) and not is_too_wide:
+    if (
+        roles.takes_more_steps
+        and steps
+        and all(plain_name(a) == plain_name(b) for a, b in zip(steps, roles.input, strict=False))
+    ):
+        return tuple(steps)
+    is_shifted = has_no_header and len(roles.input) > 1 and len(sample.columns) > len(set(roles.columns))
+    if all(name in sample for name in roles.input) and not is_shifted:
         return roles.input
-    free = [column for key, column in sample.columns.items() if has_places or key not in others]
-    fitting = [column.name for column in free if column.kind in codec.column_kinds]
-    if len(roles.input) == 1 and "array" not in codec.column_kinds:
-        usual = [c.name for c in free if plain_name(c.name) in USUAL_NAMES["input"] or c.kind == "media"]
-        is_all_there_is = len(sample.columns) == 1 or sample.rows[0].origin.description
-        if plain_name(roles.input[0]) in USUAL_INPUTS or is_all_there_is:
-            fitting = usual or fitting
-    if len(roles.input) == 1 and sample.names == ["column1"]:
-        return ("column1",)
-    if len(fitting) == 1 and (len(roles.input) == 1 or "array" in codec.column_kinds):
-        return (fitting[0],)
-    is_bare = all(map(UNNAMED.fullmatch, sample.names))
-    if getattr(codec, "channels", 0) == 1 and len(free) >= MIN_STEPS:  # the steps of a series, as columns
-        if is_bare and len(sample.columns) == len(roles.input):
-            return tuple(sample.names)
-        if not is_bare and len(roles.input) == 1 and len(steps := numbered([c.name for c in free])) == len(free):
-            return tuple(steps)
-    raise _lacks(sample, roles.input, "If it has the input under another name, add task.input=COLUMN.")
+    stand_ins = [column.name for column in free if _can_stand_in(column, sample, schema)]
+    if len(stand_ins) == 1:
+        return (stand_ins[0],)
+    reads_an_array = len(roles.input) == 1 and getattr(schema.inputs, "channels", 0) == 1
+    if reads_an_array and not has_no_header and len(steps) == len(free) >= MIN_STEPS:  # with its steps as columns
+        return tuple(steps)
+    raise _lacks(
+        sample, roles.input, "Name its own with task.input=COLUMN, or add task.header=false if it has no header."
+    )
+
+
+def _can_stand_in(column: Column, sample: Sample, schema: Schema) -> bool:
+    """Test whether a column holds the run's kind of input and can be nothing else, or has another usual name."""
+    trained = schema.roles.input
+    if "array" in schema.inputs.column_kinds or len(trained) > 1:
+        return column.kind == "array" and "array" in schema.inputs.column_kinds
+    is_all_there_is = len(sample.columns) == 1 or bool(sample.rows[0].origin.description)
+    is_usual = plain_name(column.name) in USUAL_NAMES["input"] or column.kind == "media"
+    return column.kind in schema.inputs.column_kinds or (
+        is_usual and (is_all_there_is or plain_name(trained[0]) in USUAL_INPUTS)
+    )
 
 
 def _targets(sample: Sample, roles: Roles, purpose: Purpose) -> tuple[str, ...]:
     """Find the target by its name. One usual name stands in for another, as a header's description does for `label`."""
     if all(name in sample for name in roles.target):
         return roles.target
-    origin = sample.rows[0].origin
-    usual = [name for name in (*USUAL_NAMES["target"], origin.target, origin.description) if name and name in sample]
-    if len(roles.target) == 1 and plain_name(roles.target[0]) in USUAL_TARGETS and len(set(usual)) == 1:
+    origin, known = sample.rows[0].origin, set(map(plain_name, roles.columns))
+    unknown = [name for name in sample.names if plain_name(name) not in known]
+    usual = [
+        name
+        for name in unknown
+        if plain_name(name) in USUAL_NAMES["target"] or name in (origin.target, origin.description)
+    ]
+    if len(roles.target) == len(usual) == 1 and plain_name(roles.target[0]) in USUAL_TARGETS:
         return (usual[0],)
-    if purpose == "train" and not any(name in sample for name in roles.target):
-        return roles.target  # its records are skipped, with a warning, as those of an unlabelled test file
-    raise _lacks(sample, roles.target, "If it has the target under another name, add task.target=COLUMN.")
+    is_unlabelled = all(map(ID_NAME.fullmatch, unknown)) and not any(name in sample for name in roles.target)
+    if purpose == "train" and (is_unlabelled or origin.description):
+        return roles.target  # its records are skipped with a warning, as those of a competition's test file
+    raise _lacks(sample, roles.target, "Rename its own, or for zoo eval name that with task.target=COLUMN.")
 
 
 def _lacks(sample: Sample, wanted: tuple[str, ...], fix: str) -> InputError:

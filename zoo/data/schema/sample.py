@@ -2,8 +2,10 @@
 
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,19 +19,19 @@ from zoo.utils.errors import unknown
 HEAD_ROWS, SAMPLE_ROWS, ROWS_FOR_A_KIND = 200, 5000, 400
 MIN_DNA, MIN_PROTEIN = 4, 20  # letters, or a column could hold grades or codes
 SAMPLE_SIZE, CELL_SIZE = 2**23, 16  # in characters
+ID_NAME = re.compile(r"(.*[\W_]|.*[a-z](?=I))?(?i:u?u?id)s?|(?i:index|idx|no\.?|nr\.?|#|row|name|accession)")
 NUMBERS = re.compile(r"\[++\s*+(-?[\d.]|nan)|(([-+]?[\d.]++(e[-+]?\d+)?|nan|\?)([\s,;]++|$)){4}", re.IGNORECASE)
 NUMERALS = re.compile(r"[-+\d\s.,;?\[\]aefilnou]*", re.IGNORECASE)  # with nan, inf, null and None
 
 
 class Column:
-    def __init__(self, name: str, rows: Sequence[Row]) -> None:
-        self.name, self.rows = name, rows
+    def __init__(self, name: str, cells: list[Any]) -> None:
+        self.name, self.first_cells, self._all = name, cells[:HEAD_ROWS], cells
 
     @cached_property
     def cells(self) -> list[Any]:
         """Some of those that are filled, in their order."""
-        cells = (row[self.name] for row in self.rows)
-        filled = [cell for cell in cells if not isinstance(cell, str | float | None) or _is_filled(cell)]
+        filled = [cell for cell in self._all if not isinstance(cell, str | float | None) or _is_filled(cell)]
         return filled[:: len(filled) // ROWS_FOR_A_KIND + 1]
 
     @cached_property
@@ -63,23 +65,17 @@ class Column:
     def has_a_number(self) -> bool:
         return any(NUMBER.fullmatch(str(cell).strip()) for cell in self.cells)
 
-    def repeats(self, *, within_files: bool = False) -> bool:
-        """Test whether different records share a value."""
-        first: dict[Any, Row] = {}
-        for row in self.rows:
-            if (value := to_label(row[self.name])) and not row.is_continuation:
-                other = first.setdefault((within_files and row.origin.file, value), row)
-                if other is not row and str(other.cells) != str(row.cells):
-                    return True
-        return False
-
 
 class Sample:
-    def __init__(self, rows: Sequence[Row], name: str) -> None:
-        self.rows, self.name = rows, name
-        self.columns: dict[str, Column] = {}  # by plain name
-        for column in dict.fromkeys(column for row in rows for column in row.cells):
-            self.columns.setdefault(plain_name(column), Column(column, rows))
+    """Some rows of a table, by column. `repeating` names the ids that different records of one file share."""
+
+    def __init__(self, rows: Sequence[Row], name: str, repeating: Collection[str] = ()) -> None:
+        self.rows, self.name, self.repeating = rows, name, repeating
+        by_column: dict[str, tuple[str, list[Any]]] = {}
+        for row in rows:
+            for column, cell in row.cells.items():
+                by_column.setdefault(plain_name(column), (column, []))[1].append(cell)
+        self.columns = {key: Column(*own) for key, own in by_column.items()}  # by plain name
 
     @property
     def names(self) -> list[str]:
@@ -104,24 +100,34 @@ def first_rows(rows: Iterator[Row]) -> list[Row]:
     return head
 
 
-def rows_from_all_over(rows: Iterator[Row]) -> list[Row]:
+def sample_of(rows: Iterator[Row], name: str) -> Sample:
     """Take the first rows, evenly spaced later ones, and any that bring a new column. A table may be sorted."""
     head = first_rows(rows)
-    if len(head) < HEAD_ROWS:  # that is all, or the rows are so large that a pass would delay their refusal
-        return head
-    names = {name for row in head for name in row.cells}
-    novel: list[Row] = []
-    spaced: list[Row] = []
-    step, size = 1, 0
-    for number, row in enumerate(rows):
-        if not row.cells.keys() <= names and len(novel) < HEAD_ROWS:
+    names, ids = set[str](), dict[str, "array[int]"]()  # for each id, pairs of its hash and its record's
+    spaced, novel, step, size = list[Row](), list[Row](), 1, 0
+    for number, row in enumerate(chain(head, rows), -len(head)):
+        if not row.cells.keys() <= names:
+            ids |= {name: array("q") for name in row.cells.keys() - names if ID_NAME.fullmatch(name)}
             names.update(row.cells)
-            novel.append(row)
-        elif number % step == 0:
+            novel += [row] * (number >= 0 and len(novel) < HEAD_ROWS)
+        elif number >= 0 and number % step == 0:
             spaced.append(row)
-            if (size := size + _size(row)) > SAMPLE_SIZE or len(spaced) > SAMPLE_ROWS:
+            size += _size(row)
+            if _size(row) > SAMPLE_SIZE / 4 and Media not in map(type, row.cells.values()):
+                break  # a pass over such rows would delay their refusal
+            if size > SAMPLE_SIZE or len(spaced) > SAMPLE_ROWS:
                 spaced, step, size = spaced[::2], 2 * step, size // 2
-    return head + spaced + novel
+        for column, hashes in ids.items():
+            if isinstance(value := row.cells.get(column), str | int) and value != "" and not row.is_continuation:
+                texts = [cell for cell in row.cells.values() if isinstance(cell, str | float | Media | int)]
+                texts += [number] * (len(texts) < len(row.cells))  # a row with an array is taken to be no copy
+                hashes.extend((hash((row.origin.file, str(value))), hash(tuple(texts))))
+    return Sample(head + spaced + novel, name, [column for column, hashes in ids.items() if _repeats(hashes)])
+
+
+def _repeats(hashes: "array[int]") -> bool:
+    pairs = np.array(hashes).reshape(-1, 2)
+    return len(np.unique(pairs[:, 0])) < len(np.unique(pairs.sum(1)))
 
 
 def mostly(flags: Iterable[Any]) -> bool:

@@ -9,6 +9,7 @@ from zoo.data.codecs.base import InputCodec, TargetCodec
 from zoo.utils.formatting import some_of
 
 ROLES = ("input", "target", "id", "time", "split", "group", "ignore")  # each is also an option, as in `task.input`
+FOLDERS = "folders"  # in `task.ignore`, it dismisses the groups and twins that the names of folders and files state
 USUAL_NAMES = {
     "input": ("text", "sequence"),
     "target": ("label", "target"),

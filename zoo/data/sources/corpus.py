@@ -10,7 +10,7 @@ from pathlib import Path
 from zoo.data.cache import remembered
 from zoo.data.sources.files import NOTES, File, content_digest, list_files, warn_of
 from zoo.data.sources.formats import offer_encoding, parquet
-from zoo.data.sources.names import stated_splits
+from zoo.data.sources.names import splits_of_files, stated_splits
 from zoo.data.splits import SPLITS
 from zoo.utils.errors import EncodingError, InputError
 from zoo.utils.io import read_text_chunks
@@ -37,10 +37,7 @@ class Corpus:
             used = set(self.files)
             others = [file for file in files if file not in used and file.suffix and not NOTES.fullmatch(file.name)]
             warn_of("copies, and files of other types", [file.path for file in others])
-        self._stated, hints = stated_splits([file.name for file in self.files] if root.is_dir() else [])
-        if hints and len(hints) < len(self.files):
-            fix = "If so, call it test or validation. If not, rename it."
-            raise InputError(f"By its name, {root / hints[0]} may be held out. {fix}")
+        self._stated = splits_of_files(root, [file.name for file in self.files] if root.is_dir() else [])
 
     def chunks(self, split: str) -> Iterator[str]:
         """Yield the text of a split, in pieces that end with a line where they can."""

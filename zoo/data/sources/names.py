@@ -3,8 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from urllib.parse import unquote
 
+from zoo.utils.errors import InputError
 from zoo.utils.io import DECOMPRESSORS
 
 WORDS = {
@@ -81,6 +83,15 @@ def stated_splits(names: Sequence[str]) -> tuple[dict[str, str | None], list[str
     ]
     meaning = meaning_of_eval(splits.values())
     return {name: meaning if split == "eval" else split for name, split in splits.items()}, hints
+
+
+def splits_of_files(root: Path, names: Sequence[str]) -> dict[str, str | None]:
+    """Return the split that the name of each file in a folder states. A name in doubt is refused."""
+    splits, hints = stated_splits(names)
+    if hints and len(hints) < len(names):
+        fix = "If so, name it test or validation, with its ending. If not, rename it."
+        raise InputError(f"By its name, {root / hints[0]} may be held out. {fix}")
+    return splits
 
 
 def meaning_of_eval(splits: Iterable[str | None]) -> str:

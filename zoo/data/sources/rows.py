@@ -66,6 +66,7 @@ class Row:
     split: str | None = None  # where the file or its name states one
     group: str | None = None  # where a folder or a file's name states one, such as a speaker
     twin: str | None = None  # shared by files that differ only in their ending
+    start: bytes | None = None  # of a series in a long table, by which it is known after it has grown
     is_continuation: bool = False  # a later part of a sequence that is too long to hold at once
     _by_plain_name: Mapping[str, Any] | None = field(default=None, repr=False)
 

@@ -12,7 +12,14 @@ from zoo.data.cache import remembered
 from zoo.data.sources import folders, formats
 from zoo.data.sources.files import NOTES, File, content_digest, list_files, media_kind, warn_of
 from zoo.data.sources.formats import BY_ENDING, FORMATS, SEQUENCES, arrays, format_of, parquet
-from zoo.data.sources.names import own_name, partition_values, stated_splits, without_ending, without_split_word
+from zoo.data.sources.names import (
+    own_name,
+    partition_values,
+    split_word_in,
+    splits_of_files,
+    without_ending,
+    without_split_word,
+)
 from zoo.data.sources.rows import ReadOptions, Row
 from zoo.utils.errors import InputError
 
@@ -130,11 +137,7 @@ class Source:
     def _splits(self) -> Mapping[str, str | None]:
         if self.root.is_file() or self.split:
             return {file.name: self.split for file in self.formats}
-        splits, hints = stated_splits([file.name for file in self.formats])
-        if hints and len(hints) < len(self.formats):
-            fix = "If so, call it test or validation, or name it as task.test_path. If not, rename it."
-            raise InputError(f"By its name, {self.root / hints[0]} may be held out. {fix}")
-        return splits
+        return splits_of_files(self.root, [file.name for file in self.formats])
 
     def _read(self, file: File, options: ReadOptions) -> Iterator[Row]:
         """Add the cells that the file's path holds. Those of its name are added only where they are asked for."""
@@ -162,11 +165,22 @@ def table_formats(files: Sequence[File], options: ReadOptions) -> dict[File, str
             found[file] = by_ending[file.suffix]
     present = set(found.values())
     if "parquet" in present or "ts" in present:  # such sets come with notes in tables, or again in other formats
-        left_out = present - {"parquet"} if "parquet" in present else {"arff", "ucr"}
-        found = {file: format for file, format in found.items() if format not in left_out}
+        left_out: set[str | None] = present - {"parquet"} if "parquet" in present else {"arff", "ucr"}
+        found = {
+            file: format
+            for file, format in found.items()
+            if format not in left_out or _is_missed(file, found, left_out)
+        }
     ranked = [(file, name) for name in FORMATS for file, format in found.items() if format == name]
     best = {without_ending(file.name): name for file, name in reversed(ranked)}
     return {file: name for file, name in sorted(ranked) if best[without_ending(file.name)] == name}
+
+
+def _is_missed(file: File, formats: Mapping[File, str | None], left_out: set[str | None]) -> bool:
+    """Test whether a file's name states a split that none of the kept files has."""
+    split = split_word_in(without_ending(file.name))[0]
+    kept = (other for other, format in formats.items() if format and format not in left_out)
+    return split is not None and all(split_word_in(without_ending(other.name))[0] != split for other in kept)
 
 
 def _media_in_folders(files: Sequence[File], kinds: Sequence[str], tables: Mapping[File, str]) -> list[File]:

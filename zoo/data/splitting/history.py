@@ -20,7 +20,7 @@ class Keys:
     record: np.ndarray  # of the input as it was read
     group: np.ndarray
     twin: np.ndarray  # shared by records that stay together, and mean nothing outside their own data set
-    whole: np.ndarray  # of the record that this is a piece of
+    whole: np.ndarray  # of the record that this is a piece of, or of the start of a series that may grow
     as_text: Sequence[np.ndarray]  # of its longest line and of its file, by which a run on plain text knows it
 
     def digest(self, stated: np.ndarray) -> np.ndarray:
@@ -62,9 +62,13 @@ class History:
 
     def has_trained_on(self, keys: Keys) -> np.ndarray:
         """Mark the records that were trained on, or whose group was."""
-        in_part = np.any([np.isin(own, self.train) for own in (keys.whole, *keys.as_text)], axis=0)
         was_held_out = np.isin(keys.record, self.validation) | np.isin(keys.record, self.test)
-        return np.isin(keys.record, self.train) | np.isin(keys.group, self.train) | (in_part & ~was_held_out)
+        in_part = np.isin(keys.whole, self.train) & ~was_held_out
+        return in_part | np.any([np.isin(own, self.train) for own in (keys.record, keys.group, *keys.as_text)], axis=0)
+
+    def for_another_run(self) -> "History":
+        """Return the history without the last run's own splits, which another must not just take over."""
+        return History(self.train, self.validation, self.test)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(b"/".join(getattr(self, split).tobytes() for split in SPLITS)).hexdigest()

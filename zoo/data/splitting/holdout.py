@@ -51,8 +51,8 @@ def by_class(
         unit_class[:] = 0
     shares = [min(SHARE, most_validation / len(unit)) if split == VALIDATION else SHARE for split in missing]
     ranked, splits = unit[leaders], np.full(unit.max() + 1, TRAIN, np.int8)
-    by_class = ranked[np.argsort(unit_class[ranked], kind="stable")]
-    for members in np.split(by_class, np.flatnonzero(np.diff(unit_class[by_class])) + 1):
+    in_order = ranked[np.argsort(unit_class[ranked], kind="stable")]
+    for members in np.split(in_order, np.flatnonzero(np.diff(unit_class[in_order])) + 1):
         splits[members] = _by_rank(len(members), missing, shares)
     return splits[unit]
 

@@ -71,8 +71,11 @@ def _check_none_is_empty(splits: np.ndarray, *, is_after_a_run: bool) -> None:
     for number, name in enumerate(SPLITS):
         if number not in splits and is_after_a_run and number != TRAIN:
             cause = f"No {name} examples are left, since an earlier run was trained on these records or their groups."
-            same = "the same task.group and held-out files, and with task.as_text=false"
-            raise InputError(f"{cause} Name new records as task.{name}_path, or train that run again with {same}.")
+            same = "the same task.group and held-out files, and for records task.as_text=false"
+            other = "If its groups are other ones under the same names, rename them."
+            raise InputError(
+                f"{cause} Name new records as task.{name}_path, or train that run again with {same}. {other}"
+            )
         if number not in splits:
             needs = "three distinct records in a class, and from three groups or speakers if it has those"
             raise InputError(f"The data leaves no {name} examples. It needs at least {needs}.")

@@ -36,7 +36,8 @@ def without_eval(stated: np.ndarray) -> np.ndarray:
 def _split_in(column: str, word: str | None) -> str | None:
     marked, others = split_word_in(column)
     is_flag = marked is not None and others in ("", "is")  # such as is_test
-    if word is not None and (split := split_word_in(word)[0]):
+    split, rest = split_word_in(word or "")
+    if split and not rest:
         return split
     if is_flag and (word is None or word.lower() in FLAGS):
         return marked if word and FLAGS[word.lower()] else "test" if marked == "train" else None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zoo.data.sources.formats import arff, arrays, delimited, fasta, jsonl, lines, parquet, ts, workbook
-from zoo.data.sources.rows import ReadOptions, Row, plain_name
+from zoo.data.sources.rows import UNNAMED, ReadOptions, Row, plain_name
 from zoo.utils.errors import EncodingError, InputError, MissingOptionError
 from zoo.utils.io import ending, read_text_chunks
 
@@ -50,7 +50,8 @@ def format_of(path: Path, options: ReadOptions) -> str | None:
         start = next(chunks)
     if by_start := next((name for name, pattern in STARTS.items() if pattern.match(start)), None):
         return by_start
-    if UCR_NAME.search(path.name) and options.header is None and (first := NUMBERS.match(start)):
+    is_plain = options.header is not None or any(map(UNNAMED.fullmatch, options.known))  # the user goes by columns
+    if UCR_NAME.search(path.name) and not is_plain and (first := NUMBERS.match(start)):
         return by_ending if first[0].lstrip(",\t").replace("\t", ",").startswith("0,1,2,3,") else "ucr"
     names = re.split("[\t,;]", start[:1000].partition("\n")[0])
     return by_ending or ("csv" if any(plain_name(name.strip('"')) in options.known for name in names) else None)

@@ -29,15 +29,14 @@ def rows_of(path: Path, lines: Iterator[tuple[int, list[str]]], options: ReadOpt
     columns = zip_longest(*(cells[:50] for _, cells in filled[start + has_header :]), fillvalue="")
     origin, width = Origin(str(path), decimal_mark(columns, delimiter)), len(names)
     for line, cells in chain(sample, lines):
-        is_header = has_header and cells == first  # it recurs where files were joined
+        is_header = has_header and (line == first_line or (cells == first and width > 1))  # files may have been joined
         if line < first_line or is_header or (cells == [""] and width > 1):
             continue
         if len(cells) != width and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
             hint = f" Put quotes around a text that holds {delimiter!r}." if delimiter else ""
             raise InputError(f"{path}, line {line} has {len(cells)} fields, and the columns are {width}.{hint}")
         yield Row(dict(zip(names, cells, strict=False)), origin, f"line {line}")
-    recurs = sum(other[0] == cells[0] for _, other in filled) > 1
-    if cells[0].strip(" :").lower() in SUMMARIES and not recurs and _are_numbers(cells[1:]):
+    if cells[0].strip(" :").lower() in SUMMARIES and _are_numbers(cells[1:]) and not _is_like_others(cells, filled):
         raise InputError(f"{path}, line {line} sums up the others, and is no record. Remove it.")
 
 
@@ -64,7 +63,8 @@ def _table_start(path: Path, lines: list[tuple[int, list[str]]], options: ReadOp
         return next((n for n, cells in top if len(cells) >= width and not cells[0].startswith("# ")), 0), False
     wide = [(n, cells) for n, cells in top if _filled_width(cells) >= width or _is_short_series(cells, width)]
     for n, cells in wide:
-        if names_a_known_column(cells, options) and not _recurs(cells, [other for _, other in wide] + rows[n:]):
+        known = sum(names_a_known_column([cell], options) for cell in cells)
+        if known > 1 or (known and not _recurs(cells, [other for _, other in wide] + rows[n:])):
             return n, True
     start, first = next(((n, cells) for n, cells in wide if not cells[0].startswith("# ")), top[0])
     numbers = [cell.strip() for cell in first if NUMBER.fullmatch(cell.strip())]
@@ -93,6 +93,11 @@ def _recurs(first: list[str], others: list[list[str]]) -> bool:
     """Test whether a word of a row comes again in its column, as a class does and a column's name does not."""
     words = [(n, cell) for n, cell in enumerate(first) if cell.strip() and not NUMBER.fullmatch(cell.strip())]
     return any(n < len(cells) and cells[n] == cell for cells in others if cells != first for n, cell in words)
+
+
+def _is_like_others(last: list[str], lines: list[tuple[int, list[str]]]) -> bool:
+    """Test whether another row has the first cell of the last, or all its others, as those of one class do."""
+    return any(cells is not last and (cells[0] == last[0] or cells[1:] == last[1:]) for _, cells in lines)
 
 
 def _are_numbers(cells: list[str]) -> bool:

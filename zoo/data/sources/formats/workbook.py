@@ -2,6 +2,7 @@
 
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -29,7 +30,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
                     yield from rows_of(path, _lines(sheet), options, delimiter="")
     except InputError:
         raise
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it as .xlsx or as CSV.") from error
 
 
