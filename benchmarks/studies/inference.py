@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from ess.reporting.statistics import margin_of
+
 RESAMPLES = 2000
 Estimate = dict[str, Any]
 
@@ -42,7 +44,7 @@ def mean_of(values: Sequence[float]) -> Estimate:
     """Student's interval, which a few seeds need. For paired runs, give their differences."""
     count = len(values)
     mean = float(np.mean(values)) if count else math.nan
-    margin = stats.t.ppf(0.975, count - 1) * stats.sem(values) if count > 1 else math.nan
+    margin = margin_of([(stats.sem(values) ** 2, count - 1)]) if count > 1 else math.nan
     return _estimate(mean, mean - margin, mean + margin, count)
 
 

@@ -15,14 +15,17 @@ from torch import Tensor
 
 from ess.reporting.measurement import Measurement
 
-# The 97.5% points of Student's t for 1 to 9 degrees of freedom.
-T_POINTS = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
-
-Variance = tuple[float, int]  # of a mean, and its degrees of freedom
+Variance = tuple[float, float]  # of a mean, and its degrees of freedom
 
 
-def t_point(freedom: int) -> float:
-    return T_POINTS[freedom - 1] if freedom <= len(T_POINTS) else 1.96 + 2.37 / freedom + 3.1 / freedom**2
+def margin_of(variances: Sequence[Variance]) -> float:
+    """Return half the width of the 95% interval of a sum of means, by Student's t as in Welch's test."""
+    from scipy.special import stdtrit  # a layer needs only torch
+
+    total = sum(variance for variance, _ in variances)
+    spread = sum((variance / total) ** 2 / freedom for variance, freedom in variances) if total else 0
+    freedom = max(math.floor(min(1 / spread, 1e6) + 1e-9), 1) if spread > 0 else math.inf
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(total)
 
 
 def interval(layers: Sequence[tuple[Measurement, Tensor]], zeros: int = 0) -> tuple[float, float]:
@@ -46,11 +49,8 @@ def interval(layers: Sequence[tuple[Measurement, Tensor]], zeros: int = 0) -> tu
         # The layers share the cuts' offset, so their errors add up in full.
         variances.append(((sum(variance**0.5 for variance, _ in by_cuts) / count) ** 2, min(n for _, n in by_cuts)))
 
-    total = sum(variance for variance, _ in variances)
-    if math.isnan(total):
+    if math.isnan(margin := margin_of(variances)):
         return math.nan, math.nan
-    spread = sum((variance / total) ** 2 / freedom for variance, freedom in variances) if total else 1
-    margin = t_point(max(math.floor(1 / spread + 1e-9), 1)) * math.sqrt(total)
     margin += (
         sum(one.estimation_error() * float(own.nanmean()) for (one, _), own in zip(layers, means, strict=True)) / count
     )

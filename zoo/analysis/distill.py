@@ -62,6 +62,7 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
         mixers=tuple(
             spec.with_options(state_size=size) if n in recurrent else spec for n, spec in enumerate(config.mixers)
         ),
+        model=replace(config.model, parameters=None),  # the student keeps its teacher's MLPs
         trainer=trainer,
         data=teacher.data_digest(),
         teacher=weights_digest(teacher.model),

@@ -13,7 +13,7 @@ from zoo.ops.dispatch.backends import why_no_numba
 from zoo.ops.dispatch.op import BackendName
 from zoo.settings import presets
 from zoo.settings.options import Parameters, mixer_parameters, model_parameters, task_parameters
-from zoo.settings.schema import TrainerOptions
+from zoo.settings.schema import ModelOptions, TrainerOptions
 from zoo.tasks import TASKS
 from zoo.utils.errors import InputError, unknown
 from zoo.utils.formatting import show_table
@@ -67,7 +67,14 @@ def show_options(name: str) -> None:
     presets_by_name = {one: group for group in PRESET_GROUPS for one in presets.preset_names(group)}
     if name == "model":
         print("model (a task's preset may change these defaults)")
-        show_table(_rows(name, model_parameters(), {}, descriptions_of(Block) | descriptions_of(Backbone)))
+        show_table(
+            _rows(
+                name,
+                model_parameters(),
+                {},
+                descriptions_of(Block) | descriptions_of(Backbone) | descriptions_of(ModelOptions),
+            )
+        )
     elif name == "trainer":
         print("trainer (a task's preset may change these defaults)")
         show_table(_rows(name, parameters_of(TrainerOptions), {}, descriptions_of(TrainerOptions)))

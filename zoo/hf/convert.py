@@ -1,6 +1,5 @@
 """From a trained run to a model and a tokenizer of transformers."""
 
-from dataclasses import asdict
 from typing import Any
 
 import torch.nn.functional as F
@@ -34,7 +33,7 @@ def convert(run: Run, inputs: Text) -> tuple[ZooPreTrainedModel, PreTrainedToken
     if ngrams := list(getattr(run.model.encoder, "ngrams", ())):
         weights["model.embeddings.hashed.weight"] = run.model.encoder.get_parameter("hashed.weight")
 
-    block = asdict(run.config.model)
+    block = run.config.model.for_backbone()
     options: dict[str, Any] = {
         "mixer": [
             spec | {"backend": "auto"} if "backend" in spec else spec

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from ess.reporting.statistics import t_point
+from ess.reporting.statistics import Variance, margin_of
 from zoo.leaderboard.cells import Cell
 from zoo.leaderboard.records import Audit, Averages, Board, Curve, Finished, Summary, last_finished
 from zoo.scoring.metrics import Metric
@@ -127,17 +127,16 @@ def _rank(summaries: list[Summary]) -> None:
 
 
 def clearly_beats(one: Summary, other: Summary) -> bool:
-    """Welch's test at 95%. Seeds that share a test set agree on its luck, so its binomial noise is added."""
+    """Apply Welch's test at 95%. Seeds that share a test set agree on its luck, so its binomial noise is added."""
     if one.is_solved and other.is_solved:  # both were stopped at the target, so their order means nothing
         return False
     lead = one.primary.merit(one.mean - other.mean)
-    by_seeds = [((cell.spread or 0) ** 2 / len(cell.scores), len(cell.scores) - 1) for cell in (one, other)]
-    variance = sum(part for part, _ in by_seeds)
+    variances: list[Variance] = [
+        ((cell.spread or 0) ** 2 / len(cell.scores), len(cell.scores) - 1) for cell in (one, other)
+    ]
     if one.primary.is_share:
-        variance += sum(cell.mean * (1 - cell.mean) / cell.examples for cell in (one, other))
-    uncertain = sum(part**2 / freedom for part, freedom in by_seeds)
-    freedom = min(variance**2 / uncertain, 1000) if uncertain else 1000
-    return bool(lead > t_point(max(math.floor(freedom + 1e-9), 1)) * math.sqrt(variance))
+        variances += [(cell.mean * (1 - cell.mean) / cell.examples, math.inf) for cell in (one, other)]
+    return lead > margin_of(variances)
 
 
 def _command(cell: Cell, lr: float | None, runs: list[Finished]) -> str | None:

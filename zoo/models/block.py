@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, get_args
 
+import torch
 from torch import Tensor, nn
 
 from zoo.mixers.base import Mixer, takes, takes_mask, takes_no_mask
@@ -10,6 +11,7 @@ from zoo.mixers.decoding import Slot
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.packing import per_sequence
+from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.models.mlp import MLP, MLPKind
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.shapes import as_bool_mask
@@ -26,6 +28,7 @@ class Block(nn.Module):
         mlp: The channel mixer. `gated_block_diagonal` is that of M2-BERT and Orchid-BERT.
         mlp_ratio: The MLP's hidden width over `dim`.
         mlp_blocks: The blocks of a block-diagonal MLP.
+        short_conv: The taps of a depthwise convolution before the mixer, which gives any mixer the same local mixing.
         dropout: Dropout on each residual branch.
         drop_path: Stochastic depth: the chance that a sample skips a residual branch.
     """
@@ -37,6 +40,7 @@ class Block(nn.Module):
         mlp: MLPKind = "dense",
         mlp_ratio: float = 2.0,
         mlp_blocks: int = 4,
+        short_conv: int = 0,
         dropout: float = 0.0,
         drop_path: float = 0.0,
     ) -> None:
@@ -47,6 +51,9 @@ class Block(nn.Module):
             if not 0 <= rate < 1:
                 raise InputError(f"{option} must be at least 0 and below 1, not {rate}.")
         self.mixer_norm = nn.LayerNorm(mixer.dim)
+        self.short_conv = optional_short_conv(mixer.dim, short_conv)
+        if self.short_conv is not None and not mixer.causal:
+            self.short_conv.past = short_conv // 2
         self.mixer = mixer
         self.takes_mask = takes_mask(mixer)
         self.mlp = None
@@ -78,13 +85,14 @@ class Block(nn.Module):
             raise takes_no_mask(self.mixer)
         mask = as_bool_mask(x, mask)
         if seq_idx is not None:
-            if not takes(self.mixer, "seq_idx"):
+            if self.short_conv is not None or not takes(self.mixer, "seq_idx"):
                 return per_sequence(partial(self.forward, **inputs), x, mask, seq_idx)
             inputs["seq_idx"] = seq_idx
         if self.takes_mask:
             inputs["mask"] = mask
         x = zero_padding(x, mask)  # NaN in the padding would reach the norm's gradients
-        mixed = self.mixer(fast_call(self.mixer_norm, x, self.backend), **inputs)
+        normed = fast_call(self.mixer_norm, x, self.backend)
+        mixed = self.mixer(normed if self.short_conv is None else self.short_conv(normed, mask, self.backend), **inputs)
         if not isinstance(mixed, Tensor) or mixed.shape != x.shape:
             got = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
             name = type(self.mixer).__name__
@@ -100,7 +108,16 @@ class Block(nn.Module):
 
     def _decode(self, x: Tensor, mask: Tensor | None, slot: Slot) -> Tensor:
         x, keywords = zero_padding(x, mask), {} if mask is None else {"mask": mask}  # a user's `step` may take none
-        mixed, slot.state = self.mixer.step(fast_call(self.mixer_norm, x, self.backend), slot.state, **keywords)
+        normed = fast_call(self.mixer_norm, x, self.backend)
+        if self.short_conv is None:
+            mixed, slot.state = self.mixer.step(normed, slot.state, **keywords)
+        else:  # the state is the convolution's last inputs, and the mixer's own
+            past, state = slot.state or (normed.new_zeros(len(x), self.short_conv.past, x.shape[2]), None)
+            window = torch.cat([past, zero_padding(normed, mask)], dim=1)
+            mixed, state = self.mixer.step(
+                self.short_conv(window, None, self.backend)[:, past.shape[1] :], state, **keywords
+            )
+            slot.state = window[:, x.shape[1] :].clone(), state
         return zero_padding(self._finish(x, mixed), mask)
 
     def _finish(self, x: Tensor, mixed: Tensor) -> Tensor:

@@ -50,6 +50,7 @@ class Result:
     task: str
     seed: int
     params: int
+    state_bytes: int | None = None  # what the model must keep, in float32, to go on after one example
     steps: int
     seconds: float
     validation: dict[str, float]

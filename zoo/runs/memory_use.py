@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 import ess
 from ess.errors import AuditError
+from ess.operators.base import Direction
 from ess.reporting.measurement import Metric
 from ess.reporting.table import not_measured
 from zoo.data.batch import Batch
@@ -53,6 +54,11 @@ def audit_model(model: Model, batch: Batch, **options: Any) -> ess.Report:
     return report
 
 
+def total_ess(report: ess.Report, direction: Direction) -> float:
+    """Return the entropy-ESS of the whole model: the sum over all channels, branches and layers."""
+    return sum(one.total("entropy") for one in report.measurements if one.direction == direction)
+
+
 def brief_audit(model: Model, run: Run) -> dict[str, Any]:
     """Audit a small sample, and return plain values. It never fails: no run is lost over its audit."""
     count = max(1, min(BRIEF_INPUTS, BRIEF_TOKENS // run.task.seq_len))
@@ -64,6 +70,7 @@ def brief_audit(model: Model, run: Run) -> dict[str, Any]:
         return {"note": f"The audit failed with {type(error).__name__}: {error}. zoo audit shows where."}
     directions: dict[str, Any] = {
         direction: {metric: report.average(metric, direction=direction) for metric in BRIEF_METRICS}
+        | {"total": total_ess(report, direction)}
         for direction in report.directions()
     }
     methods = {one.method for one in report.measurements}

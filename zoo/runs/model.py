@@ -1,7 +1,6 @@
 """The model of a run: a task's encoder and head around the backbone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -93,7 +92,7 @@ def build_model(config: RunConfig, task: Task) -> Model:
 
 def build_backbone(mixers: Sequence[Spec], options: ModelOptions) -> Backbone:
     try:
-        return Backbone(mixers, **asdict(options))
+        return Backbone(mixers, **options.for_backbone())
     except ValueError as error:
         raise InputError(f"Cannot build {'+'.join(spec.name for spec in mixers)}: {error}") from error
 

@@ -24,6 +24,7 @@ from zoo.runs import migration
 from zoo.runs.devices import PrivateAccelerator, is_main_process, start_accelerator
 from zoo.runs.folder import HISTORY, FollowedFolder, RunFolder, folder_in
 from zoo.runs.model import Model, build_model
+from zoo.runs.sizes import with_parameter_count
 from zoo.runs.transfer import Transfer, text_inputs, transfer, weights_digest
 from zoo.scoring.objectives import OBJECTIVES, Objective
 from zoo.settings.identity import PATHS
@@ -85,6 +86,9 @@ class Run:
             digests[key] = run.data_digest()
         init = Init(str(base.folder.path.resolve()), weights_digest(base.model)) if base else None
         run.config, run.base = replace(run.config, data=digests[key], init=init), base
+        if run.config.model.parameters:
+            run.splits  # noqa: B018 (the head's size may come from the data)
+            run.config = with_parameter_count(run.config, task)
         return run
 
     @classmethod

@@ -1,7 +1,6 @@
 """The settings that a run takes over from the run that `init` names."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from zoo.data.codecs.tokenizers import read_tokenizer
@@ -57,7 +56,7 @@ class Base(NamedTuple):
             options = {key: value for key, value in options.items() if key not in DATA_OPTIONS + FOUND_IN_DATA}
         elif set(DATA_OPTIONS) & set(given["task"]):
             options.pop("as_text", None)
-        return Inherited(self.config.mixers, asdict(self.config.model), options)
+        return Inherited(self.config.mixers, self.config.model.for_backbone(), options)
 
     def stretch(self, name: str, task: Task, seq_len: int, given: Mapping[str, Mapping[str, Any]]) -> float:
         """Return the factor by which the task of this name is a longer form of the base's."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, PositiveInt, TypeAdapter, ValidationError
 
 from zoo.mixers.registry import MIXERS
 from zoo.models import Backbone, Block
@@ -33,7 +33,8 @@ def task_parameters(name: str) -> Parameters:
 
 
 def model_parameters() -> Parameters:
-    return {**_without(Backbone, "mixer", "seq_len", "causal"), **_without(Block, "mixer")}
+    size = inspect.Parameter("parameters", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=PositiveInt | None)
+    return {**_without(Backbone, "mixer", "seq_len", "causal"), **_without(Block, "mixer"), "parameters": size}
 
 
 def complete(section: str, parameters: Parameters, given: Mapping[str, Any]) -> dict[str, Any]:

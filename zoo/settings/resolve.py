@@ -42,8 +42,18 @@ class Request:
         given, preset = self.given, self.presets[0]
         stretch = 1 if self.base is None else self.base.stretch(self.task_spec.name, self.task, found.seq_len, given)
         from_task = {"seq_len": found.seq_len} | ({} if self.task.causal is None else {"causal": self.task.causal})
+        model = {**self.inherited.model, **preset["model"], **given["model"]}
+        if model.get("parameters") and "mlp_ratio" in given["model"]:
+            raise InputError("model.parameters sets model.mlp_ratio. Give only one of the two.")
+        left_out = "short_conv" if model.get("short_conv") else None  # the block's takes the place of a preset's
         mixers = [
-            _mixer_spec(spec, own["mixer"], from_task, stretched(kept, stretch), given["mixer"])
+            _mixer_spec(
+                spec,
+                {key: value for key, value in own["mixer"].items() if key != left_out},
+                from_task,
+                stretched(kept, stretch),
+                given["mixer"],
+            )
             for spec, own, kept in zip(self.mixers, self.presets, self.inherited.mixers, strict=True)
         ]
         return RunConfig.from_dict(
@@ -51,7 +61,7 @@ class Request:
                 "seed": self.seed,
                 "mixer": mixers,
                 "task": {**self.task_spec, **found.task},
-                "model": {**self.inherited.model, **preset["model"], **given["model"]},
+                "model": model,
                 "trainer": {**found.trainer, **preset["trainer"], **given["trainer"]},
                 "plugins": [plugin._asdict() for plugin in self.plugins],
             }

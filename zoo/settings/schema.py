@@ -81,15 +81,24 @@ class TrainerOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """The options of `Backbone` and `Block`, whose signatures hold their defaults and meanings."""
+    """The options of `Backbone` and `Block`, whose signatures hold their defaults and meanings, and one more.
+
+    Args:
+        parameters: Set `mlp_ratio` so that the whole model has this many parameters, whatever its mixer.
+    """
 
     dim: int
     depth: int | None
     mlp: str
     mlp_ratio: float
     mlp_blocks: int
+    short_conv: int
     dropout: float
     drop_path: float
+    parameters: int | None
+
+    def for_backbone(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "parameters"}
 
 
 @dataclass(frozen=True, eq=False)

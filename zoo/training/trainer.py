@@ -20,6 +20,7 @@ from zoo.ops.dispatch import auto
 from zoo.runs.folder import Result
 from zoo.runs.memory_use import brief_audit
 from zoo.runs.model import count_parameters
+from zoo.runs.sizes import state_bytes
 from zoo.scoring.objectives import MetricSums
 from zoo.training.distributed import all_reduce_sum
 from zoo.training.evaluate import evaluate
@@ -101,6 +102,7 @@ class Trainer:
             task=self.config.task.name,
             seed=self.config.seed,
             params=params,
+            state_bytes=state_bytes(self.ema_model.backbone, self.run.task.seq_len),
             steps=self.progress.step,
             seconds=round(time.monotonic() - self.started, 2),
             validation=self._kept_row()["validation"] | self._validation_baseline,

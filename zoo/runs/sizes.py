@@ -1,0 +1,79 @@
+"""The sizes by which models are compared fairly: their parameters, and the state that they must keep."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from ess.auditing.capture import branches_of, left_as_found
+from ess.operators import Operator, Product, Softmax, StateSpace
+from zoo.mixers.base import Mixer
+from zoo.models import Backbone
+from zoo.runs.model import build_model, count_parameters
+from zoo.settings.schema import RunConfig
+from zoo.tasks import TASKS, Task
+from zoo.utils.errors import InputError
+
+FLOAT32_BYTES = 4
+
+
+def with_parameter_count(config: RunConfig, task: Task) -> RunConfig:
+    """Return the config with the width of the MLPs that brings the whole model nearest to `model.parameters`."""
+    options, wanted = config.model, config.model.parameters or 0
+    unit = options.mlp_blocks if options.mlp.endswith("block_diagonal") else 1
+    is_built_in = TASKS.is_built_in(config.task.name) and not config.users_mixers  # a user's may need real values
+
+    def with_units(units: int) -> RunConfig:
+        return replace(config, model=replace(options, mlp_ratio=units * unit / options.dim))
+
+    with torch.device("meta") if is_built_in else nullcontext():
+        least, more = (count_parameters(build_model(with_units(units), task)) for units in (1, 2))
+    if least == more:
+        raise InputError("model.parameters sets the width of the MLPs, and model.mlp=none has none.")
+    if wanted < least:
+        cause = f"With the narrowest MLPs, {config.mixer_name} has {least:,} parameters."
+        raise InputError(f"{cause} Raise model.parameters, or lower model.dim or the mixer's sizes.")
+    return with_units(1 + round((wanted - least) / (more - least)))
+
+
+def state_bytes(backbone: Backbone, length: int) -> int:
+    """Count what the model must keep, in float32, to go on from the last position of one example of this length."""
+    x, numbers = next(backbone.parameters()).new_zeros(1, length, backbone.dim), 0
+    with left_as_found(backbone):
+        for block in backbone.blocks:
+            mixer = block.get_submodule("mixer")
+            assert isinstance(mixer, Mixer)
+            numbers += _past_of_short_convs(block, length) + _state_of(mixer, x)
+    return FLOAT32_BYTES * numbers
+
+
+def _past_of_short_convs(module: nn.Module, length: int) -> int:
+    convs = (child for child in module.children() if isinstance(child, nn.Conv1d))
+    return sum(min((conv.kernel_size[0] - 1) * conv.dilation[0], length) * conv.in_channels for conv in convs)
+
+
+def _state_of(mixer: Mixer, x: Tensor) -> int:
+    """Count by the mixer's operators, or else by what its `step` returns. With neither, it keeps every input."""
+    try:
+        if hasattr(mixer, "realize"):
+            branches = branches_of(mixer.realize(x)).values()  # type: ignore[operator]
+            return _past_of_short_convs(mixer, x.shape[1]) + sum(_state_of_operator(*branch) for branch in branches)
+        if type(mixer).step is not Mixer.step:
+            tensors = [leaf for leaf in tree_leaves(mixer.step(x)[1]) if isinstance(leaf, Tensor)]
+            return sum(tensor.numel() * (1 + tensor.is_complex()) for tensor in tensors)
+    except Exception:  # training calls neither, and a trained run must not be lost over a fault in them
+        pass
+    return x.numel()
+
+
+def _state_of_operator(op: Operator, width: int) -> int:
+    """`width` channels share each of the operator's matrices."""
+    if isinstance(op, Product):
+        return sum(_state_of_operator(factor, width * op.groups // factor.groups) for factor in op.factors)
+    if op.state_size is not None:
+        is_complex = isinstance(op, StateSpace) and any(tensor.is_complex() for tensor in op.tensors())
+        return op.state_size * op.groups * width * (1 + is_complex)
+    positions = op.length if op.reach is None else min(op.reach, op.length)
+    return positions * op.groups * (width + (op.key.shape[-1] if isinstance(op, Softmax) else 0))
