@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from zoo.mixers import Mixer, create_mixer, list_mixers, register_mixer
     from zoo.mixers.penalty import DecayPenalty
     from zoo.models import Backbone, Block
+    from zoo.reporting.results import results
     from zoo.runs.run import load
     from zoo.swap import replace_attention
     from zoo.tasks import SyntheticTask, Task, register_task
@@ -35,6 +36,7 @@ __all__ = [
     "register_mixer",
     "register_task",
     "replace_attention",
+    "results",
     "train",
 ]
 
@@ -46,6 +48,7 @@ _HOMES = {
     "zoo.analysis.export": ("export",),
     "zoo.analysis.predict": ("embed", "predict"),
     "zoo.tasks": ("SyntheticTask", "Task", "register_task"),
+    "zoo.reporting.results": ("results",),
     "zoo.runs.run": ("load",),
     "zoo.swap": ("replace_attention",),
     "zoo.training.api": ("train",),

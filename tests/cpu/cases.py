@@ -15,6 +15,7 @@ from zoo.ops.fftconv.api import padded_filter, spectrum
 from zoo.ops.linear.api import LINEAR
 from zoo.ops.norm.api import norm
 from zoo.ops.precision import upcast
+from zoo.ops.scan.api import linear_scan
 from zoo.ops.shortconv.api import gated_short_conv, normed_short_conv
 
 BATCHES = st.sampled_from([1, 2, 3, 9])
@@ -133,6 +134,16 @@ def linear_attentions(draw):
 
 
 @st.composite
+def linear_scans(draw):
+    shape, reverse = (draw(BATCHES), draw(LENGTHS), draw(WIDTHS)), draw(st.booleans())
+
+    def op(x, g, state, backend):
+        return linear_scan(x, g, state, reverse=reverse, backend=backend)
+
+    return Case(op, [laid_out(draw, *shape), -laid_out(draw, *shape).abs() / 4, optional(draw, *shape[::2])])
+
+
+@st.composite
 def norms(draw):
     heads, width = draw(st.sampled_from([(), (1,), (3,)])), draw(WIDTHS) + 4
     shape, is_centred = (draw(BATCHES), draw(LENGTHS), *heads, width), draw(st.booleans())
@@ -172,6 +183,7 @@ CASES = {
         short_convs,
         selective_scans,
         linear_attentions,
+        linear_scans,
         norms,
         activations,
         linear_layers,

@@ -51,6 +51,7 @@ def run(command: str, words: Sequence[str], multirun: bool) -> None:
         "export": export,
         "audit": audit,
         "leaderboard": leaderboard,
+        "report": report,
         "truncate": truncate,
         "distill": distill,
         "tune": tune,
@@ -91,6 +92,12 @@ def leaderboard(names: list[str], settings: Settings) -> None:
 
     _refuse_names(names, "suite=smoke")
     running.leaderboard({key: list(value) if isinstance(value, Axis) else value for key, value in settings.items()})
+
+
+def report(names: list[str], settings: Settings) -> None:
+    from zoo.reporting import command
+
+    command.report(names, settings)
 
 
 def _refuse_names(names: list[str], example: str) -> None:

@@ -135,6 +135,15 @@ options:
   estimate=true                                       time a step of each mixer, say what the rest costs, and stop
   retime=true                                         measure the speeds again""",
     ),
+    "report": (
+        "draw a figure and write a table from the runs of suites or sweeps",
+        "DIR ... [x=state_bytes] [y=accuracy] out=DIR",
+        """  zoo report leaderboards/smoke out=figure    figure.pdf, figure.png, table.tex and runs.csv
+  zoo report runs x=trainer.lr y=validation.loss out=figure
+  zoo report leaderboards/tradeoff x=[state_bytes,total_ess] out=figure    side by side
+
+x and y are columns of runs.csv: any setting, any score, or params, state_bytes, ess, total_ess, steps or seconds.""",
+    ),
     "tune": (
         "check and time the GPU kernels ahead of their first use",
         "[mixers=[NAME,...]] [lengths=[L,...]] [dtypes=[bfloat16,float16,float32]] [dim=D] [batch_size=B] [again=true]",

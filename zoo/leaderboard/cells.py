@@ -14,6 +14,7 @@ from zoo.runs.run import Run
 from zoo.settings.plugins import load_plugins
 from zoo.settings.schema import DataDigest, RunConfig
 from zoo.tasks import TASKS
+from zoo.training.preflight import check_mixers_take_masks
 from zoo.utils.errors import InputError
 
 CAP_OVER_DEFAULT = 3  # where a suite gives no `trainer.max_steps`, over the task's own budget
@@ -64,6 +65,8 @@ class Job:
 class Cell:
     mixer: str
     task: str
+    family: str  # the label of the suite's entry, which a grid makes several mixers of
+    task_family: str
     settings: Settings
     config: RunConfig
     seq_len: int
@@ -156,6 +159,7 @@ def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict
     if suite.budget != "fixed" and "trainer.max_steps" not in settings:
         settings["trainer.max_steps"] = cap = CAP_OVER_DEFAULT * config.trainer.max_steps
         config = replace(config, trainer=replace(config.trainer, max_steps=cap))
+    check_mixers_take_masks(run)
     for length in lengths:
         config_at_length(run, length)  # only to check it
     seeds = [*suite.seeds, TUNING_SEED] if len(suite.lrs) > 1 else suite.seeds
@@ -163,7 +167,8 @@ def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict
     target = suite.targets.get(task, config.trainer.target_accuracy)
     if target is not None and target > 1 and run.objective.primary.is_share:
         raise InputError(f"A target for accuracy is from 0 to 1, not {target:g}.")
-    return Cell(mixer, task, settings, config, run.task.seq_len, suite.lrs, suite.seeds, lengths, target, data)
+    labels = mixer, task, suite.family_of("mixers", mixer), suite.family_of("tasks", task)
+    return Cell(*labels, settings, config, run.task.seq_len, suite.lrs, suite.seeds, lengths, target, data)
 
 
 def _owners(plugins: Sequence[str]) -> dict[tuple[str, str], str]:

@@ -11,7 +11,7 @@ from zoo.leaderboard.board import editing, rounded
 from zoo.leaderboard.cells import Cell, Job, examples_at
 from zoo.leaderboard.records import Failed, Finished, Record, Speed, last_finished
 from zoo.runs.lengths import at_length
-from zoo.runs.memory_use import audit_model, inputs_to_audit
+from zoo.runs.memory_use import audit_model, inputs_to_audit, total_ess
 from zoo.runs.run import Run
 from zoo.scoring.metrics import primary_metric
 from zoo.settings.identity import differences
@@ -68,7 +68,8 @@ def _try_rate(job: Job, run: Run) -> dict[str, Any]:
 def _score(job: Job, run: Run) -> dict[str, Any]:
     result = api.fit(run, job.settings)
     fields = {
-        name: getattr(result, name) for name in ("seconds", "hardware", "validation", "test", "params", "threads")
+        name: getattr(result, name)
+        for name in ("seconds", "hardware", "validation", "test", "params", "state_bytes", "threads")
     }
     fields["ess"] = _audit(run)
     for length in job.lengths:
@@ -106,7 +107,10 @@ def _audit(run: Run) -> dict[str, Any]:
         return {"note": classify(error).message}
     if report.unmeasured:  # the other layers would pass for the model
         return {"note": " ".join(not_measured(report))}
-    averages = {way: {m: report.average(m, direction=way) for m in AUDITED} for way in report.directions()}
+    averages = {
+        way: {m: report.average(m, direction=way) for m in AUDITED} | {"total": total_ess(report, way)}
+        for way in report.directions()
+    }
     return averages | {"methods": sorted({one.method for one in report.measurements})}
 
 

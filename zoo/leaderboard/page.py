@@ -28,6 +28,7 @@ def render(board: Board) -> str:
     return environment.get_template("page.html").render(
         name=board.suite.name,
         overview=tables.overview(board),
+        columns=tables.overview_columns(board),
         guessing=tables.guessing(board),
         figures=figures,
         tasks=tasks,

@@ -21,7 +21,7 @@ OUTPUTS = {"leaderboard.csv": tables.as_csv, "leaderboard.md": tables.as_markdow
 def publish(suite: Suite, cells: Sequence[Cell], folder: Path, outputs: bool = True) -> Board:
     """Summarise the records in `leaderboard.json`, and with `outputs` write the tables and the page."""
     with editing(folder) as board:
-        about = suite.model_dump(include={"name", "budget", "seeds", "lrs", "notes"})
+        about = suite.model_dump(include={"name", "budget", "seeds", "lrs", "mean", "notes"})
         board.suite = board.suite.model_copy(update=about)
         board.cells = summarise(cells, board)
         for name, render in OUTPUTS.items() if outputs else ():

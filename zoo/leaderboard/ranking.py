@@ -9,6 +9,7 @@ from typing import Any
 from ess.reporting.statistics import Variance, margin_of
 from zoo.leaderboard.cells import Cell
 from zoo.leaderboard.records import Audit, Averages, Board, Curve, Finished, Summary, last_finished
+from zoo.runs.sizes import short_conv_taps
 from zoo.scoring.metrics import Metric
 from zoo.utils.words import as_typed, as_words
 
@@ -57,6 +58,10 @@ def _summary(cell: Cell, board: Board) -> Summary:
         command=_command(cell, lr, tested),
         seconds=round(sum(run.seconds for run in every_run if isinstance(run, Finished))),
         speed=board.speed_of(cell.task, cell.config.name),
+        family=cell.family,
+        task_family=cell.task_family,
+        short_conv=short_conv_taps(cell.config.to_dict()),
+        runs=[job.name for job in cell.scored(records)],
         **_over_seeds(cell, tested),
     )
 
@@ -78,6 +83,7 @@ def _over_seeds(cell: Cell, runs: list[Finished]) -> dict[str, Any]:
         "validation_examples": runs[0].validation.get("examples"),
         "guessing": _mean(test.get(metric.baseline) for test in tests),
         "params": runs[0].params,
+        "state_bytes": runs[0].state_bytes,
         "improving": any(run.ending is None for run in runs) if cell.converges else is_improving(curve, metric),
         "is_solved": len(runs) == len(cell.seeds) and all(run.ending == "solved" for run in runs),
         "reached": len(reached),

@@ -40,6 +40,7 @@ class Averages(BaseModel):
     ceiling: float | None
     tss: float | None
     utilisation: float | None
+    total: float | None = None  # of the entropy, over all channels and layers
     spread: float | None = None  # of the entropy, over seeds
 
 
@@ -64,6 +65,7 @@ class Finished(BaseModel):
     validation: Scores
     test: Scores | None = None
     params: int = 0
+    state_bytes: int | None = None
     curve: Curve = []
     ending: Ending | None = None
     by_length: dict[int, float | None] = {}  # the primary metric on test data of other lengths; None if that failed
@@ -142,6 +144,10 @@ class Summary(BaseModel):
     command: str | None
     seconds: int
     speed: Speed
+    family: str | None = None  # the label of the entry whose grid gave this mixer
+    task_family: str | None = None
+    short_conv: str | None = None  # the taps of the block's, and of the mixer's own
+    runs: list[str] | None = None  # the names of its scored runs
     # The rest is set once there is a score.
     metric: str = "accuracy"
     mean: float = 0.0
@@ -150,6 +156,7 @@ class Summary(BaseModel):
     validation_examples: int | None = None
     guessing: float | None = None
     params: int | None = None
+    state_bytes: int | None = None
     params_matched: bool | None = None
     improving: bool | None = None
     is_solved: bool = False  # whether every seed was stopped by `trainer.target_accuracy`
@@ -178,6 +185,7 @@ class About(BaseModel):
     budget: Budget = "fixed"
     seeds: list[int] = []
     lrs: list[float] = []
+    mean: bool = False
     notes: list[str] = []
     note: str | None = None  # from `note=`. It stays until another is given
 

@@ -14,12 +14,15 @@ from zoo.leaderboard.jobs import failed, keep, run_job, time_task
 from zoo.leaderboard.progress import OUTPUTS, Progress, publish
 from zoo.leaderboard.records import Board, last_finished
 from zoo.leaderboard.suite import COMMAND_KEYS, Suite, load_suite, suite_names
+from zoo.runs.migration import earlier_name
 from zoo.settings.options import convert
 from zoo.sweeps.launcher import Launcher, is_launcher_key
 from zoo.training.distributed import refuse_several_processes
 from zoo.utils.errors import InputError
-from zoo.utils.formatting import plain_console
+from zoo.utils.formatting import plain_console, some_of
 from zoo.utils.io import user_path
+
+FAULTS = ("failed", "killed", "out of memory")  # to diverge is a result
 
 
 def leaderboard(settings: Mapping[str, Any]) -> None:
@@ -65,8 +68,13 @@ def leaderboard(settings: Mapping[str, Any]) -> None:
         board = publish(suite, cells, folder)
     tables.show(board)
     progress.say(f"Open {folder / 'leaderboard.html'} in a browser. Beside it are the JSON, CSV and Markdown.")
+    progress.say(f"For a figure and a LaTeX table: {shlex.join(['zoo', 'report', str(folder), 'out=figure'])}")
     if not any(cell.scores for cell in board.cells):
         raise InputError("No mixer has a score. The causes are under the tables.")
+    if failures := [f"{cell.mixer} on {cell.task}" for cell in board.cells if cell.status in FAULTS]:
+        raise InputError(
+            f"Failed: {some_of(failures)}. The causes are under the tables, and the other cells are saved."
+        )
 
 
 def _without_missing_data(suite: Suite, *, is_chosen: bool) -> Suite:
@@ -151,6 +159,8 @@ def _drop_stale(cells: Sequence[Cell], board: Board) -> None:
     """Drop the records that have a job's name and another config or other data, and their cells' speeds."""
     for cell in cells:
         for job in cell.possible_jobs():
+            if job.config.plugins and (record := board.runs.pop(earlier_name(job.config), None)):
+                board.runs.setdefault(job.name, record)
             if job.name in board.runs and not job.is_described_by(board.runs[job.name]):
                 del board.runs[job.name]
                 board.speeds.get(cell.task, {}).pop(cell.config.name, None)

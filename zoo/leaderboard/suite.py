@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import resources
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,11 +12,13 @@ from zoo.leaderboard.records import Budget
 from zoo.leaderboard.yaml_file import read_yaml
 from zoo.utils.errors import InputError, unknown
 from zoo.utils.io import user_path
+from zoo.utils.words import as_typed
 
 Settings = dict[str, Any]
 TUNING_SEED = 1000
 SET_BY_THE_SUITE = {"mixer": "mixers", "seed": "seeds", "trainer.lr": "lrs", "out": "out", "plugins": "plugins"}
 COMMAND_KEYS = ("suite", "out", "plugins", "note", "list", "estimate", "retime")
+GRID_EXAMPLE = "grid: {mixer.state_size: [2, 8, 32]}"
 NO_DEFAULT = "???"  # as in Hydra
 # With a constant rate, an EMA over the last tenth of the run does the work of a cooldown.
 CONVERGING = {"trainer.patience": 8, "trainer.keep": "best", "trainer.average_decay": 0.999}
@@ -61,7 +64,21 @@ class Suite(BaseModel):
     settings: Annotated[Settings, BeforeValidator(_flat)] = {}  # for every run
     targets: dict[str, PositiveFloat] = {}  # to count steps to, by task; by default `trainer.target_accuracy`
     lengths: dict[str, Annotated[list[PositiveInt], BeforeValidator(_listed)]] = {}  # to test at, by task
+    mean: bool = False  # whether the tables show each mixer's mean accuracy over the tasks
     notes: Annotated[list[str], BeforeValidator(_listed)] = []  # shown with the results
+    _families: dict[str, dict[str, str]] = {}
+
+    def family_of(self, section: Literal["mixers", "tasks"], label: str) -> str:
+        """Return the label of the entry whose grid gave this one, or else the label itself."""
+        return self._families.get(section, {}).get(label, label)
+
+    def expand_grids(self) -> None:
+        """Replace each entry that has a `grid` by an entry for each combination of its values."""
+        self.mixers, of_mixers = _expanded(self.mixers)
+        self.tasks, sources = _expanded(self.tasks, key="task")
+        self._families = {"mixers": of_mixers, "tasks": sources}
+        self.targets = {label: self.targets[own] for label, own in sources.items() if own in self.targets}
+        self.lengths = {label: self.lengths[own] for label, own in sources.items() if own in self.lengths}
 
     def settings_for(self, mixer: str, task: str) -> Settings:
         """The settings of a cell, where the mixer's own win."""
@@ -99,14 +116,37 @@ def load_suite(name: str, overrides: Mapping[str, Any]) -> Suite:
     given = {key: value for key, value in stored.items() if value is not None}
     suite = _validated({"name": path.stem} | given, f"In {path}, ")
     suite = _validated(_overridden(suite, overrides), "")
+    suite.expand_grids()
     _check_fair(suite)
     return suite
+
+
+def _expanded(entries: dict[str, Settings], key: str = "mixer") -> tuple[dict[str, Settings], dict[str, str]]:
+    """Return the entries without grids, and for each new label the one that it came from."""
+    expanded, sources = {}, {}
+    for label, settings in entries.items():
+        grid = {name.removeprefix("grid."): values for name, values in settings.items() if name.startswith("grid.")}
+        if "grid" in settings or not all(isinstance(values, list) and values for values in grid.values()):
+            raise InputError(f"The grid of {label} must give each setting a list of values, as in {GRID_EXAMPLE}.")
+        fixed = {name: value for name, value in settings.items() if not name.startswith("grid.")}
+        grid = {name: _listed(values) for name, values in grid.items() if name not in fixed}  # the command line wins
+        for values in product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            own = ", ".join([label, *(f"{name.rpartition('.')[2]}={as_typed(value)}" for name, value in point.items())])
+            if own in expanded:
+                raise InputError(f"The label {own} stands twice.")
+            expanded[own], sources[own] = ({key: label} if grid else {}) | fixed | point, label
+    return expanded, sources
 
 
 def _validated(fields: dict[str, Any], where: str) -> Suite:
     for key in fields:
         if key not in Suite.model_fields:
             raise unknown("suite key", key, Suite.model_fields)
+    if isinstance(count := fields.get("seeds"), int) and count > 0:
+        several = as_typed(list(range(min(count, 20))))
+        fix = f"For {count} seeds write seeds={several}, and for that one seeds=[{count}]."
+        raise InputError(f"{where}seeds={count} is unclear. {fix}")
     try:
         return Suite(**fields)
     except ValidationError as error:

@@ -29,7 +29,20 @@ RISING = {
     f"after {LATE_SHARE:.0%} of the steps",
 }
 NO_ESS = Averages(entropy=None, ceiling=None, tss=None, utilisation=None)
-TERMINAL_COLUMNS = ("rank", "mixer", "test", "to target", "seconds", "lr", "parameters", "tokens/s", "ESS", "used")
+TERMINAL_COLUMNS = (
+    "rank",
+    "mixer",
+    "test",
+    "to target",
+    "seconds",
+    "lr",
+    "parameters",
+    "state bytes",
+    "short conv",
+    "tokens/s",
+    "ESS",
+    "used",
+)
 
 
 class Entry(NamedTuple):
@@ -88,6 +101,7 @@ def row(cell: Summary) -> dict[str, Entry]:
         "direction": Entry(cell.direction, cell.direction),
         "lr": _entry(cell.lr, "{:g} †" if cell.lr_at_edge else "{:g}"),
         "parameters": _entry(cell.params, "{:,}" if cell.params_matched else "{:,} ‡"),
+        **(_sizes(cell) if cell.short_conv else {}),
         "tokens/s": _entry(cell.speed.tokens_per_second, "{:,}"),
         "peak MiB": _entry(cell.speed.peak_mib, "{:,.0f}"),
         "ESS": _entry(forward.entropy, "{:.1f}" + spread + (" *" if cell.ess.windowed else "")),
@@ -95,6 +109,10 @@ def row(cell: Summary) -> dict[str, Entry]:
         "TSS": _entry(forward.tss, "{:.1f}"),
         "used": _entry(forward.utilisation, "{:.0%}"),
     }
+
+
+def _sizes(cell: Summary) -> dict[str, Entry]:
+    return {"state bytes": _entry(cell.state_bytes, "{:,}"), "short conv": Entry(str(cell.short_conv), cell.short_conv)}
 
 
 def _to_target(cell: Summary) -> dict[str, Entry]:
@@ -136,13 +154,27 @@ def overview(board: Board) -> dict[str, dict[str, tuple[Entry, bool]]]:
         if cell.steps_to_target is not None:
             entry = entry._replace(text=f"{entry.text} ({cell.steps_to_target:,})")
         by_mixer.setdefault(cell.mixer, {})[cell.task] = entry, is_win(cell, tasks[cell.task])
+    for mixer, scores in by_mixer.items() if board.suite.mean else ():
+        cells = [cell for cell in board.cells if cell.mixer == mixer]
+        scores["mean"] = _mean_share([cell.mean if cell.status == "finished" else None for cell in cells], cells), False
     return by_mixer
 
 
+def overview_columns(board: Board) -> list[str]:
+    return [*by_task(board), *["mean"] * board.suite.mean]
+
+
 def guessing(board: Board) -> list[str]:
-    """For each task."""
+    """Return what guessing scores in each column of the overview."""
     firsts = [cells[0] for cells in by_task(board).values()]
-    return ["–" if cell.guessing is None else cell.primary.number(cell.guessing) for cell in firsts]
+    scores = ["–" if cell.guessing is None else cell.primary.number(cell.guessing) for cell in firsts]
+    return scores + [_mean_share([cell.guessing for cell in firsts], firsts).text] * board.suite.mean
+
+
+def _mean_share(scores: list[float | None], cells: list[Summary]) -> Entry:
+    """Average accuracies, if every task has one."""
+    known = [score for score, cell in zip(scores, cells, strict=True) if score is not None and cell.primary.is_share]
+    return _entry(100 * sum(known) / len(known) if len(known) == len(cells) else None, "{:.1f}")
 
 
 def caption(cells: list[Summary]) -> str:
@@ -205,6 +237,10 @@ def notes(board: Board) -> list[str]:
         else "One seed shows no noise, so nothing is ranked.",
         "ESS is the effective state-size per channel, from past to future; back is the other way. "
         "TSS is what the layer could hold, and used is their ratio, averaged over positions.",
+        "State bytes are what the model keeps after one example, in float32. Short conv is the taps of the "
+        "convolution in each block, and of the mixer's own."
+        if any(cell.short_conv for cell in cells)
+        else "",
         *(f"{mark} {meaning}." for mark, meaning in marks.items() if mark in shown),
         trained and f"Trained on {trained}, for {duration(sum(cell.seconds for cell in cells))} in all.",
         timed and f"Speed and peak memory are of a training step, with the mixers taking turns on {timed}.",
@@ -223,6 +259,11 @@ def show(board: Board) -> None:
         console.print(_terminal_table(rows, [is_win(cell, cells) for cell in cells]), *problems(cells), sep="\n")
         if rows := by_length(cells):
             console.print(length_caption(cells), _terminal_table(rows, [False] * len(rows)), sep="\n")
+    if board.suite.mean:
+        means = [{"mixer": Entry(mixer), "mean": scores["mean"][0]} for mixer, scores in overview(board).items()]
+        console.print(
+            "\nMean test accuracy over the tasks, in %.", _terminal_table(means, [False] * len(means)), sep="\n"
+        )
     console.print("", *notes(board), "", sep="\n")
 
 
@@ -240,7 +281,9 @@ def markdown_overview(board: Board) -> str:
         [_escaped(mixer), *(f"**{entry.text}**" if wins else entry.text for entry, wins in scores.values())]
         for mixer, scores in overview(board).items()
     ]
-    return _markdown_table(["mixer", *map(_escaped, by_task(board))], [*rows, ["*guessing*", *guessing(board)]])
+    return _markdown_table(
+        ["mixer", *map(_escaped, overview_columns(board))], [*rows, ["*guessing*", *guessing(board)]]
+    )
 
 
 def markdown_headline(board: Board) -> str:
@@ -296,11 +339,11 @@ def as_csv(board: Board) -> str:
         stored = cell.model_dump(exclude_unset=True)
         rows.append(
             {key: stored.get(key) for key in (*plain, "lr", "lr_at_edge", "steps", "params", "params_matched")}
-            | {"seeds": len(cell.scores)}
+            | {"seeds": len(cell.scores), "state_bytes": cell.state_bytes, "short_conv": cell.short_conv}
             | dict(zip(("best_rank", "worst_rank"), cell.ranks or (None, None), strict=True))
             | {"tokens_per_second": cell.speed.tokens_per_second, "peak_mib": cell.speed.peak_mib}
             | {"ess": forward.entropy, "ess_spread": forward.spread, "ess_backward": backward.entropy}
-            | {"tss": forward.tss, "utilisation": forward.utilisation}
+            | {"total_ess": forward.total, "tss": forward.tss, "utilisation": forward.utilisation}
             | {"message": cell.message, "command": cell.command}
             | {"hardware": "; ".join(cell.hardware), "notes": " ".join(own_notes(board))}
             | {"steps_taken": cell.steps_taken, "target": cell.target, "steps_to_target": cell.steps_to_target}

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -16,25 +16,34 @@ from zoo.mixers.execute import apply_operator
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import join_masks, masked_readout, zero_padding
 from zoo.mixers.layers.packing import per_sequence
+from zoo.mixers.realized import padding_trial, passes, per_span, with_lasting_taps, with_masks
 from zoo.ops.dispatch.op import BackendName
 from zoo.ops.precision import is_autocast
 from zoo.ops.shapes import as_bool_mask
 from zoo.utils.errors import InputError, check_choice, check_positive
 
 SEQ_LEN = 1024
+BACKEND_NAMES = get_args(BackendName)
 STATE_OPTIONS = ("heads", "groups", "state_size", "widths", "gate", "rotary", "window", "order", "min_prefix")
 
 
 class Mixer(nn.Module):
-    """The base of all mixers. A subclass needs only `forward(x)`, from (B, L, D) to (B, L, D).
+    """The base of all mixers. A subclass needs one method.
 
-    To serve padded batches, `forward` also takes `mask`: (B, L) bool, True on real tokens.
+    With `realize(x)`, which returns an `ess.Realization`, it gets `forward` on the fast ops, masks, decoding and an
+    audit. Or it defines `forward(x)`, from (B, L, D) to (B, L, D). To serve padded batches, that also takes `mask`:
+    (B, L) bool, True on real tokens.
 
     Args:
         dim: The number of channels in and out.
         seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.forward is Mixer.forward and (realize := getattr(cls, "realize", None)):
+            setattr(cls, "realize", with_masks(realize))  # noqa: B010 (a mixer need not have one)
 
     def __init__(self, dim: int, seq_len: int = SEQ_LEN, causal: bool = True) -> None:
         super().__init__()
@@ -44,16 +53,74 @@ class Mixer(nn.Module):
     def reset_parameters(self) -> None:
         """Initialise the mixer's own tensors. As in torch, each submodule resets its own."""
 
-    def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, Any]:
-        """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None.
+    def forward(self, x: Tensor, mask: Tensor | None = None, *, slot: Slot | None = None) -> Tensor:
+        """Apply the operators that `realize` gives. `slot` is how `step` passes its state."""
+        if not hasattr(self, "realize"):
+            raise InputError(f"The mixer {type(self).__name__} must define realize or forward.")
+        if slot is not None:
+            return self._decode(x, mask, slot)
+        mask = self._check_input(x, mask)
+        if mask is None or passes(self, padding_trial):
+            return self._realized(x, mask)
+        return per_span(self._realized, x, mask)
 
-        `mask`, (B, n), is that of the chunk. This default keeps every input and runs `forward` on them all.
+    def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, Any]:
+        """Return the output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None.
+
+        `mask`, (B, n), is that of the chunk, as for prompts that are padded on the left. Where the operators cannot
+        carry a state, this keeps every input and runs `forward` on them all.
         """
+        if self._operators_decode():
+            slot = Slot(state)
+            return self(x, mask, slot=slot), slot.state
         cache, mask = self._check_step(x, state, mask, type(self).__name__)
         inputs = torch.cat([cache.carried.get("inputs", cache.samples), x], dim=1)
         mask = join_masks(cache.carried.get("mask"), cache.position, mask, x.shape[1])
         y = call_with_mask(self, inputs, mask)
         return y[:, -x.shape[1] :], cache._replace(position=inputs.shape[1], carried={"inputs": inputs, "mask": mask})
+
+    def _operators_decode(self) -> bool:
+        return type(self).forward is Mixer.forward and passes(self, _decoding_trial)
+
+    def _realized(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        return self._mix(self.realize(x, mask))  # type: ignore[operator]
+
+    def _of_chunk(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Realization:
+        return with_lasting_taps(self.realize(x, mask), chunk)  # type: ignore[operator]
+
+    def _mix(self, realization: Realization) -> Tensor:
+        branches = realization.branches.items()
+        return realization.readout({name: apply_operator(*branch, backend_of(self)) for name, branch in branches})
+
+    def _decode(self, x: Tensor, mask: Tensor | None, slot: Slot) -> Tensor:
+        state = slot.state
+        is_fresh = not (isinstance(state, Cache) and state.constants is not None and state.constants.holds_for(self))
+        constants, mixer_type = (
+            (Constants(self), self._mixer_type()) if is_fresh else (state.constants, state.mixer_type)
+        )
+        cache, mask = self._check_step(x, state, mask, mixer_type)
+        if mask is not None and mask.is_cpu and mask.all():  # as for each token after a padded prompt
+            mask = None
+        carried = cache.carried
+        if is_fresh and torch.is_grad_enabled():  # autograd cannot save what was made in inference mode
+            carried = tree_map_only(Tensor, lambda tensor: tensor.clone() if tensor.is_inference() else tensor, carried)
+        chunk = Chunk(cache.position, carried, constants, is_fresh)
+        y = self._advance(zero_padding(x, mask), mask, chunk)
+        slot.state = Cache(mixer_type, cache.position + x.shape[1], cache.samples, chunk.after, chunk.constants)
+        return zero_padding(y, mask)
+
+    def _advance(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Tensor:
+        """Return the outputs for a chunk, and leave the new states in it."""
+        realization, mixed = self._of_chunk(x, mask, chunk), {}
+        for name, (op, values) in realization.branches.items():
+            mixed[name], chunk.after[name] = advance(op, values, chunk.before.get(name), chunk, backend_of(self))
+        return realization.readout(mixed)
+
+    def _mixer_type(self) -> str:
+        """Name the class, and the options that decide what its state means."""
+        options = [f"{name}={getattr(self, name)}" for name in STATE_OPTIONS if hasattr(self, name)]
+        taps = [module.kernel_size[0] for module in self.modules() if isinstance(module, nn.Conv1d)]
+        return f"{type(self).__name__}({', '.join([*options, f'short_conv={taps}'])})"
 
     def _check_step(self, x: Tensor, state: Any, mask: Tensor | None, mixer_type: str) -> tuple[Cache, Tensor | None]:
         """Return the cache to go on from, and the mask as bool."""
@@ -135,54 +202,28 @@ class StructuredMixer(Mixer, ABC):
         mask = self._check_input(x, mask)
         return self._padded(x, mask) if seq_idx is None else per_sequence(self._padded, x, mask, seq_idx)
 
-    def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, Any]:
-        """Return the output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None.
+    def _operators_decode(self) -> bool:
+        return type(self).forward is StructuredMixer.forward  # they do not describe a subclass's own `forward`
 
-        `mask`, (B, n), is that of the chunk, as for prompts that are padded on the left.
-        """
-        if type(self).forward is not StructuredMixer.forward:
-            return super().step(x, state, mask)  # the operators do not describe a subclass's own `forward`
-        slot = Slot(state)
-        return self(x, mask, slot=slot), slot.state
-
-    def _decode(self, x: Tensor, mask: Tensor | None, slot: Slot) -> Tensor:
-        state = slot.state
-        is_fresh = not (isinstance(state, Cache) and state.constants is not None and state.constants.holds_for(self))
-        constants, mixer_type = (
-            (Constants(self), self._mixer_type()) if is_fresh else (state.constants, state.mixer_type)
-        )
-        cache, mask = self._check_step(x, state, mask, mixer_type)
-        if mask is not None and mask.is_cpu and mask.all():  # as for each token after a padded prompt
-            mask = None
-        carried = cache.carried
-        if is_fresh and torch.is_grad_enabled():  # autograd cannot save what was made in inference mode
-            carried = tree_map_only(Tensor, lambda tensor: tensor.clone() if tensor.is_inference() else tensor, carried)
-        chunk = Chunk(cache.position, carried, constants, is_fresh)
-        y = self._advance(zero_padding(x, mask), mask, chunk)
-        slot.state = Cache(mixer_type, cache.position + x.shape[1], cache.samples, chunk.after, chunk.constants)
-        return zero_padding(y, mask)
-
-    def _advance(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Tensor:
-        """Return the outputs for a chunk, and leave the new states in it."""
-        realization, mixed = self._featurize(x, mask, chunk), {}
-        for name, (op, values) in realization.branches.items():
-            mixed[name], chunk.after[name] = advance(op, values, chunk.before.get(name), chunk, self.backend)
-        return realization.readout(mixed)
-
-    def _mixer_type(self) -> str:
-        """Name the class, and the options that decide what its state means."""
-        options = [f"{name}={getattr(self, name)}" for name in STATE_OPTIONS if hasattr(self, name)]
-        taps = [module.kernel_size[0] for module in self.modules() if isinstance(module, nn.Conv1d)]
-        return f"{type(self).__name__}({', '.join([*options, f'short_conv={taps}'])})"
+    def _of_chunk(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Realization:
+        return self._featurize(x, mask, chunk)
 
     def _padded(self, x: Tensor, mask: Tensor | None) -> Tensor:
         if self._is_redescribed:
             return self._mix(self.realize(x, mask))
         return zero_padding(self._forward(zero_padding(x, mask), mask), mask)
 
-    def _mix(self, realization: Realization) -> Tensor:
-        branches = realization.branches.items()
-        return realization.readout({name: apply_operator(*branch, self.backend) for name, branch in branches})
+
+def _decoding_trial(mixer: Mixer, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the outputs from a prompt and the tokens after it, and from the whole sequence."""
+    slot, prompt = Slot(None), x.shape[1] - 4
+    return torch.cat([mixer(chunk, slot=slot) for chunk in x.split([prompt, 1, 1, 2], dim=1)], dim=1), mixer(x)
+
+
+def backend_of(mixer: nn.Module) -> BackendName:
+    """Return the backend that a mixer asks for. A user's mixer may mean something else by the word."""
+    backend: Any = getattr(mixer, "backend", "auto")
+    return backend if backend in BACKEND_NAMES else "auto"
 
 
 def takes(module: nn.Module, argument: str) -> bool:
@@ -205,7 +246,10 @@ def call_with_mask(mixer: Mixer, x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def takes_no_mask(mixer: Mixer) -> InputError:
-    return InputError(f"The forward of {type(mixer).__name__} takes no mask, so it cannot serve padding or packing.")
+    fix = "Give it the argument mask=None, or define only realize."
+    return InputError(
+        f"The forward of {type(mixer).__name__} takes no mask, so it cannot serve padding or packing. {fix}"
+    )
 
 
 def per_channel(x: Tensor) -> Tensor:

@@ -29,10 +29,11 @@ from zoo.ops.dispatch.op import BackendName
 from zoo.ops.fftconv.api import padded_filter
 from zoo.ops.gla.api import chunk_gla
 from zoo.ops.mamba.api import selective_scan
+from zoo.ops.scan.api import linear_scan
 
 
 def apply_operator(op: Operator, values: Tensor, backend: BackendName = "auto") -> Tensor:
-    """`values` and the result are (B, G, L, P). Convolutions have P = 1."""
+    """`values` and the result are (B, G, L, P)."""
     if op.mask is None:
         return _apply(op, values, backend)
     real = op.mask[:, None, :, None]
@@ -74,7 +75,12 @@ def _scan_one_way(
     system: System, values: Tensor, state: Tensor | None, reverse: bool, options: dict[str, Any]
 ) -> tuple[Tensor, Tensor]:
     read, write, A = system
-    if isinstance(A, Diagonal):
+    if isinstance(A, Diagonal) and not any(tensor.is_complex() for tensor in (read, write, A.log_decay, values)):
+        if write.shape[3] == values.shape[3] == 1:  # the channels of GLA's scan would be empty
+            x, g = (tensor.squeeze(3).mT for tensor in torch.broadcast_tensors(write * values, A.log_decay))
+            first = None if state is None else state.flatten(1)
+            states, last = linear_scan(x, g, first, reverse=reverse, backend=options["backend"])
+            return read * states.mT[..., None], last[..., None, None]
         return chunk_gla(read, write, values, A.log_decay, initial_state=state, reverse=reverse, **options)
     if isinstance(A, Householder):
         return delta_rule(read, A.key, values, A.beta, A.log_decay, initial_state=state, reverse=reverse, **options)
@@ -86,7 +92,11 @@ def _scan_one_way(
 
 def _apply(op: Operator, values: Tensor, backend: BackendName) -> Tensor:
     if isinstance(op, Convolution | SpectralFilter):
-        return apply_filter(op, values.squeeze(-1).mT, backend).mT[..., None]
+        groups, width = values.shape[1::2]
+        if width == 1 and op.weights.shape[1] == groups:
+            return apply_filter(op, values.squeeze(-1).mT, backend).mT[..., None]
+        op = op.map(lambda tensor: tensor.expand(-1, groups, -1).repeat_interleave(width, dim=1))  # one for a channel
+        return apply_filter(op, values.transpose(1, 2).flatten(2), backend).unflatten(2, (groups, -1)).transpose(1, 2)
     if isinstance(op, RaggedFilter):
         return _apply_ragged(op, values.squeeze(-1), backend)[..., None]
     if isinstance(op, PiecewiseConvolution):

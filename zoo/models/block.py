@@ -1,23 +1,20 @@
 """The residual block that every mixer sits in."""
 
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from zoo.mixers.base import Mixer, takes, takes_mask, takes_no_mask
+from zoo.mixers.base import Mixer, backend_of, takes, takes_mask, takes_no_mask
 from zoo.mixers.decoding import Slot
 from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.packing import per_sequence
 from zoo.mixers.layers.short_conv import optional_short_conv
 from zoo.models.mlp import MLP, MLPKind
-from zoo.ops.dispatch.op import BackendName
 from zoo.ops.shapes import as_bool_mask
 from zoo.utils.errors import InputError
-
-BACKEND_NAMES = get_args(BackendName)
 
 
 class Block(nn.Module):
@@ -130,5 +127,4 @@ class Block(nn.Module):
     @property
     def backend(self) -> str:
         """Name the mixer's backend, which the norms and the MLP follow."""
-        backend = getattr(self.mixer, "backend", "auto")
-        return backend if backend in BACKEND_NAMES else "auto"  # a user's mixer may mean something else by the word
+        return backend_of(self.mixer)

@@ -23,7 +23,7 @@ import yaml
 from torch import Tensor
 
 from zoo.data.splitting.history import History
-from zoo.runs.migration import differences, upgrade_config
+from zoo.runs.migration import differences, earlier_name, upgrade_config
 from zoo.settings.identity import digest, identity
 from zoo.settings.schema import FORMAT, RunConfig
 from zoo.utils.errors import InputError
@@ -213,7 +213,8 @@ class RunFolder:
 
 def folder_in(parent: Path, config: RunConfig) -> Path:
     """Return the folder of a run that was given none. Where another run has its name, it gets a longer one."""
-    folder, wanted = RunFolder(parent / config.name), config.to_dict()
+    name = earlier_name(config) if config.plugins and (parent / earlier_name(config)).exists() else config.name
+    folder, wanted = RunFolder(parent / name), config.to_dict()
     longer = parent / f"{config.name}-{digest(wanted)}"
     if longer.exists() or ((folder.path / CONFIG).exists() and differences(folder.read_config(), wanted)):
         return longer

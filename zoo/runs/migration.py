@@ -25,6 +25,7 @@ from zoo.data.splitting.holdout import by_class, by_speaker, hashed, speaker_sha
 from zoo.data.splitting.splitter import assign_splits
 from zoo.data.text import PlainText
 from zoo.settings import identity
+from zoo.settings.plugins import SOURCE_DIGESTS
 from zoo.settings.schema import RunConfig
 from zoo.tasks.base import Prior
 from zoo.utils.errors import InputError
@@ -33,8 +34,17 @@ Stored = Mapping[str, Any]
 
 
 def upgrade_config(stored: Stored) -> dict[str, Any]:
-    """Add the options that are newer than a stored config."""
-    return identity.by_section(stored, lambda section, options: {**identity.implied(section, options), **options})
+    """Add the options that are newer than a stored config, and know a plugin by its code and not by its whole text."""
+    upgraded = identity.by_section(stored, lambda section, options: {**identity.implied(section, options), **options})
+    of_code = {source: code for code, source in SOURCE_DIGESTS.items()}
+    plugins = [{**one, "sha256": of_code.get(one["sha256"], one["sha256"])} for one in stored["plugins"]]
+    return upgraded | {"plugins": plugins}
+
+
+def earlier_name(config: RunConfig) -> str:
+    """Return the name that a release gave this run while it knew a plugin by its whole text."""
+    plugins = tuple(one._replace(sha256=SOURCE_DIGESTS.get(one.sha256, one.sha256)) for one in config.plugins)
+    return replace(config, plugins=plugins).name
 
 
 def differences(stored: Stored | None, wanted: Stored) -> list[str]:

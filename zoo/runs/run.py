@@ -310,17 +310,17 @@ def open_for_new_files(path: PathLike, settings: Mapping[str, Any]) -> tuple[New
 
 def _stored_config(folder: RunFolder, settings: Mapping[str, Any]) -> RunConfig:
     check_options("key", settings, EVAL_KEYS)
+    loaded = load_plugins(settings.get("plugins"))
     stored = folder.read_config()
     stored["trainer"]["device"] = "auto"  # it may have been trained on another machine
     for key in settings.keys() - {"plugins"}:
         section, option = key.split(".")
         stored[section][option] = settings[key]
-    _load_named_plugins(stored, settings.get("plugins"))
+    _check_plugins(stored, {plugin.sha256 for plugin in loaded})
     return RunConfig.from_dict(stored)
 
 
-def _load_named_plugins(stored: Mapping[str, Any], plugins: Plugins | None) -> None:
-    loaded = {plugin.sha256 for plugin in load_plugins(plugins)}
+def _check_plugins(stored: Mapping[str, Any], loaded: set[str]) -> None:
     needed = [(MIXERS, spec["name"]) for spec in as_specs(stored["mixer"])] + [(TASKS, stored["task"]["name"])]
     for registry, name in needed:
         if name not in registry:

@@ -11,7 +11,9 @@ from ess.auditing.capture import branches_of, left_as_found
 from ess.operators import Operator, Product, Softmax, StateSpace
 from zoo.mixers.base import Mixer
 from zoo.models import Backbone
+from zoo.models.backbone import as_specs
 from zoo.runs.model import build_model, count_parameters
+from zoo.settings.identity import Stored
 from zoo.settings.schema import RunConfig
 from zoo.tasks import TASKS, Task
 from zoo.utils.errors import InputError
@@ -47,6 +49,12 @@ def state_bytes(backbone: Backbone, length: int) -> int:
             assert isinstance(mixer, Mixer)
             numbers += _past_of_short_convs(block, length) + _state_of(mixer, x)
     return FLOAT32_BYTES * numbers
+
+
+def short_conv_taps(stored: Stored) -> str:
+    """Return the taps of the block's short convolution and of the mixer's own, such as `3 + 4`."""
+    own = "/".join(dict.fromkeys(str(spec.get("short_conv") or 0) for spec in as_specs(stored["mixer"])))
+    return " + ".join(taps for taps in (str(stored["model"]["short_conv"]), own) if taps != "0") or "none"
 
 
 def _past_of_short_convs(module: nn.Module, length: int) -> int:

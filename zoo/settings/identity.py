@@ -35,7 +35,7 @@ PATHS = ["task.path", "task.test_path", "task.validation_path"]
 IN_WORDS = {
     "data": "the data files differ",
     "loaded": "the task's data differs",
-    "plugins": "the plugins' source differs",
+    "plugins": "the plugins' code differs",
     "teacher": "one was distilled from a teacher that the other was not",
     "init": "they start from different weights",
 }
@@ -47,15 +47,21 @@ def identity(stored: Stored) -> dict[str, Any]:
     flat |= {key: stored[key] for key in ("teacher", "loaded") if stored.get(key)}
     if stored.get("init"):
         flat["init"] = stored["init"]["sha256"]
-    mixers = as_specs(stored["mixer"])
-    sections = {"mixer" if len(mixers) == 1 else f"mixer[{n}]": spec for n, spec in enumerate(mixers)}
-    for section, options in (sections | {name: stored[name] for name in ("task", "model", "trainer")}).items():
-        flat |= {section if key == "name" else f"{section}.{key}": value for key, value in options.items()}
-    flat["mixer"] = "+".join(spec["name"] for spec in mixers)
+    flat |= flat_settings(stored)
     ignored = [f"trainer.{name}" for name in INCIDENTAL] + (PATHS if stored["data"] else [])
     if flat.get("trainer.schedule") == "constant":  # no step depends on the number of steps, so the run can go on
         ignored.append("trainer.max_steps")
     return {key: value for key, value in flat.items() if key not in ignored}
+
+
+def flat_settings(stored: Stored) -> dict[str, Any]:
+    """Return the options of the mixers, the task, the model and the trainer, by dotted key."""
+    mixers = as_specs(stored["mixer"])
+    flat: dict[str, Any] = {}
+    sections = {"mixer" if len(mixers) == 1 else f"mixer[{n}]": spec for n, spec in enumerate(mixers)}
+    for section, options in (sections | {name: stored[name] for name in ("task", "model", "trainer")}).items():
+        flat |= {section if key == "name" else f"{section}.{key}": value for key, value in options.items()}
+    return flat | {"mixer": "+".join(spec["name"] for spec in mixers)}
 
 
 def digest(stored: Stored) -> str:

@@ -1,5 +1,6 @@
 """Users' own Python files, which register mixers and tasks."""
 
+import ast
 import hashlib
 import importlib.util
 import os
@@ -18,7 +19,10 @@ Plugins = PathLike | Sequence[PathLike]
 
 class Plugin(NamedTuple):
     path: str
-    sha256: str  # of its source
+    sha256: str  # of its code, without comments, docstrings and layout
+
+
+SOURCE_DIGESTS: dict[str, str] = {}  # of the whole text of each plugin that was loaded, by the digest of its code
 
 
 def load_plugins(plugins: Plugins | None) -> list[Plugin]:
@@ -43,4 +47,14 @@ def _load(path: Path) -> Plugin:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f" at line {lines[-1]}" if lines else ""
         raise InputError(f"The plugin {path} failed{where}: {type(error).__name__}: {error}") from error
-    return Plugin(str(path), hashlib.sha256(source.encode()).hexdigest())
+    plugin = Plugin(str(path), hashlib.sha256(_code_of(source).encode()).hexdigest())
+    SOURCE_DIGESTS[plugin.sha256] = hashlib.sha256(source.encode()).hexdigest()
+    return plugin
+
+
+def _code_of(source: str) -> str:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            node.body = node.body[1:]
+    return ast.unparse(tree)

@@ -1,5 +1,6 @@
 """`zoo train -m`: a run for each combination of values."""
 
+import shlex
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -44,6 +45,7 @@ def run_sweep(settings: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) ->
     outcomes = [_in_words(end) if isinstance(end, KilledError) else end for end in ends]
     say()
     show_table(_summary(list(points.values()), outcomes), indent=0)
+    say(f"\nFor a figure and a table: {shlex.join(['zoo', 'report', str(parent), 'out=figure'])}")
     if failed := sum(isinstance(outcome, str) for outcome in outcomes):
         raise InputError(f"{failed} of {len(outcomes)} runs did not finish. The others are saved.")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ess.auditing.check import disagreement
-from zoo.mixers.base import Mixer, takes_mask
+from zoo.mixers.base import Mixer, takes_mask, takes_no_mask
 from zoo.mixers.penalty import DecayPenalty
 from zoo.mixers.registry import MIXERS
 from zoo.runs.model import build_backbone, for_the_cpu
@@ -17,6 +17,7 @@ from zoo.utils.errors import InputError, first_line
 from zoo.utils.seeding import global_seed
 
 MAX_DENSE_LENGTH = 256
+EXAMPLES_WITH_PADDING = 32
 ROUND_OFF = 1e-3  # of the largest output; an FFT spreads some over the past
 
 
@@ -29,8 +30,19 @@ def check_decay_penalty(config: RunConfig) -> None:
             penalty()
 
 
+def check_mixers_take_masks(run: Run) -> None:
+    """Refuse a user's mixer that takes no mask, for a task that pads."""
+    for spec in run.config.users_mixers:
+        if (
+            not takes_mask(mixer := _with_inputs(spec, run, run.task.seq_len)[0])
+            and run.examples(EXAMPLES_WITH_PADDING).mask is not None
+        ):
+            raise takes_no_mask(mixer)
+
+
 @torch.no_grad()
 def check_users_mixers(run: Run) -> None:
+    check_mixers_take_masks(run)
     for spec in run.config.users_mixers:
         name = spec.name
         mixer, x = _with_inputs(spec, run, run.task.seq_len)
@@ -39,6 +51,9 @@ def check_users_mixers(run: Run) -> None:
             if run.task.causal:
                 raise InputError(f"{leak}, so on this task it would read its targets.")
             warnings.warn(f"{leak}. Give it causal=False, or hide them.", stacklevel=1)
+        if spec.get("causal") is False and x.shape[1] > 1 and not _reads_later_tokens(mixer, x):
+            fix = "Pass causal on to its operator, or add mixer.causal=true if it is meant to be one-way."
+            warnings.warn(f"The mixer {name} was given causal=False, but reads no later tokens. {fix}", stacklevel=1)
         if not hasattr(mixer, "realize"):
             continue
         try:

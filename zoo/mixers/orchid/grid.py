@@ -64,7 +64,7 @@ class Orchid2d(Mixer):
     def reset_parameters(self) -> None:
         nn.init.normal_(self.skip)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         response, g_out, g_in, v = self._featurize(x)
         with no_autocast(x.device):
             y = g_out * dct2(response * dct2(upcast(g_in) * v), inverse=True)

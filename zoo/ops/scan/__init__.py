@@ -1,0 +1,1 @@
+"""The scan of a recurrence with one number of state for each channel."""

@@ -1,0 +1,65 @@
+"""What `zoo report` does."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from zoo.reporting.figure import draw
+from zoo.reporting.grouping import points_of, varying
+from zoo.reporting.results import is_setting, results
+from zoo.reporting.table import as_latex, rows_of
+from zoo.scoring.metrics import primary_metric
+from zoo.settings.options import convert
+from zoo.utils.errors import InputError, unknown
+from zoo.utils.figures import save
+from zoo.utils.formatting import counted, not_a_formula, plain_console, show_table
+from zoo.utils.io import user_path, write_atomically
+from zoo.utils.registry import check_options
+
+EXAMPLE = "zoo report leaderboards/smoke out=figure"
+
+
+def report(folders: Sequence[str], settings: Mapping[str, Any]) -> None:
+    check_options("key", settings, ["x", "y", "out"])
+    if not folders or "out" not in settings:
+        raise InputError(f"Name some folders of runs, and one to write, as in: {EXAMPLE}")
+    table, out = results(*folders), user_path(convert("out", settings["out"], str))
+    x, y = settings.get("x") or _default_x(table), convert("y", settings.get("y"), str | None)
+    xs = convert("x", x if isinstance(x, list) else [x], list[str])
+    for column in xs:
+        _check_column(table, "x", column)
+    if y is not None:
+        _check_column(table, "y", y)
+        if not pd.api.types.is_numeric_dtype(table[y]):
+            raise InputError(f"y must be a number, such as accuracy, and {y} is not. Put it on the other axis: x={y}")
+    points = points_of(table, xs)
+    ys = {point.panel: y or primary_metric(point.runs.iloc[0].dropna()).name for point in points}
+    rows, figure = rows_of(points, xs, ys), draw(points, xs, ys)
+
+    out.mkdir(parents=True, exist_ok=True)
+    write_atomically(out / "runs.csv", table.convert_dtypes().astype(object).map(not_a_formula).to_csv(index=False))
+    write_atomically(out / "table.tex", as_latex(rows))
+    save(figure, out / "figure")
+    show_table(rows, indent=0)
+    say = plain_console().print
+    for column in [*xs, *filter(None, [y])]:
+        if (lacking := int(table[column].isna().sum())) and not is_setting(column):
+            say(f"The figure leaves out {counted(lacking, 'run')} without {column}.")
+    say(f"\nWrote figure.pdf, figure.png, table.tex and runs.csv to {out}. A band spans the seeds.")
+
+
+def _default_x(table: pd.DataFrame) -> str:
+    """Choose the state, or else the one setting that was swept."""
+    lines = [runs for _, runs in table.groupby(["task", "mixer"])]
+    swept = {key for runs in lines for key in varying(runs)}
+    if len(swept) == 1 and all(runs["state_bytes"].nunique() <= 1 for runs in lines):
+        return swept.pop()
+    return "state_bytes" if table["state_bytes"].notna().any() else "mixer"
+
+
+def _check_column(table: pd.DataFrame, axis: str, column: str) -> None:
+    if column not in table:
+        raise unknown(axis, column, table.columns)
+    if table[column].isna().all():
+        raise InputError(f"None of these runs has {column}. Choose another {axis}=.")
