@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from zoo.utils.io import cache_folder
+
 with suppress(ImportError):  # tests/gpu runs without it
     from hypothesis import settings
 
@@ -23,9 +25,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background
 
 
 @pytest.fixture(autouse=True, scope="session")
-def own_cache(tmp_path_factory):
+def own_cache(tmp_path_factory, pytestconfig):
+    """Only the compiled CPU kernels outlast a session. Their folder is named by their source."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        (kernels := pytestconfig.rootpath / ".pytest_cache/kernels").mkdir(parents=True, exist_ok=True)
+        cache_folder("kernels").parent.mkdir(exist_ok=True)
+        with suppress(OSError):  # Windows may refuse a link
+            cache_folder("kernels").symlink_to(kernels, target_is_directory=True)
         yield
 
 
