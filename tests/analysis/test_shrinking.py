@@ -71,6 +71,14 @@ def test_a_stopped_distillation_ends_as_an_unbroken_one(mixer, in_tmp, monkeypat
         zoo.distill(zoo.train(mixer=mixer, **TINY | {"trainer.lr": 1e-3}).path, out="again", **settings)
 
 
+@pytest.mark.parametrize("mixer", ["mamba3", "liquid_s4"])
+def test_a_turning_state_is_distilled_into_a_smaller_one(mixer, in_tmp):
+    teacher = zoo.train(mixer={"name": mixer, "state_size": 8}, **TINY)
+    student = zoo.distill(teacher.path, state_size=4, trainer={"max_steps": 3})
+    assert student.state_bytes < teacher.state_bytes
+    assert student.test["loss"] == pytest.approx(teacher.test["loss"], rel=0.05)
+
+
 @pytest.mark.parametrize("command", ["distill", "truncate"])
 def test_a_mixer_without_a_fixed_state_is_refused(command, zoo_command):
     zoo_command("train", "mixer=hyena", "out=run", *words(TINY))

@@ -175,7 +175,7 @@ def test_forward_follows_a_subclasses_realize(name):
     assert_near(doubled(x, mask), 2 * mixer(x, mask))
 
 
-@pytest.mark.parametrize("name", ["gla", "gated_deltanet", "mamba2", "mamba", "orchid", "hyena", "attention"])
+@pytest.mark.parametrize("name", ["gla", "gated_deltanet", "mamba2", "mamba3", "mamba", "orchid", "hyena", "attention"])
 def test_one_compiled_graph_serves_all_lengths(name):
     torch.compiler.reset()
     graphs, mixer = [], zoo.create_mixer(name, dim=8, seq_len=16)
@@ -187,7 +187,7 @@ def test_one_compiled_graph_serves_all_lengths(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SIX + BASELINES)
+@pytest.mark.parametrize("name", [*SIX, *BASELINES, "mamba3", "liquid_s4"])
 def test_compile_with_a_changing_length(name):
     torch.compiler.reset()
     mixer = zoo.create_mixer(name, dim=8, seq_len=16)

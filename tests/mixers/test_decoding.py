@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 import zoo
 from tests.helpers import VARIANTS, assert_near, assert_near_with_grads, build, randn
 from zoo.mixers import GLA
+from zoo.runs.sizes import state_bytes
 
 CAUSAL = [variant for variant in VARIANTS if build(variant).causal]
 
@@ -263,3 +264,10 @@ def test_what_cannot_be_decoded_is_named():
         model.step(x[:1], model.step(x)[1])
     with pytest.raises(ValueError, match="this backbone's step"):
         model.step(x, model.blocks[0].step(x)[1])
+
+
+@pytest.mark.parametrize("options", [{"name": "mamba3"}, {"name": "liquid_s4", "degree": 3}], ids=str)
+def test_state_bytes_counts_all_that_a_step_carries(options):
+    backbone = zoo.Backbone([options], dim=8, depth=1)
+    state = backbone.blocks[0].mixer.step(torch.randn(1, 20, 8))[1]
+    assert state_bytes(backbone, 20) == 4 * sum(tensor.numel() for tensor in tree_leaves(state.carried))

@@ -185,7 +185,7 @@ def test_the_flops_of_mambas_scan_are_counted():
     assert counts["Mamba"] - in_submodules == 2 * (2 * 3 * 10 * 16 * 4)  # a write and a read of the state
 
 
-@pytest.mark.parametrize("name", ["m2", "s4d", "ckconv"])
+@pytest.mark.parametrize("name", ["m2", "s4d", "liquid_s4", "ckconv"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_frequencies_survive_a_cast_to_half_precision(name, dtype):
     mixer, x = zoo.create_mixer(name, dim=64, seq_len=256), torch.randn(2, 256, 64)

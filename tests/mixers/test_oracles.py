@@ -310,16 +310,17 @@ def test_the_gradient_of_performers_matrix():
 
 
 @pytest.mark.parametrize("gate", ["scalar", "vector", "none"])
-def test_gated_deltanet_against_flash_linear_attention(gate):
+@pytest.mark.parametrize("allow_neg_eigval", [False, True])
+def test_gated_deltanet_against_flash_linear_attention(gate, allow_neg_eigval):
     from fla.ops.gated_delta_rule.naive import naive_recurrent_gated_delta_rule
     from fla.ops.kda.naive import naive_recurrent_kda
 
-    mixer, x = create_mixer("gated_deltanet", dim=D, heads=2, state_size=3, gate=gate), torch.randn(2, 70, D)
-    conv = mixer.short_conv
+    mixer = create_mixer("gated_deltanet", dim=D, heads=2, state_size=3, gate=gate, allow_neg_eigval=allow_neg_eigval)
+    conv, x = mixer.short_conv, torch.randn(2, 70, D)
     streams = F.silu(F.conv1d(F.pad(mixer.in_proj(x).mT, (3, 0)), conv.weight, conv.bias, groups=conv.groups)).mT
     q, k, v = (stream.unflatten(-1, (2, -1)) for stream in streams.split([6, 6, D], -1))
     q, k = (z / (z.square().sum(-1, keepdim=True) + 1e-6).sqrt() for z in (q, k))
-    g, beta = torch.zeros(2, 70, 2, 1), mixer.beta_proj(x).sigmoid()
+    g, beta = torch.zeros(2, 70, 2, 1), mixer.beta_proj(x).sigmoid() * (2 if allow_neg_eigval else 1)
     if gate != "none":
         g = -mixer.A_log.exp()[:, None] * F.softplus(mixer.decay_proj(x) + mixer.dt_bias).unflatten(-1, (2, -1))
     if gate == "vector":
@@ -327,3 +328,62 @@ def test_gated_deltanet_against_flash_linear_attention(gate):
     else:
         o, _ = naive_recurrent_gated_delta_rule(q, k, v, beta, g[..., 0])
     assert_near(mixer(x), mixer.out_proj(mixer.norm(o).flatten(2) * F.silu(mixer.out_gate(x))), 1e-4)
+
+
+def mamba3_by_steps(mixer, x):
+    """Keep the state in complex numbers and turn it at each step, where the mixer turns its keys and queries."""
+    heads, size, pairs = mixer.heads, mixer.state_size, mixer.state_size // 4
+    z, streams, delta, a, mix, theta = mixer.in_proj(x).split([2 * D, 2 * D + 2 * size, heads, heads, heads, pairs], -1)
+    v, B, C = (short(mixer.short_conv, streams) if mixer.short_conv else streams).split([2 * D, size, size], -1)
+
+    def features(raw, norm, bias):
+        real = (raw / (raw.square().mean(-1, keepdim=True) + 1e-5).sqrt() * norm.weight)[:, :, None] + bias[:, 0]
+        return torch.cat([real[..., : 2 * pairs : 2] + 1j * real[..., 1 : 2 * pairs : 2], real[..., 2 * pairs :]], -1)
+
+    k, q = features(B, mixer.B_norm, mixer.B_bias), features(C, mixer.C_norm, mixer.C_bias)
+    v, delta, mix = v.unflatten(-1, (heads, -1)), F.softplus(delta + mixer.dt_bias)[..., None], mix.sigmoid()[..., None]
+    speed = F.pad(math.pi * theta.tanh(), (0, size - 2 * pairs))[:, :, None]
+    transition = torch.exp(-delta * (F.softplus(a).clamp(min=1e-4)[..., None] + 1j * speed))
+    state, previous, outputs = 0, 0, []
+    for t in range(L):
+        new, step, share = k[:, t, ..., None] * v[:, t, :, None], delta[:, t, ..., None], mix[:, t, ..., None]
+        state = transition[:, t, ..., None] * (state + (1 - share) * step * previous) + share * step * new
+        previous = new
+        outputs.append((q[:, t, ..., None].conj() * state).sum(-2).real + mixer.D[:, None] * v[:, t])
+    return mixer.out_proj(torch.stack(outputs, 1).flatten(2) * F.silu(z))
+
+
+@pytest.mark.parametrize("options", [{"state_size": 8}, {"state_size": 7, "heads": 2, "short_conv": 3}], ids=str)
+def test_mamba3(options):
+    mixer = create_mixer("mamba3", dim=D, **options)
+    torch.nn.init.normal_(mixer.dt_bias)  # steps with which the angles pass a whole turn
+    check(mixer, mamba3_by_steps)
+
+
+def liquid_s4_by_steps(mixer, u, *, whole=False):
+    """Run `s = (Ā + B̄ u) s + B̄ u`. Unless `whole`, `B̄ u` scales only what the last position wrote, up to the degree."""
+    poles = -mixer.log_damping.exp() + 1j * mixer.frequency
+    A = torch.exp(mixer.log_step.exp()[:, None] * poles)
+    B, C = (weights[..., 0] + 1j * weights[..., 1] for weights in (mixer.B, mixer.C))
+    state, terms, outputs = 0, [], []
+    for t in range(L):
+        drive = B * (A - 1) / poles * u[:, t, :, None]
+        terms = [drive, *(drive * term for term in terms)][: mixer.degree]
+        state = (A + drive) * state + drive if whole else A * state + sum(terms)
+        outputs.append(2 * (C * state).sum(-1).real + mixer.D * u[:, t])
+    return F.glu(mixer.out_proj(F.gelu(torch.stack(outputs, 1))))
+
+
+@pytest.mark.parametrize("degree", [1, 2, 4])
+def test_liquid_s4(degree):
+    mixer = create_mixer("liquid_s4", dim=D, state_size=6, degree=degree, short_conv=3)
+    check(mixer, lambda mixer, x: liquid_s4_by_steps(mixer, short(mixer.short_conv, x)))
+
+
+def test_liquid_s4_is_the_whole_recurrence_where_only_two_neighbours_have_a_product():
+    mixer = create_mixer("liquid_s4", dim=D, state_size=6).double()
+    x = F.pad(5 * randn(2, 2, D), (0, 0, 3, L - 5))
+    whole = liquid_s4_by_steps(mixer, x, whole=True)
+    assert_near(mixer(x), whole)
+    mixer.degree = 1
+    assert (mixer(x) - whole).norm() > 1e-3 * whole.norm()

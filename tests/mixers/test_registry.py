@@ -6,7 +6,8 @@ from tests.helpers import BASELINES, SIX
 
 
 def test_the_built_in_mixers_and_their_directions():
-    assert zoo.list_mixers() == sorted([*SIX, *BASELINES, "causal_orchid", "gated_deltanet", "identity", "la", "wla"])
+    others = ["causal_orchid", "gated_deltanet", "identity", "la", "liquid_s4", "mamba3", "wla"]
+    assert zoo.list_mixers() == sorted([*SIX, *BASELINES, *others])
     assert [name for name in zoo.list_mixers() if not zoo.create_mixer(name, dim=8).causal] == ["m2", "orchid"]
 
 
@@ -24,6 +25,8 @@ def test_the_built_in_mixers_and_their_directions():
         ("gla", {"short_conv": True}, "number of taps"),
         ("mamba", {"state_size": 0}, "state_size must be positive"),
         ("mamba2", {"groups": 3}, r"groups \(3\) must divide heads"),
+        ("mamba3", {"state_size": 3}, "at least 4"),
+        ("liquid_s4", {"degree": 0}, "degree must be positive"),
         ("s4d", {"state_size": 3}, "positive and even"),
         ("attention", {"heads": 8}, "even dim / heads"),
     ],

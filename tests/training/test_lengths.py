@@ -11,7 +11,7 @@ from zoo.runs.lengths import at_length
 from zoo.runs.run import Run
 from zoo.training.api import evaluate_run
 
-LONG_CONVOLUTIONS = ["orchid", "causal_orchid", "hyena", "m2", "ckconv", "s4d"]
+LONG_CONVOLUTIONS = ["orchid", "causal_orchid", "hyena", "m2", "ckconv", "s4d", "liquid_s4"]
 
 
 @pytest.mark.parametrize("name", LONG_CONVOLUTIONS)

@@ -25,7 +25,7 @@ OPSET = 20
 TOLERANCE = 1e-4
 REFUSED = {
     "causal_orchid": "the number of its kernels depends on the length",
-    "s4d": "the exporter lacks the complex functions of its filter",
+    **dict.fromkeys(["s4d", "liquid_s4"], "the exporter lacks the complex functions of its filter"),
 }
 
 

@@ -10,9 +10,11 @@ from zoo.mixers.gated_deltanet import GatedDeltaNet
 from zoo.mixers.gla import GLA
 from zoo.mixers.hyena import Hyena
 from zoo.mixers.identity import Identity  # noqa: F401 (importing registers it)
+from zoo.mixers.liquid_s4 import LiquidS4
 from zoo.mixers.m2 import M2
 from zoo.mixers.mamba import Mamba
 from zoo.mixers.mamba2 import Mamba2
+from zoo.mixers.mamba3 import Mamba3
 from zoo.mixers.orchid import CausalOrchid, Orchid, Orchid2d
 from zoo.mixers.performer import Performer
 from zoo.mixers.registry import create_mixer, list_mixers, register_mixer
@@ -27,8 +29,10 @@ __all__ = [
     "CausalOrchid",
     "GatedDeltaNet",
     "Hyena",
+    "LiquidS4",
     "Mamba",
     "Mamba2",
+    "Mamba3",
     "Mixer",
     "Orchid",
     "Orchid2d",

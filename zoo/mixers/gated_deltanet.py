@@ -9,6 +9,8 @@ gate      a_t
 scalar    one value per head
 vector    one per entry of the state, as in Kimi Delta Attention, and at least e⁻⁴
 none      1, which is DeltaNet
+
+With `allow_neg_eigval`, β_t is doubled, so a step can reflect the state (Grazzi et al., arXiv 2411.12537).
 """
 
 from typing import Literal
@@ -45,6 +47,7 @@ class GatedDeltaNet(StructuredMixer):
         heads: The number of heads, which must divide `dim`.
         state_size: The key width of a head, which is the state per channel. None is `dim / heads`.
         gate: The decay: `scalar` for one per head, `vector` for one per entry of the state, or `none` for DeltaNet.
+        allow_neg_eigval: Let a step flip the sign of what the state holds under its key, which parity needs.
         short_conv: The taps of the short depthwise convolution, or 0 for none.
         bigram_conv: Start that as a sum of a token and the one before, with which recall is learned sooner.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
@@ -59,6 +62,7 @@ class GatedDeltaNet(StructuredMixer):
         heads: int = 4,
         state_size: int | None = None,
         gate: Gate = "scalar",
+        allow_neg_eigval: bool = False,
         short_conv: int = 4,
         bigram_conv: bool = False,
         backend: BackendName = "auto",
@@ -68,6 +72,7 @@ class GatedDeltaNet(StructuredMixer):
         check_divides("heads", heads, "dim", dim)
         check_choice("gate", gate, Gate)
         self.heads, self.state_size, self.gate = heads, state_size or dim // heads, gate
+        self.allow_neg_eigval = allow_neg_eigval
         self.widths = [heads * self.state_size, heads * self.state_size, dim]  # q, k, v
         self.in_proj = nn.Linear(dim, sum(self.widths), bias=False)
         self.short_conv = optional_short_conv(sum(self.widths), short_conv, bigram=bigram_conv)
@@ -103,6 +108,8 @@ class GatedDeltaNet(StructuredMixer):
         gain = constant(chunk, "gain", lambda: q_and_k.new_full((size,), size**-0.5))
         q, k = norm(q_and_k, gain, eps=1e-6 / size, backend=self.backend).transpose(1, 2).chunk(2, dim=1)
         beta = upcast(project(self.beta_proj, x, self.backend)).sigmoid().mT  # (B, H, L)
+        if self.allow_neg_eigval:
+            beta = 2 * beta
         op = DeltaRule(q * size**-0.5, k, beta, self._log_decay(x, chunk), causal=self.causal, mask=mask)
         op.min_log_decay = MIN_LOG_DECAY if self.gate == "vector" else None
         gate = project(self.out_gate, x, self.backend)

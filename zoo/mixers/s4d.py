@@ -26,8 +26,64 @@ from zoo.ops.precision import to_autocast_dtype, upcast
 from zoo.utils.errors import InputError, check_positive
 
 
+class ModalMixer(StructuredMixer, FullPrecision):
+    """What S4D and Liquid-S4 share: the modes λ and the step Δ of each channel, and the layers around them."""
+
+    C: nn.Parameter
+    D: nn.Parameter
+    out_proj: nn.Linear
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int,
+        causal: bool,
+        state_size: int,
+        short_conv: int,
+        filter_stretch: float,
+        backend: BackendName,
+    ) -> None:
+        super().__init__(dim, seq_len, causal, backend)
+        if state_size < 2 or state_size % 2:
+            raise InputError(f"state_size must be positive and even, as a mode holds two numbers; got {state_size}.")
+        check_positive(filter_stretch=filter_stretch)
+        self.state_size, self.stretch, modes = state_size, filter_stretch, state_size // 2
+        self.short_conv = optional_short_conv(dim, short_conv)
+        dtype = full_precision_dtype()
+        self.log_step = nn.Parameter(torch.empty(dim, dtype=dtype))  # Δ
+        self.log_damping = nn.Parameter(torch.empty(dim, modes, dtype=dtype))  # −Re λ
+        self.frequency = nn.Parameter(torch.empty(dim, modes, dtype=dtype))  # Im λ
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        self.log_step.copy_(initial_steps(self.log_step).log())
+        self.log_damping.fill_(math.log(0.5))
+        self.frequency.copy_(math.pi * (torch.ones_like(self.frequency).cumsum(1) - 1))
+        self.C.normal_().div_(math.sqrt(2))
+        self.D.normal_()
+
+    def _full_precision_parameters(self) -> list[nn.Parameter]:
+        return [self.log_step, self.log_damping, self.frequency]
+
+    def _inputs(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Tensor:
+        u = to_autocast_dtype(x)
+        return u if self.short_conv is None else self.short_conv(u, mask, self.backend, chunk=chunk)
+
+    def _discretise(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rates Δλ, (D, M), and `weights`, (..., D, M, 2), as complex numbers times (e^{Δλ} − 1) / λ."""
+        poles = torch.complex(-upcast(self.log_damping).exp(), upcast(self.frequency))  # λ
+        rates = upcast(self.log_step).exp()[:, None] / self.stretch * poles
+        return rates, torch.view_as_complex(upcast(weights)) * rates.expm1() / poles
+
+    def _read_out(self, y: Tensor) -> Tensor:
+        return F.glu(project(self.out_proj, F.gelu(y), self.backend))
+
+    def no_weight_decay(self) -> set[str]:
+        return {"log_damping", "frequency"}
+
+
 @register_mixer("s4d")
-class S4D(StructuredMixer, FullPrecision):
+class S4D(ModalMixer):
     """A diagonal state-space model, the same for every input.
 
     Args:
@@ -51,56 +107,22 @@ class S4D(StructuredMixer, FullPrecision):
         filter_stretch: float = 1.0,
         backend: BackendName = "auto",
     ) -> None:
-        super().__init__(dim, seq_len, causal, backend)
-        if state_size < 2 or state_size % 2:
-            raise InputError(f"state_size must be positive and even, as a mode holds two numbers; got {state_size}.")
-        check_positive(filter_stretch=filter_stretch)
-        self.state_size, self.stretch, modes = state_size, filter_stretch, state_size // 2
-        self.short_conv = optional_short_conv(dim, short_conv)
-        dtype = full_precision_dtype()
-        self.log_step = nn.Parameter(torch.empty(dim, dtype=dtype))  # Δ
-        self.log_damping = nn.Parameter(torch.empty(dim, modes, dtype=dtype))  # −Re λ
-        self.frequency = nn.Parameter(torch.empty(dim, modes, dtype=dtype))  # Im λ
-        self.C = nn.Parameter(torch.empty(1 if causal else 2, dim, modes, 2))
+        super().__init__(dim, seq_len, causal, state_size, short_conv, filter_stretch, backend)
+        self.C = nn.Parameter(torch.empty(1 if causal else 2, dim, state_size // 2, 2))
         self.D = nn.Parameter(torch.empty(dim))
         self.reset_parameters()
         self.out_proj = nn.Linear(dim, 2 * dim)
 
-    @torch.no_grad()
-    def reset_parameters(self) -> None:
-        self.log_step.copy_(initial_steps(self.log_step).log())
-        self.log_damping.fill_(math.log(0.5))
-        self.frequency.copy_(math.pi * (torch.ones_like(self.frequency).cumsum(1) - 1))
-        self.C.normal_().div_(math.sqrt(2))
-        self.D.normal_()
-
-    def _full_precision_parameters(self) -> list[nn.Parameter]:
-        return [self.log_step, self.log_damping, self.frequency]
-
     def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
         batch, length, _ = x.shape
-        u = to_autocast_dtype(x)
-        if self.short_conv is not None:
-            u = self.short_conv(u, mask, self.backend, chunk=chunk)
-        rates, residues = constant(chunk, "poles", self._modes)
+        u = self._inputs(x, mask, chunk)
+        rates, residues = constant(chunk, "poles", lambda: self._discretise(self.C))
         taps = constant(
             chunk if chunk is not None and length == 1 else None, "taps", lambda: self._taps(rates, residues, length)
         )
         op = Modal(taps, rates, residues[0], causal=self.causal, mask=mask, length=length, batch=batch)
-        return Realization(
-            {"main": (op, per_channel(u))},
-            lambda mixed: F.glu(project(self.out_proj, F.gelu(join_channels(mixed["main"])), self.backend)),
-        )
-
-    def _modes(self) -> tuple[Tensor, Tensor]:
-        """Return the rates, (D, M), and the residues, (directions, D, M)."""
-        poles = torch.complex(-upcast(self.log_damping).exp(), upcast(self.frequency))  # λ
-        rates = upcast(self.log_step).exp()[:, None] / self.stretch * poles
-        return rates, torch.view_as_complex(upcast(self.C)) * rates.expm1() / poles
+        return Realization({"main": (op, per_channel(u))}, lambda mixed: self._read_out(join_channels(mixed["main"])))
 
     def _taps(self, rates: Tensor, residues: Tensor, length: int) -> Tensor:
         past, *future = modal_taps(rates, residues, length)
         return torch.cat([*(h[:, :-1].flip(-1) for h in future), past[:, :1] + self.D[:, None], past[:, 1:]], dim=-1)
-
-    def no_weight_decay(self) -> set[str]:
-        return {"log_damping", "frequency"}

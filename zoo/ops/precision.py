@@ -40,3 +40,8 @@ def to_autocast_dtype(x: Tensor) -> Tensor:
     if is_autocast(x.device) and x.dtype != torch.float64:
         return x.to(torch.get_autocast_dtype(x.device.type))
     return x
+
+
+def widest_dtype(device: torch.device) -> torch.dtype:
+    """Return float64, or float32 on Apple's GPUs, which have no doubles."""
+    return torch.float32 if device.type == "mps" else torch.float64

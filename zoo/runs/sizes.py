@@ -67,7 +67,8 @@ def _state_of(mixer: Mixer, x: Tensor) -> int:
     try:
         if hasattr(mixer, "realize"):
             branches = branches_of(mixer.realize(x)).values()  # type: ignore[operator]
-            return _past_of_short_convs(mixer, x.shape[1]) + sum(_state_of_operator(*branch) for branch in branches)
+            beside = _past_of_short_convs(mixer, x.shape[1]) + getattr(mixer, "state_beside_operators", 0)
+            return beside + sum(_state_of_operator(*branch) for branch in branches)
         if type(mixer).step is not Mixer.step:
             tensors = [leaf for leaf in tree_leaves(mixer.step(x)[1]) if isinstance(leaf, Tensor)]
             return sum(tensor.numel() * (1 + tensor.is_complex()) for tensor in tensors)

@@ -28,7 +28,8 @@ def delta_rule(
 
         S_t = (I − β_t k_t k_tᵀ) diag(exp(g_t)) S_{t−1} + β_t k_t v_tᵀ,    y_t = S_tᵀ q_t
 
-    `beta` is (B, H, L, 1), and the keys must be no longer than 1. The other arguments are those of `chunk_gla`.
+    `beta` is (B, H, L, 1), from 0 to 2, and the keys must be no longer than 1. Above 1, a transition has a negative
+    eigenvalue. The other arguments are those of `chunk_gla`.
     """
     inputs, shape = checked(q, k, v, g, initial_state), (*v.shape[:3], 1)
     check_signal("beta", beta, "batch, heads, length, 1")

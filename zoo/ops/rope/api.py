@@ -9,7 +9,7 @@ from zoo.ops.dispatch.choice import is_traced, run
 from zoo.ops.dispatch.op import Call, Case, Op
 from zoo.ops.dispatch.slices import sliced_along
 from zoo.ops.launching import next_power_of_2
-from zoo.ops.precision import working_dtype
+from zoo.ops.precision import widest_dtype, working_dtype
 
 BASE = 10_000.0
 TABLE = 1024
@@ -39,7 +39,7 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 def _turns(device: torch.device, start: int, stop: int, half: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     # In float32, the angles of far positions would be off by a hundredth of a radian.
-    exact = torch.float32 if device.type == "mps" else torch.float64
+    exact = widest_dtype(device)
     speeds = BASE ** -(torch.arange(half, device=device, dtype=exact) / half)
     angles = torch.arange(start, stop, device=device, dtype=exact)[:, None] * speeds
     return angles.cos().to(dtype), angles.sin().to(dtype)
