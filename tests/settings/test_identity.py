@@ -69,8 +69,11 @@ def test_a_stored_run_has_the_implied_value_of_a_newer_option(monkeypatch):
 
 def test_every_option_of_a_released_constructor_has_an_implied_value():
     table, stored = identity._implied_table(), resolve({}).to_dict()
-    assert all(set(options) == set(mixer_parameters(name)) for name, options in table["mixer"].items())
-    named_in_full = {"classify", "regress"}  # their runs' names hold the options that they were released with
+    # The names of these runs hold the options that they were released with.
+    named_in_full = {"classify", "regress", "fuzzy_recall", "gated_deltanet"}
+    assert all(
+        set(table["mixer"][name]) == set(mixer_parameters(name)) for name in table["mixer"].keys() - named_in_full
+    )
     assert all(set(table["task"][name]) == set(task_parameters(name)) for name in table["task"].keys() - named_in_full)
     assert set(table["model"]) == set(stored["model"])
     assert {*table["trainer"], *identity.INCIDENTAL} == set(stored["trainer"])

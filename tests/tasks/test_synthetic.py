@@ -2,15 +2,17 @@ import re
 
 import pytest
 import torch
+import yaml
 
 import zoo
-from tests.helpers import held_out, training_batches
+from tests.helpers import TINY, held_out, training_batches
 from zoo.tasks.synthetic.compression import Compression
 from zoo.tasks.synthetic.fuzzy_recall import FuzzyRecall
 from zoo.tasks.synthetic.memorization import Memorization
 from zoo.tasks.synthetic.mqar import MQAR
 from zoo.tasks.synthetic.recall import NoisyRecall, Recall
 from zoo.tasks.synthetic.selective_copy import SelectiveCopy
+from zoo.training.api import evaluate_run
 
 
 def test_recall_asks_for_the_value_of_a_key_that_appeared():
@@ -54,16 +56,34 @@ def test_mqar_asks_each_key_once_and_never_shows_the_answer():
     assert asked[8] > 3 * asked[38] > 0
 
 
-def test_selective_copy_asks_for_the_content_in_order():
-    inputs, targets = SelectiveCopy(vocab=7, length=14, tokens=3).sample(200, torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("gaps", ["even", "random"])
+def test_selective_copy_asks_for_the_content_in_order(gaps):
+    inputs, targets = SelectiveCopy(vocab=7, length=14, tokens=3, gaps=gaps).sample(
+        200, torch.Generator().manual_seed(0)
+    )
     for tokens, labels in zip(inputs.tolist(), targets.tolist(), strict=True):
         assert tokens[10:] == [6, 5, 5, 5]
         assert labels == [-100] * 11 + [token for token in tokens[:10] if token != 5]
     assert (inputs[:, :10] != 5).any(0).all()
 
 
-def test_compression_rebuilds_every_token_from_the_last_position_alone():
+def test_selective_copy_has_mads_nearly_even_gaps():
+    inputs, _ = SelectiveCopy().sample(500, torch.Generator().manual_seed(0))
+    places = (inputs < 14).nonzero()[:, 1].view(500, 16)
+    blanks = places.diff().float() - 1  # binomial: each of the 223 goes before one of 16 tokens
+    assert (blanks.mean(), blanks.var()) == pytest.approx((223 / 16, 223 / 16 * 15 / 16), rel=0.05)
+    assert places[:, -1].unique().tolist() == [238]
+
+
+def test_compression_scores_the_marker():
     task = Compression(vocab=5, length=6)
+    inputs, targets = task.sample(50, torch.Generator().manual_seed(0))
+    assert torch.equal(inputs, targets)
+    assert task.guessing(inputs[:1], torch.tensor([[2, 0, 2, 1, 2, 4]])) == pytest.approx(4 / 6)
+
+
+def test_compression_rebuilds_every_token_from_the_last_position_alone():
+    task = Compression(vocab=5, length=6, score_marker=False)
     inputs, targets = task.sample(50, torch.Generator().manual_seed(0))
     assert torch.equal(targets[:, :-1], inputs[:, :-1])
     assert (inputs[:, -1].unique().item(), targets[:, -1].unique().item(), targets.max()) == (4, -100, 3)
@@ -123,11 +143,11 @@ def test_noisy_recall_asks_only_for_pairs_that_the_noise_left():
     inputs, targets = task.sample(2000, torch.Generator().manual_seed(0))
     for tokens, labels in zip(inputs.tolist(), targets.tolist(), strict=True):
         pairs = list(zip(tokens[:12:2], tokens[1:12:2], strict=True))
-        assert all(key < 7 <= value < 14 or min(key, value) >= 16 for key, value in pairs)
-        assert (tokens[12], labels) == (14, [-100] * 13 + [dict(pairs)[key] for key in tokens[13:]])
-    assert (inputs[:, :12] >= 16).float().mean() == pytest.approx(0.7 - 0.7**6 / 6, abs=0.02)
-    assert inputs.max() == task.vocab - 1 == 31
-    assert task.guessing(torch.tensor([[20, 20, 20, 20, 0, 9, 14, 0, 0, 0]]), torch.tensor([[9, 9, 9]])) == 1
+        assert all(key < 8 <= value < 16 or min(key, value) >= 18 for key, value in pairs)
+        assert (tokens[12], labels) == (16, [-100] * 13 + [dict(pairs)[key] for key in tokens[13:]])
+    assert (inputs[:, :12] >= 18).float().mean() == pytest.approx(0.7 - 0.7**6 / 6, abs=0.02)
+    assert inputs.max() == task.vocab - 1 == 33
+    assert task.guessing(torch.tensor([[20, 20, 20, 20, 0, 9, 16, 0, 0, 0]]), torch.tensor([[9, 9, 9]])) == 1
 
 
 def test_fuzzy_recall_asks_for_the_whole_value_of_a_whole_key():
@@ -145,6 +165,33 @@ def test_fuzzy_recall_asks_for_the_whole_value_of_a_whole_key():
         sizes |= {(len(key), len(dictionary[key])) for key in keys}
     assert len(sizes) == 9
     assert 1 / 3 < task.guessing(inputs, targets) < 0.55
+
+
+@pytest.mark.parametrize(("test_keys", "held_out_sizes"), [("longest", {3}), ("any", {1, 2, 3})])
+def test_fuzzy_recall_trains_on_all_keys_and_tests_on_mads(test_keys, held_out_sizes):
+    def key_sizes(inputs):
+        return set((inputs[:, 129:].unflatten(1, (8, 6)) < 7).sum(2).flatten().tolist())
+
+    task = FuzzyRecall(test_keys=test_keys, validation_examples=20, test_examples=20)
+    assert key_sizes(training_batches(task, 20)[0][0]) == {1, 2, 3}
+    assert key_sizes(held_out(task, "validation")[0]) == key_sizes(held_out(task, "test")[0]) == held_out_sizes
+
+
+@pytest.mark.parametrize(
+    ("task", "option", "then"),
+    [
+        ("fuzzy_recall", "test_keys", "any"),
+        ("selective_copy", "gaps", "random"),
+        ("compression", "score_marker", False),
+    ],
+)
+def test_a_run_that_was_stored_without_an_option_scores_as_it_did(task, option, then, tmp_path):
+    settings = TINY | {"task.length": 40, f"task.{option}": then}
+    result, file = zoo.train(mixer="gla", task=task, out=tmp_path, **settings), tmp_path / "config.yaml"
+    config = yaml.safe_load(file.read_text())
+    del config["task"][option]
+    file.write_text(yaml.safe_dump(config))
+    assert evaluate_run(tmp_path, {})["test"] == result.test
 
 
 def test_memorization_has_one_dictionary_for_every_split_and_seed():

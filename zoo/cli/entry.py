@@ -56,7 +56,8 @@ The sections are mixer, task, model and trainer. `zoo list NAME` shows the optio
         """  zoo eval runs/my-run                    task.path= says where its data has moved
   zoo eval runs/my-run new.fasta          every record that it was not trained on
   zoo eval runs/my-run new.csv task.target=class    where a column has another name than in training
-  zoo eval runs/my-run task.length=8192   longer examples of its task; trainer.eval_examples= caps their number""",
+  zoo eval runs/my-run task.length=8192   longer examples of its task; trainer.eval_examples= caps their number
+  zoo eval runs/my-run task.pairs=32      an mqar run on more pairs""",
     ),
     "predict": (
         "predict a class or a number for every record of some files",

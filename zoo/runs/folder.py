@@ -61,7 +61,7 @@ class Result:
     hardware: str = ""  # that the run ended on
     threads: int | None = None  # on a CPU, where they decide the order of sums
     best_step: int | None = None  # whose weights were kept, with `trainer.keep=best`
-    details: dict[str, dict[str, float]] = field(default_factory=dict)  # test scores by class or by target
+    details: dict[str, dict[str, float]] = field(default_factory=dict)  # test scores by class, target or property
     ess: dict[str, Any] = field(default_factory=dict)  # a brief audit, by direction, with a "note"
 
 

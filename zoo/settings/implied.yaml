@@ -4,6 +4,7 @@ mixer:
   attention: {seq_len: 1024, causal: true, heads: 4, rotary: true, window: null, short_conv: 0, backend: auto}
   ckconv: {seq_len: 1024, causal: true, short_conv: 0, filter_width: 64, filter_features: 5, filter_frequency: 1.0,
     backend: auto, filter_stretch: 1.0}
+  gated_deltanet: {allow_neg_eigval: false}
   gla: {seq_len: 1024, causal: true, heads: 4, state_size: null, gate: vector, s6_alpha: 16.0, short_conv: 0,
     rotary: false, backend: auto, bigram_conv: false}
   hyena: {seq_len: 1024, causal: true, order: 2, short_conv: 3, filter_width: 64, filter_features: 5, filter_frequency: 1.0,
@@ -28,7 +29,9 @@ task:
   cifar10: {patch: 4, flip: true, shift: 2, path: null, classes: null, crop: true, size: 32, positions: true, ignore: null}
   classify: &records {format: null, encoding: null, header: null, id: null, split: null, ignore: null, time: null}
   regress: *records
-  compression: {vocab: 16, length: 32, train_examples: null, validation_examples: 1000, test_examples: 2000}
+  compression: {vocab: 16, length: 32, train_examples: null, validation_examples: 1000, test_examples: 2000,
+    score_marker: false}
+  fuzzy_recall: {test_keys: any}
   lm: {rare: 10, path: null, dataset: Salesforce/wikitext/wikitext-2-raw-v1, tokenizer: null, length: 128,
     test_path: null, validation_path: null, input: null, as_text: true,
     format: null, encoding: null, header: null, id: null, split: null, ignore: null, group: null}
@@ -37,7 +40,8 @@ task:
     format: null, encoding: null, header: null, id: null, split: null, ignore: null, group: null}
   mqar: {vocab: 128, length: 64, pairs: 8, train_examples: null, validation_examples: 1000, test_examples: 2000}
   recall: {vocab: 20, length: 128, queries: 1, train_examples: null, validation_examples: 1000, test_examples: 2000}
-  selective_copy: {vocab: 16, length: 256, tokens: 16, train_examples: null, validation_examples: 1000, test_examples: 2000}
+  selective_copy: {vocab: 16, length: 256, tokens: 16, train_examples: null, validation_examples: 1000, test_examples: 2000,
+    gaps: random}
   speech: {stride: 160, shift: 1600, path: null, classes: null, crop: true, bands: 32, ignore: null}
 model: {dim: 64, depth: null, mlp: dense, mlp_ratio: 2.0, mlp_blocks: 4, dropout: 0.0, drop_path: 0.0, short_conv: 0, parameters: null}
 trainer: {max_steps: 2000, batch_size: 32, lr: 0.006, warmup_steps: 100, weight_decay: 0.05, decay_penalty: 0.0,

@@ -15,6 +15,7 @@ from zoo.data.codecs.text import Text
 from zoo.data.schema.schema import Schema
 from zoo.data.splits import SPLITS, Sampler, Split
 from zoo.data.splitting.history import History
+from zoo.scoring.breakdown import Property
 from zoo.scoring.objectives import OBJECTIVES, Objective
 from zoo.utils.errors import InputError
 from zoo.utils.registry import Constructor, Registry
@@ -125,6 +126,10 @@ class Task(ABC):
     def stated_objective(self) -> Objective | None:
         """Return what the outputs mean. None goes by the dtype of the targets."""
         return None
+
+    def target_properties(self, inputs: Tensor, targets: Tensor) -> dict[str, Property]:
+        """Return the properties of a batch's targets by which the accuracy is also reported."""
+        return {}
 
     def padded_length(self, batch: Batch) -> int:
         """Return the number of tokens in each row of a batch."""

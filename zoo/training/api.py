@@ -11,7 +11,7 @@ from zoo.data.labelled import unseen_records
 from zoo.data.sources.source import Source
 from zoo.data.splits import SPLITS
 from zoo.runs.folder import Result
-from zoo.runs.lengths import at_length
+from zoo.runs.lengths import at_length, with_pairs
 from zoo.runs.run import EVAL_KEYS, Run, open_for_new_files
 from zoo.settings.plugins import PathLike
 from zoo.training.evaluate import evaluate, score_split
@@ -82,11 +82,14 @@ def _train(
 
 
 def evaluate_run(path: PathLike, settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return a run's scores on its validation and test data, or at another `task.length` on test data alone."""
-    check_options("key", settings, [*EVAL_KEYS, "task.length"])
-    run = Run.open(path, {key: value for key, value in settings.items() if key != "task.length"})
+    """Return a run's scores on its validation and test data, or on test data of another length or other pairs."""
+    check_options("key", settings, [*EVAL_KEYS, "task.length", "task.pairs"])
+    run = Run.open(path, {key: value for key, value in settings.items() if key in EVAL_KEYS})
     run.check_splits_are_known()
     run.warn_of_other_data()
+    if "task.pairs" in settings:
+        harder = with_pairs(run, settings["task.pairs"], settings.get("task.length"), run.config.trainer.eval_examples)
+        return score_held_out(harder, ["test"])
     if "task.length" in settings:
         return score_held_out(at_length(run, settings["task.length"], run.config.trainer.eval_examples), ["test"])
     return score_held_out(run, ["validation", "test"])

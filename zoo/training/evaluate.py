@@ -10,6 +10,7 @@ from zoo.data.batch import Batch
 from zoo.data.loader import shard_for_rank
 from zoo.data.splits import Split
 from zoo.runs.run import Run
+from zoo.scoring.breakdown import accuracies, count_by
 from zoo.scoring.objectives import MetricSums, Objective
 from zoo.training.distributed import all_reduce_sum
 from zoo.utils.errors import InputError
@@ -57,7 +58,7 @@ def score_split(
     objective, accelerator = run.objective, run.accelerator
     own = split.select(shard_for_rank(len(split), accelerator.process_index, accelerator.num_processes))
     sums = torch.zeros(len(objective.sum_names), dtype=sum_dtype(run.device), device=run.device)
-    kept = []
+    kept, counts = [], []
     for batch in own.microbatches(micro_batch_size, run.task.seq_len):
         objective.check(batch.targets, run.output.shape[-1])
         if objective.count(batch.targets):
@@ -66,6 +67,10 @@ def score_split(
             sums += sums_of(outputs, run, on_device)[1]
             if (reported := objective.kept_for_report(outputs.float())) is not None:
                 kept.append((reported.cpu(), batch.targets))
+            if properties := run.task.target_properties(batch.inputs, batch.targets):
+                counts += count_by(properties, outputs, batch.targets)
         pause()
     scores, kept = objective.means(read_sums(sums, objective, run)), accelerator.gather_lists(kept)
+    if details := accuracies(accelerator.gather_lists(counts)):
+        return scores | {"details": details}
     return scores | (objective.report(*map(torch.cat, zip(*kept, strict=True))) if kept else {})

@@ -12,6 +12,7 @@ from zoo.runs.devices import is_main_process
 from zoo.runs.folder import Result
 from zoo.runs.run import Run
 from zoo.runs.transfer import text_inputs
+from zoo.scoring import breakdown
 from zoo.scoring.metrics import RMSE, beats_baseline, in_words, primary_metric
 from zoo.tasks import Task
 from zoo.utils.formatting import duration, plain_console
@@ -166,7 +167,9 @@ def split_lines(splits: Mapping[str, Mapping[str, Any]]) -> str:
         lines.append(f"  {split:10}  {in_words(metrics)}  ({metrics['examples']:,} examples{guessing})")
         if further := _further_scores(metrics):
             lines.append(f"{'':14}{further}")
-        if split != "validation" and len(metrics.get("details", ())) > 1:
+        if split != "validation" and breakdown.is_breakdown(metrics.get("details", {})):
+            lines += [f"{'':14}{line}" for line in breakdown.as_lines(metrics["details"])]
+        elif split != "validation" and len(metrics.get("details", ())) > 1:
             lines.append(f"{'':14}{_details(metrics['details'])}")
         if split != "validation" and not beats_baseline(metrics):
             lines.append(f"{'':14}This run does not beat that baseline.")

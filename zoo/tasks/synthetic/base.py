@@ -51,6 +51,10 @@ class SyntheticTask(Task):
     def sample(self, count: int, generator: torch.Generator) -> Examples:
         """Tokens and targets, both (count, seq_len). A target of -100 is not scored."""
 
+    def _sample_held_out(self, count: int, generator: torch.Generator) -> Examples:
+        """Draw validation or test examples, for a task in which they differ from those for training."""
+        return self.sample(count, generator)
+
     def encoder(self, dim: int) -> nn.Module:
         return nn.Embedding(self.vocab, dim)
 
@@ -68,15 +72,16 @@ class SyntheticTask(Task):
         splits = {}
         for split, size in self.sizes.items():
             if size:
-                splits[split] = self._sample_unseen(size, generator_for(seed, split), held_out)
+                splits[split] = self._sample_unseen(size, generator_for(seed, split), held_out, split)
                 held_out = torch.cat([held_out, _row_hashes(splits[split][0])])
-        return {"train": lambda count, generator: self._sample_unseen(count, generator, held_out), **splits}
+        return {"train": lambda count, generator: self._sample_unseen(count, generator, held_out, "train"), **splits}
 
-    def _sample_unseen(self, count: int, generator: torch.Generator, seen: Tensor) -> Examples:
+    def _sample_unseen(self, count: int, generator: torch.Generator, seen: Tensor, split: str) -> Examples:
+        sample = self.sample if split == "train" else self._sample_held_out
         inputs, targets, missing, fruitless = [], [], count, 0
         while missing > 0:
             draw = min(missing << fruitless, max(TOKENS_PER_DRAW // max(self.seq_len, self.vocab), 1))
-            tokens, answers = self.sample(draw, generator)
+            tokens, answers = sample(draw, generator)
             if tokens.shape != (draw, self.seq_len) or tokens.min() < 0 or tokens.max() >= self.vocab:
                 raise InputError(
                     f"{type(self).__name__}.sample must give ({draw}, {self.seq_len}) tokens from 0 to "

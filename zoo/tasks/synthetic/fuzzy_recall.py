@@ -7,7 +7,7 @@ Key tokens come first in the vocabulary, then value tokens, the separator and th
 back in. Here it is given at blanks, so that a mixer that is not causal cannot read its target.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,9 @@ from torch import Tensor
 from zoo.scoring.objectives import IGNORE_INDEX
 from zoo.tasks.base import Examples, register_task
 from zoo.tasks.synthetic.base import SyntheticTask, most_frequent_token
-from zoo.utils.errors import InputError, check_positive
+from zoo.utils.errors import InputError, check_choice, check_positive
+
+TestKeys = Literal["longest", "any"]
 
 
 @register_task("fuzzy_recall")
@@ -28,22 +30,40 @@ class FuzzyRecall(SyntheticTask):
         length: The tokens of the key-value pairs. A separator and the questions follow.
         motif: The most tokens of a key or a value.
         queries: The questions of an example, drawn with replacement. Each takes `2 × motif` tokens.
+        test_keys: With `longest`, every key in validation and test has `motif` tokens, as in MAD. With `any`, they
+            are drawn as for training.
         **sizes: The sizes of the splits, as for `SyntheticTask`.
     """
 
-    def __init__(self, *, vocab: int = 16, length: int = 128, motif: int = 3, queries: int = 8, **sizes: Any) -> None:
+    def __init__(
+        self,
+        *,
+        vocab: int = 16,
+        length: int = 128,
+        motif: int = 3,
+        queries: int = 8,
+        test_keys: TestKeys = "longest",
+        **sizes: Any,
+    ) -> None:
+        check_choice("test_keys", test_keys, TestKeys)
         check_positive(motif=motif, queries=queries)
         if vocab < 6 or vocab % 2:
             raise InputError(f"vocab must be even and at least 6, not {vocab}.")
         if length < 2 * motif:
             raise InputError(f"length must be at least 2 × motif = {2 * motif}, not {length}.")
         super().__init__(vocab=vocab, seq_len=length + 1 + 2 * motif * queries, **sizes)
-        self.length, self.motif, self.queries = length, motif, queries
+        self.length, self.motif, self.queries, self.test_keys = length, motif, queries, test_keys
         self.letters, self.separator, self.blank = vocab // 2 - 1, vocab - 2, vocab - 1
 
     def sample(self, count: int, generator: torch.Generator) -> Examples:
-        keys = self._motifs(count, 0, generator).flip(-1)  # (count, pairs, motif), with any blanks first
-        values = self._motifs(count, self.letters, generator)
+        return self._sample_with(1, count, generator)
+
+    def _sample_held_out(self, count: int, generator: torch.Generator) -> Examples:
+        return self._sample_with(self.motif if self.test_keys == "longest" else 1, count, generator)
+
+    def _sample_with(self, shortest_key: int, count: int, generator: torch.Generator) -> Examples:
+        keys = self._motifs(count, 0, shortest_key, generator).flip(-1)  # (count, pairs, motif), with any blanks first
+        values = self._motifs(count, self.letters, 1, generator)
         kinds = keys.flatten(0, 1).unique(dim=0, return_inverse=True)[1].view(count, -1)
         values = _take(values, torch.searchsorted(kinds.sort().values, kinds))  # equal keys take the same value
 
@@ -59,11 +79,11 @@ class FuzzyRecall(SyntheticTask):
         targets = F.pad(answers.where(answers != self.blank, IGNORE_INDEX), (self.length + 1, 0), value=IGNORE_INDEX)
         return torch.cat([context, torch.full((count, 1), self.separator), questions], dim=1), targets
 
-    def _motifs(self, count: int, first: int, generator: torch.Generator) -> Tensor:
+    def _motifs(self, count: int, first: int, shortest: int, generator: torch.Generator) -> Tensor:
         """(count, pairs, motif) tokens from `first` on, each filled up with blanks. Not all of the pairs will fit."""
         shape = count, self.length // 2
         tokens = first + torch.randint(self.letters, (*shape, self.motif), generator=generator)
-        sizes = 1 + torch.randint(self.motif, (*shape, 1), generator=generator)
+        sizes = shortest + torch.randint(self.motif - shortest + 1, (*shape, 1), generator=generator)
         return tokens.where(torch.arange(self.motif) < sizes, self.blank)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float:

@@ -72,7 +72,7 @@ class NoisyRecall(Recall):
     """Associative recall among noise tokens (MAD; Poli et al., arXiv 2403.17844). Needs no download.
 
     Args:
-        vocab: The tokens of `recall`, and then the noise tokens.
+        vocab: The tokens of `recall`, and then the noise tokens. The default gives MAD's 8 keys and 8 values.
         length: The tokens of the pairs and the noise. A separator and the questions follow.
         queries: The questions of an example, drawn with replacement.
         noise: The chance that two noise tokens stand in the place of a pair.
@@ -83,7 +83,7 @@ class NoisyRecall(Recall):
     def __init__(
         self,
         *,
-        vocab: int = 32,
+        vocab: int = 34,
         length: int = 128,
         queries: int = 16,
         noise: float = 0.2,
