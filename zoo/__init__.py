@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from zoo.analysis.distill import distill
     from zoo.analysis.export import export
     from zoo.analysis.predict import embed, predict
+    from zoo.conversion.command import convert
     from zoo.mixers import Mixer, create_mixer, list_mixers, register_mixer
     from zoo.mixers.penalty import DecayPenalty
     from zoo.models import Backbone, Block
@@ -26,6 +27,7 @@ __all__ = [
     "Mixer",
     "SyntheticTask",
     "Task",
+    "convert",
     "create_mixer",
     "distill",
     "embed",
@@ -47,6 +49,7 @@ _HOMES = {
     "zoo.analysis.distill": ("distill",),
     "zoo.analysis.export": ("export",),
     "zoo.analysis.predict": ("embed", "predict"),
+    "zoo.conversion.command": ("convert",),
     "zoo.tasks": ("SyntheticTask", "Task", "register_task"),
     "zoo.reporting.results": ("results",),
     "zoo.runs.run": ("load",),

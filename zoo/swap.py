@@ -9,7 +9,7 @@ from zoo.mixers import Mixer
 from zoo.mixers.base import SEQ_LEN, call_with_mask
 from zoo.models.attention_masks import FOR_CAUSAL, check_pattern, hidden_keys
 from zoo.models.backbone import MixerSpec, as_specs
-from zoo.models.swapping import Change, apply_changes, attention_of, mixer_like
+from zoo.models.swapping import FAMILY_NAMES, Change, apply_changes, attention_of, mixer_like
 from zoo.utils.errors import InputError
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -26,9 +26,11 @@ def replace_attention(
 ) -> Model:
     """Put a new, untrained mixer in the place of each self-attention. It changes the model, and returns it.
 
+    To keep what a pretrained model knows, use `zoo.convert`.
+
     Args:
         model: It holds torch's `TransformerEncoderLayer` or `TransformerDecoderLayer`, or the layers of BERT, RoBERTa,
-            ELECTRA or GPT-2 from transformers.
+            ELECTRA, DistilBERT, GPT-2 or Llama from transformers.
         mixer: A registered name, or a mapping with a `name` and options.
         seq_len: The usual length. None is the config's `max_position_embeddings`, or else 1024.
         causal: The direction in torch's layers, which learn it only from a call's mask. None is False for an encoder
@@ -38,7 +40,7 @@ def replace_attention(
     (spec,) = as_specs([mixer])
     causal, found = spec.pop("causal", causal), _attention_layers(model)
     if not found:
-        raise InputError(f"{type(model).__name__} has no self-attention of torch's Transformer layers, BERT or GPT-2.")
+        raise InputError(f"{type(model).__name__} has no self-attention of torch's Transformer layers, {FAMILY_NAMES}.")
     chosen = range(len(found)) if layers is None else [layers] if isinstance(layers, int) else list(layers)
     if not all(-len(found) <= layer < len(found) for layer in chosen):
         raise InputError(f"The model has {len(found)} layers of self-attention, so layers cannot be {chosen}.")
@@ -46,7 +48,9 @@ def replace_attention(
     spec = {"seq_len": seq_len} | spec
 
     # All are built before any is put in, so that an error leaves the model as it was.
-    apply_changes([change for layer in chosen for change in _changes_in(found[layer], spec, causal)])
+    apply_changes(
+        [change for layer in chosen for change in _changes_in(found[layer], spec, causal, layer % len(found))]
+    )
     if not all(isinstance(layer, TorchLayer) for layer in found):
         from zoo.hf.swapped import record_mixers
 
@@ -66,11 +70,11 @@ def _attention_layers(model: nn.Module) -> list[nn.Module]:
     return [module for module in model.modules() if isinstance(module, TorchLayer) or attention_of(module) is not None]
 
 
-def _changes_in(layer: nn.Module, spec: dict[str, Any], causal: bool | None) -> list[Change]:
+def _changes_in(layer: nn.Module, spec: dict[str, Any], causal: bool | None, number: int) -> list[Change]:
     if not isinstance(layer, TorchLayer):
         from zoo.hf.swapped import changes_in
 
-        return changes_in(layer, spec, causal)
+        return changes_in(layer, spec, causal, number)
     causal = isinstance(layer, nn.TransformerDecoderLayer) if causal is None else causal
     mixer = mixer_like(layer.linear1, spec, layer.linear1.in_features, causal)
     return [(layer, "self_attn", TorchAdapter(mixer, layer.self_attn.batch_first))]

@@ -220,7 +220,7 @@ def test_a_config_saved_on_windows_loads_and_a_later_format_is_refused():
 
 def test_filters_and_state_parameters_take_no_weight_decay():
     backbone = zoo.Backbone(["mamba", "hyena"], dim=8, mlp="none")
-    groups = build_optimizer(backbone, resolve({}).trainer, torch.tensor(1.0)).param_groups
+    groups = build_optimizer(backbone, resolve({}).trainer)[0].param_groups
     decayed = {id(parameter) for group in groups if group["weight_decay"] for parameter in group["params"]}
     names = {name.split(".", 3)[3] for name, parameter in backbone.named_parameters() if id(parameter) in decayed}
     assert names == {

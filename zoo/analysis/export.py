@@ -17,6 +17,7 @@ from zoo.utils.io import PARTIAL, user_path
 
 Format = Literal["transformers", "onnx"]
 CONFIG = "config.json"
+AUTO_CLASSES = {"lm": "AutoModelForCausalLM", "mlm": "AutoModelForMaskedLM", "match": "AutoModel"}
 
 
 def export(run: PathLike, /, *, out: PathLike, format: Format = "transformers", plugins: Plugins | None = None) -> None:
@@ -58,7 +59,7 @@ def _for_transformers(run: Run, out: Path) -> str:
         needs = "zoo export takes a run of lm or mlm, or of classify or regress on text or letters"
         fix = f"Use zoo.load for this run on {task}, or add format=onnx."
         raise InputError(f"{needs}, and {run.folder.path} is none. {fix}")
-    from zoo.hf.convert import convert  # it needs an extra
+    from zoo.analysis.hf_export import convert  # it needs an extra
 
     model, tokenizer = convert(run, inputs)
     with _filling(out, last=CONFIG) as scratch:
@@ -67,7 +68,7 @@ def _for_transformers(run: Run, out: Path) -> str:
             tokenizer.save_pretrained(scratch)
         except Exception as error:  # safetensors and tokenizers raise their own errors for a full disk
             raise OSError(f"Cannot write to {out}. {first_line(error)}") from error
-    auto_class, name = type(model).__name__.replace("Zoo", "AutoModel"), str(out)
+    auto_class, name = AUTO_CLASSES.get(task, "AutoModelForSequenceClassification"), str(out)
     return (
         f"Wrote {out}. To load it:\n\n  import zoo.hf\n  from transformers import {auto_class}, AutoTokenizer\n\n"
         f"  model = {auto_class}.from_pretrained({name!r})\n  tokenizer = AutoTokenizer.from_pretrained({name!r})"

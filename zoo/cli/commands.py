@@ -54,6 +54,7 @@ def run(command: str, words: Sequence[str], multirun: bool) -> None:
         "report": report,
         "truncate": truncate,
         "distill": distill,
+        "convert": convert,
         "tune": tune,
     }
     keep_freed_memory()
@@ -143,6 +144,14 @@ def truncate(names: list[str], settings: Settings) -> None:
 
 def distill(names: list[str], settings: Settings) -> None:
     fit_student(_one_run(names, "distill"), **settings)
+
+
+def convert(names: list[str], settings: Settings) -> None:
+    from zoo.conversion import command
+
+    if len(names) != 1 or not settings.keys() >= {"mixer", "text", "out"}:
+        raise InputError(f"Name a model, a mixer, a text and a folder, as in: {command.EXAMPLE}")
+    command.convert(names[0], **settings)
 
 
 def _one_run(names: list[str], command: str) -> str:

@@ -44,6 +44,7 @@ COMMANDS = {
   zoo train task=regress task.path=assay.parquet task.input=sequence task.target=[ph,tm]
   zoo train mixer=[mamba,attention] model.depth=4 mixer.attention.window=32
   zoo train init=runs/pretrained task=classify task.path=train.csv
+  zoo train init=hf:sentence-transformers/all-MiniLM-L6-v2 task=classify task.path=train.csv
   zoo train mixer=mine plugins=[mine.py]
   zoo train -m mixer=orchid,hyena seed=0,1,2 hydra/launcher=joblib
 
@@ -114,6 +115,18 @@ options:
         "RUN [state_size=N] [out=DIR] [trainer.OPTION=VALUE ...] [task.path=DIR] [plugins=[FILE.py]]",
         """  zoo distill runs/gla                                 the teacher's ESS suggests the size
   zoo distill runs/mamba state_size=4 trainer.max_steps=1500 out=runs/small""",
+    ),
+    "convert": (
+        "replace the attention of a pretrained model with a mixer; the same command again resumes it",
+        "hf:NAME mixer=NAME text=FILE out=RUN [keep=N | layers=[0,2]] [mixer.OPTION=VALUE] [trainer.OPTION=VALUE]",
+        """  zoo convert hf:sentence-transformers/all-MiniLM-L6-v2 mixer=orchid text=wiki.txt out=runs/orchid
+  zoo convert hf:distilbert/distilgpt2 mixer=hyena text=wiki.txt keep=3 out=runs/hybrid
+
+options:
+  keep=N                 this many layers stay attention, chosen by measurement
+  layers=[0,2]           or the layers to replace, counted from 0
+  trainer.max_steps=N    more steps come closer to the teacher
+  task.length=128  task.encoding=NAME  task.input=COLUMN  seed=N  plugins=[FILE.py]""",
     ),
     "leaderboard": (
         "train, audit and rank the mixers of a suite; the same command again continues it",

@@ -38,7 +38,11 @@ class TrainingBatches(Dataset[Batch]):
         if isinstance(self.train, Split):
             batch = self.train.get(self._indices(step, self.train)[rows])
         else:
-            batch = Batch(*self.train(self.size, generator)).select(rows)
+            batch = Batch(*self.train(self.size, generator))
+            own = shard_for_rank(
+                batch.size, self.rank, self.world_size
+            )  # it may draw more examples of a shorter length
+            batch = batch.select(own if len(own) else rows)
         if self.rank:  # or every process would augment alike
             generator = generator_for(self.seed, "batch", step, self.rank)
         # A process with no examples still owes the others its gradients. It gets an input without a target.

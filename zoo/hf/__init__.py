@@ -12,9 +12,10 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils.versions import require_version
 
-require_version("transformers>=5.27", "zoo.hf needs it: pip install --upgrade transformers")
+require_version("transformers>=5.25", "zoo.hf needs it: pip install --upgrade transformers")
 
 from zoo.hf.config import ZooConfig  # noqa: E402
+from zoo.hf.fine_tuned import FineTunedConfig, FineTunedForSequenceClassification  # noqa: E402
 from zoo.hf.models import (  # noqa: E402
     ZooForCausalLM,
     ZooForMaskedLM,
@@ -22,6 +23,7 @@ from zoo.hf.models import (  # noqa: E402
     ZooForTokenClassification,
     ZooModel,
 )
+from zoo.hf.positions import restore_positions  # noqa: E402
 from zoo.hf.swapped import restore_mixer  # noqa: E402
 from zoo.hf.tokenizer import ZooTokenizer  # noqa: E402
 from zoo.models.weight_decay import parameter_groups  # noqa: E402
@@ -43,9 +45,12 @@ transformers.AutoModelForMaskedLM.register(ZooConfig, ZooForMaskedLM)
 transformers.AutoModelForCausalLM.register(ZooConfig, ZooForCausalLM)
 transformers.AutoModelForSequenceClassification.register(ZooConfig, ZooForSequenceClassification)
 transformers.AutoModelForTokenClassification.register(ZooConfig, ZooForTokenClassification)
+transformers.AutoConfig.register(FineTunedConfig.model_type, FineTunedConfig)
+transformers.AutoModelForSequenceClassification.register(FineTunedConfig, FineTunedForSequenceClassification)
 
 # With label smoothing, Trainer shifts the labels only for the classes that are named here.
 MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[ZooConfig.model_type] = ZooForCausalLM.__name__
 
 # A model from `replace_attention` keeps its class, whose constructor builds attention.
 register_module_module_registration_hook(restore_mixer)
+register_module_module_registration_hook(restore_positions)

@@ -70,10 +70,7 @@ class ZooConfig(PreTrainedConfig):
     eos_token_id: int | list[int] | None = None
 
     def __post_init__(self, **options: Any) -> None:
-        if self.zoo_format > FORMAT:
-            raise InputError(
-                f"This model has format {self.zoo_format}, and this release reads {FORMAT}. Upgrade mixer-zoo."
-            )
+        check_format(self.zoo_format)
         if self.transformers_version is None:  # a stored config may also hold the notes of other libraries
             for name in options:
                 _check_option(name)
@@ -81,6 +78,11 @@ class ZooConfig(PreTrainedConfig):
             if getattr(self, name):
                 raise InputError(f"These models do not support {name}. Leave it out.")
         super().__post_init__(**options)
+
+
+def check_format(stored: int) -> None:
+    if stored > FORMAT:
+        raise InputError(f"This model has format {stored}, and this release reads {FORMAT}. Upgrade mixer-zoo.")
 
 
 def _check_option(name: str) -> None:

@@ -1,4 +1,4 @@
-"""A mixer in the place of the self-attention of BERT or GPT-2, and its record in the model's config."""
+"""A mixer in the place of the self-attention of a model of transformers, and its record in the model's config."""
 
 from copy import deepcopy
 from typing import Any
@@ -11,27 +11,30 @@ from zoo.hf.inputs import refuse_unsupported
 from zoo.mixers import Mixer
 from zoo.mixers.base import call_with_mask
 from zoo.models.attention_masks import check_pattern, hidden_keys, require
-from zoo.models.swapping import Change, apply_changes, attention_of, mixer_like
+from zoo.models.swapping import BERT, Change, apply_changes, attention_of, family_of, mixer_like
 from zoo.utils.errors import InputError
 
 RECORD = "zoo_mixers"  # the config's field, which maps a layer's number to the name and options of its mixer
 
 
-def changes_in(module: Any, spec: dict[str, Any], causal: bool | None) -> list[Change]:
-    """Build what replaces the self-attention in a BERT attention module or a GPT-2 block."""
-    old, is_gpt2 = attention_of(module), hasattr(module, "attn")
+def changes_in(module: Any, spec: dict[str, Any], causal: bool | None, place: int | str) -> list[Change]:
+    """Build what replaces the self-attention in a layer. `place` is its number, if it does not know that itself."""
+    old, family = attention_of(module), family_of(module)
+    assert family is not None
     if causal not in (None, old.is_causal):
         raise InputError(f"This model has causal={old.is_causal}, which its mixer keeps. Leave causal out.")
-    mixer = mixer_like(module.ln_1 if is_gpt2 else module.output.LayerNorm, spec, old.config.hidden_size, old.is_causal)
+    norm = next(part for part in module.modules() if type(part).__name__.endswith("Norm"))
+    mixer = mixer_like(norm, spec, old.config.hidden_size, old.is_causal)
     if not any(weight.is_meta for weight in mixer.parameters()):
         for part in mixer.modules():  # or a model that is built around this one would draw its weights anew
             vars(part)["_is_hf_initialized"] = True
     elif unstored := dict(mixer.named_buffers()).keys() - mixer.state_dict().keys():
         raise InputError(f"{type(mixer).__name__}.{min(unstored)} is not stored. Make it a persistent buffer.")
-    adapter = TransformersAdapter(mixer, spec, old.config, old.layer_idx, old.config.resid_pdrop if is_gpt2 else 0)
-    if is_gpt2:
-        return [(module, "attn", adapter)]
-    return [(module, "self", adapter), (module.output, "dense", nn.Identity())]  # a mixer has its own projection
+    number, dropout = int(getattr(old, "layer_idx", place)), getattr(old.config, "resid_pdrop", 0)
+    adapter = TransformersAdapter(mixer, spec, old.config, number, dropout)
+    if family is BERT:  # its projection lies outside its attention, and a mixer has its own
+        return [(module, family.attention, adapter), (module.output, "dense", nn.Identity())]
+    return [(module, family.attention, adapter)]
 
 
 def record_mixers(model: nn.Module) -> None:
@@ -56,12 +59,12 @@ def restore_mixer(parent: nn.Module, name: str, module: nn.Module | None) -> Non
     old = attention_of(module)
     if old is None or isinstance(old, TransformersAdapter) or not hasattr(getattr(old, "config", None), RECORD):
         return
-    if spec := getattr(old.config, RECORD).get(str(old.layer_idx)):
-        apply_changes(changes_in(module, spec, None))
+    if spec := getattr(old.config, RECORD).get(str(getattr(old, "layer_idx", name))):
+        apply_changes(changes_in(module, spec, None, name))
 
 
 class TransformersAdapter(nn.Module):
-    """A mixer that is called as the self-attention of BERT or GPT-2 is."""
+    """A mixer that is called as the self-attention of a model of transformers is."""
 
     def __init__(self, mixer: Mixer, spec: dict[str, Any], config: Any, layer_idx: int, dropout: float) -> None:
         super().__init__()
@@ -94,6 +97,8 @@ class TransformersAdapter(nn.Module):
         if attention_mask.ndim == 2:
             return attention_mask[:, -count:].bool()
         seen = ~hidden_keys(attention_mask) if attention_mask.is_floating_point() else attention_mask.bool()
+        if seen.shape[2] == 1 and not self.mixer.causal:  # all queries see the same keys
+            return seen[:, 0, 0, -count:]
         seen = seen[:, 0, :, -count:].expand(-1, count, -1)
         real = seen.diagonal(dim1=1, dim2=2)
         check_pattern(seen, real, self.mixer.causal)

@@ -73,3 +73,13 @@ def _unused_name(role: str, tokenizer: Tokenizer) -> str:
     while tokenizer.token_to_id(name) is not None:
         name = f"<{name}>"
     return name
+
+
+def pretrained_tokenizer(
+    inputs: Text, special_tokens: dict[str, str], *, has_types: bool, limit: int | None
+) -> PreTrainedTokenizerFast:
+    """Return the tokenizer that a run took from a pretrained model. One without a padding token pads with its last."""
+    names = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
+    options: dict[str, Any] = {"pad_token": special_tokens.get("eos_token")} | special_tokens
+    options |= {"model_input_names": names} | ({"model_max_length": limit} if limit else {})
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(inputs.coder.content or ""), **options)

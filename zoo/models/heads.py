@@ -15,6 +15,13 @@ def mean_over_positions(x: Tensor, mask: Tensor | None) -> Tensor:
     return (total / mask.sum(1, keepdim=True).clamp(min=1)).to(x.dtype)
 
 
+class MeanPool(nn.Module):
+    """The mean over real positions."""
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return mean_over_positions(x, mask)
+
+
 class MeanHead(nn.Linear):
     """A linear layer on the mean over real positions."""
 

@@ -11,7 +11,7 @@ import pandas as pd
 from zoo.leaderboard.board import DATA, read_board
 from zoo.leaderboard.jobs import RUNS
 from zoo.leaderboard.records import Board, Finished, Summary, last_finished
-from zoo.runs.folder import CONFIG, RESULT, RunFolder
+from zoo.runs.folder import CONFIG, FIRST_STAGE, RESULT, RunFolder
 from zoo.runs.migration import upgrade_config
 from zoo.runs.sizes import short_conv_taps
 from zoo.settings.identity import INCIDENTAL, flat_settings
@@ -73,6 +73,7 @@ def _runs_under(folder: Path) -> Iterator[_Found]:
             folders[:] = [name for name in folders if name != RUNS]  # it also holds trials, and runs that were replaced
         elif CONFIG in files and RESULT in files:
             yield _run_in(RunFolder(Path(place)))
+        folders[:] = [name for name in folders if name != FIRST_STAGE]
 
 
 def _run_in(folder: RunFolder) -> _Found:

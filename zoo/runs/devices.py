@@ -82,7 +82,9 @@ class PrivateAccelerator(Accelerator):
             return gather_object(own)
 
 
-def start_accelerator(options: TrainerOptions, *, has_users_code: bool = False) -> PrivateAccelerator:
+def start_accelerator(
+    options: TrainerOptions, *, has_users_code: bool = False, is_large: bool = False
+) -> PrivateAccelerator:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     present["mps"] &= world_size() == 1 or options.device == "mps"  # it has no process group
     device = next(name for name in present if present[name]) if options.device == "auto" else options.device
@@ -90,7 +92,9 @@ def start_accelerator(options: TrainerOptions, *, has_users_code: bool = False) 
         raise InputError(f"trainer.device={device}, but torch finds no such device. Leave it out to use the best one.")
     precision = options.precision
     if precision == "auto":
-        precision = "bf16" if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+        on_gpu = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        on_cpu = device == "cpu" and is_large and torch.cpu._is_avx512_bf16_supported()  # small products gain nothing
+        precision = "bf16" if on_gpu or on_cpu else "fp32"
     if precision == "fp16" and device == "cpu":
         raise InputError("trainer.precision=fp16 needs a GPU. On a CPU, use bf16 or fp32.")
     accelerator = PrivateAccelerator(

@@ -31,6 +31,7 @@ from zoo.utils.io import PARTIAL, read_text, write_atomically
 
 CONFIG, METRICS, WEIGHTS = "config.yaml", "metrics.jsonl", "model.safetensors"
 CHECKPOINT, RESULT, HISTORY, LOCK = "checkpoint.pt", "result.json", "history.safetensors", ".lock"
+FIRST_STAGE = "first-stage"  # of a conversion: a run within the run
 TRAINING_STATE = (
     "model",
     "average",
@@ -77,6 +78,11 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @property
+    def reference(self) -> str:
+        """What names this run from any other folder."""
+        return str(self.path.resolve())
+
     def is_finished(self) -> bool:
         return (self.path / RESULT).exists()
 
@@ -109,7 +115,11 @@ class RunFolder:
         if (self.path / CONFIG).exists():
             if changes := differences(self.read_config(), config.to_dict()):
                 raise InputError(f"{self.path} holds another run: {'; '.join(changes)}. Choose another out=DIR.")
-        elif self.path.exists() and not (self.path.is_dir() and all(map(_is_clutter, self.path.iterdir()))):
+        self.check_is_run_or_empty()
+
+    def check_is_run_or_empty(self) -> None:
+        is_empty = not self.path.exists() or (self.path.is_dir() and all(map(_is_clutter, self.path.iterdir())))
+        if not is_empty and not (self.path / CONFIG).exists():
             raise InputError(f"{self.path} exists, and is not a run or an empty folder. Choose another out=DIR.")
 
     @contextmanager
@@ -255,4 +265,6 @@ def _check_format(file: Path, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_clutter(file: Path) -> bool:
-    return file.name in (LOCK, HISTORY, ".DS_Store", "Thumbs.db", "desktop.ini") or file.match(f".*{PARTIAL}")
+    return file.name in (LOCK, HISTORY, FIRST_STAGE, ".DS_Store", "Thumbs.db", "desktop.ini") or file.match(
+        f".*{PARTIAL}"
+    )

@@ -20,14 +20,19 @@ from zoo.utils.seeding import global_seed
 class Model(nn.Module):
     """From a batch of the task's inputs to its outputs. `labels` names the classes, where they have names."""
 
+    backbone: Any  # a `Backbone`, or for a pretrained transformer a `TransformerBackbone`
     objective: Objective | None = None  # what its outputs mean, where the run's folder says so
 
     def __init__(self, config: RunConfig, task: Task) -> None:
         super().__init__()
         self.task, self.task_name, self.labels = task, config.task.name, task.labels
-        self.encoder = task.encoder(config.model.dim)
-        self.backbone = build_backbone(config.mixers, config.model)
-        self.head = task.head(config.model.dim)
+        self.pretrained = config.pretrained
+        if config.pretrained is None:
+            self.encoder = task.encoder(config.model.dim)
+            self.backbone = build_backbone(config.mixers, config.model)
+            self.head = task.head(config.model.dim)
+        else:
+            self.encoder, self.backbone, self.head = _transformer_parts(config, task)
         self.encoder_takes_mask, self.head_takes_mask = takes_mask(self.encoder), takes_mask(self.head)
         self.to_units: Callable[[Tensor], Tensor] = _unchanged  # `zoo.load` sets it, for scaled targets
 
@@ -78,6 +83,17 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+
+def _transformer_parts(config: RunConfig, task: Task) -> tuple[nn.Module, nn.Module, nn.Module]:
+    """Return the encoder, the backbone and the head. The backbone embeds the tokens itself."""
+    import zoo.hf  # noqa: F401 (it checks the extra)
+    from zoo.pretrained.backbone import TransformerBackbone, build_transformer
+
+    assert config.pretrained is not None
+    whole = build_transformer(config.pretrained, config.mixers[0], with_head=bool(task.causal))
+    head = whole.get_output_embeddings() if task.causal else task.head(config.model.dim)
+    return nn.Identity(), TransformerBackbone(whole.base_model, config.pretrained), head
 
 
 def _unchanged(outputs: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from zoo.data.batch import Batch
+from zoo.data.codecs.text import ModelText
 from zoo.data.schema.schema import Schema
 from zoo.data.splits import Sampler, Split
 from zoo.data.splitting.history import History
@@ -23,6 +24,7 @@ from zoo.models.backbone import as_specs
 from zoo.runs import migration
 from zoo.runs.devices import PrivateAccelerator, is_main_process, start_accelerator
 from zoo.runs.folder import HISTORY, FollowedFolder, RunFolder, folder_in
+from zoo.runs.hub_folder import HubFolder, open_folder
 from zoo.runs.model import Model, build_model
 from zoo.runs.sizes import with_parameter_count
 from zoo.runs.transfer import Transfer, text_inputs, transfer, weights_digest
@@ -65,12 +67,14 @@ class Run:
         out: PathLike | None = None,
         parent: Path = RUNS,
         digests: dict[str, DataDigest] | None = None,
+        base: "Run | None" = None,
     ) -> "Run":
         """Return the run that the settings of `zoo train` describe, in `out` or else under `parent`. It writes nothing.
 
-        Runs that are created together share `digests`, so that the data of each task is hashed once.
+        Runs that are created together share `digests`, so that the data of each task is hashed once. A `base` that is
+        open already stands for `init`.
         """
-        base = None if settings.get("init") is None else cls._open_base(settings)
+        base = base if settings.get("init") is None else cls._open_base(settings)
         request = parse(settings, base.as_base() if base else None)
         task = request.task
         request.config(Findings(task.seq_len))  # a bad option is named before any data is read
@@ -84,31 +88,47 @@ class Run:
         digests = {} if digests is None else digests
         if (key := repr((run.config.task, run.config.seed, settings.get("init")))) not in digests:
             digests[key] = run.data_digest()
-        init = Init(str(base.folder.path.resolve()), weights_digest(base.model)) if base else None
+        init = Init(base.folder.reference, weights_digest(base.model)) if base else None
         run.config, run.base = replace(run.config, data=digests[key], init=init), base
+        if base is not None and base.config.pretrained:
+            run._check_lengths(base.model.backbone)
         if run.config.model.parameters:
             run.splits  # noqa: B018 (the head's size may come from the data)
             run.config = with_parameter_count(run.config, task)
         return run
 
+    def _check_lengths(self, transformer: Any) -> None:
+        if "length" in self.config.task:
+            transformer.check_length(self.task.seq_len, "task.length")
+        for split in self.splits.values():
+            lengths = getattr(split, "lengths", None)
+            transformer.check_length(self.task.seq_len if lengths is None else int(lengths.max()))
+
     @classmethod
     def _open_base(cls, settings: Mapping[str, Any]) -> "Run":
         if not isinstance(path := settings["init"], str | os.PathLike):
             raise InputError(f"init takes the folder of one run, such as result.path, and not {path!r:.60}.")
-        needed = migration.settings_for_base(RunFolder(user_path(path)).read_config(), settings)
-        return cls.open(path, {"plugins": settings.get("plugins")} | needed)
+        folder = open_folder(path)
+        needed = migration.settings_for_base(folder.read_config(), settings)
+        return cls._open(folder, {"plugins": settings.get("plugins")} | needed)
 
     @classmethod
     def open(cls, path: PathLike, settings: Mapping[str, Any] | None = None) -> "Run":
-        """Open a trained run. `settings` may have the `EVAL_KEYS`."""
-        config = _stored_config(RunFolder(user_path(path)), settings or {})
-        run = cls(config, config.create_task(), path)
+        """Open a trained run, or a pretrained model as hf:NAME. `settings` may have the `EVAL_KEYS`."""
+        return cls._open(open_folder(path), settings or {})
+
+    @classmethod
+    def _open(cls, folder: RunFolder, settings: Mapping[str, Any]) -> "Run":
+        config = _stored_config(folder, settings)
+        run = cls(config, config.create_task(), folder.path)
+        run.folder = folder
         run.load_model()
         return run
 
     def as_base(self) -> Base:
         inputs = text_inputs(self.task)
-        return Base(self.config, self.task.seq_len, inputs is not None, inputs.coder.content if inputs else None)
+        tokenizer = inputs.coder.content if inputs else None
+        return Base(self.config, self.task.seq_len, inputs is not None, tokenizer, isinstance(inputs, ModelText))
 
     def load_model(self, *, keep_length: bool = False) -> None:
         """Set `model` from the folder's weights. From then on, the task reads data as the stored run did."""
@@ -190,7 +210,7 @@ class Run:
         return DataDigest(self.task.fingerprint(), self.task.loaded_digest(lambda: self.splits))
 
     def warn_of_other_data(self) -> None:
-        if not self.has_its_data():
+        if not isinstance(self.folder, HubFolder) and not self.has_its_data():
             cause = f"These are not the data files that {self.folder.path} was trained with."
             if self.task.data_schema() is None:
                 warnings.warn(f"{cause} They are split anew.", stacklevel=1)
@@ -221,7 +241,9 @@ class Run:
 
     @cached_property
     def accelerator(self) -> PrivateAccelerator:
-        return start_accelerator(self.config.trainer, has_users_code=bool(self.config.plugins))
+        return start_accelerator(
+            self.config.trainer, has_users_code=bool(self.config.plugins), is_large=bool(self.config.pretrained)
+        )
 
     @property
     def device(self) -> torch.device:
@@ -283,7 +305,8 @@ def _history_at(path: str) -> History:
 def load(run: PathLike, *, plugins: Plugins | None = None) -> Model:
     """Return the trained model of a run, on the CPU and in eval mode, with `preprocess` and `labels`.
 
-    A run that used plugins needs them named again: opening a run never imports code by itself.
+    `run` may also be hf:NAME, for a pretrained model. A run that used plugins needs them named again: opening a run
+    never imports code by itself.
     """
     opened = Run.open(run, {"plugins": plugins})
     if opened.model.objective is not None:

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,14 +41,17 @@ def with_parameter_count(config: RunConfig, task: Task) -> RunConfig:
     return with_units(1 + round((wanted - least) / (more - least)))
 
 
-def state_bytes(backbone: Backbone, length: int) -> int:
+def state_bytes(backbone: Any, length: int) -> int:
     """Count what the model must keep, in float32, to go on from the last position of one example of this length."""
-    x, numbers = next(backbone.parameters()).new_zeros(1, length, backbone.dim), 0
+    x = next(backbone.parameters()).new_zeros(1, length, backbone.dim)
     with left_as_found(backbone):
-        for block in backbone.blocks:
-            mixer = block.get_submodule("mixer")
-            assert isinstance(mixer, Mixer)
-            numbers += _past_of_short_convs(block, length) + _state_of(mixer, x)
+        if isinstance(backbone, Backbone):
+            blocks: Any = backbone.blocks
+            numbers = sum(_past_of_short_convs(block, length) + _state_of(block.mixer, x) for block in blocks)
+        else:
+            numbers = backbone.attention_state(length) + sum(
+                _state_of(mixer, x) for mixer in backbone.mixers().values()
+            )
     return FLOAT32_BYTES * numbers
 
 

@@ -33,7 +33,9 @@ def transfer(source: Model, model: Model) -> Transfer:
         raise InputError(f"The backbone of the run that init names does not fit: {misfit}. {fix}")
     model.backbone.load_state_dict(source.backbone.state_dict())
     parts = Transfer(["backbone"], [], [])
-    if text_inputs(source.task) and text_inputs(model.task):
+    if model.pretrained:
+        parts.loaded.append("token embeddings")
+    elif text_inputs(source.task) and text_inputs(model.task):
         _transfer_embeddings(source.encoder, model.encoder, parts)
     else:
         _transfer_whole("encoder", source.encoder, model.encoder, parts, is_same=True)

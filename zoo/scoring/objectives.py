@@ -148,6 +148,18 @@ class Regression(Objective):
         return [(f"prediction_{labels[n] if labels else n}", column) for n, column in enumerate(values)]
 
 
+class Cosine(Regression):
+    """One minus the cosine between an output and its target, which are vectors."""
+
+    name = "cosine"
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return 1 - F.cosine_similarity(outputs.float(), targets.float()).mean()
+
+    def means(self, sums: MetricSums) -> dict[str, float]:
+        return super().means(sums) | {"cosine": 1 - sums["loss"] / sums["scored"]}
+
+
 OBJECTIVES = {objective.name: objective for objective in (Classification(), Regression())}
 
 

@@ -47,6 +47,8 @@ def identity(stored: Stored) -> dict[str, Any]:
     flat |= {key: stored[key] for key in ("teacher", "loaded") if stored.get(key)}
     if stored.get("init"):
         flat["init"] = stored["init"]["sha256"]
+    if stored.get("pretrained"):
+        flat["layers"] = stored["pretrained"]["layers"]
     flat |= flat_settings(stored)
     ignored = [f"trainer.{name}" for name in INCIDENTAL] + (PATHS if stored["data"] else [])
     if flat.get("trainer.schedule") == "constant":  # no step depends on the number of steps, so the run can go on

@@ -13,6 +13,7 @@ from zoo.utils.errors import InputError
 ENCODER_OPTIONS = ("tokenizer", "ngrams", "size", "patch", "stride")  # these pass between different tasks
 HOLDING_OUT = ("test_path", "validation_path")  # to drop these unasked could train on what they held out
 DATA_OPTIONS = ("path", "dataset", "format", "encoding", "header", "classes", *ROLES, *HOLDING_OUT)
+FINE_TUNING_LR, AT_DIM, MAX_FINE_TUNING_LR, HEAD_LR = 1.5e-4, 384, 6e-4, 5e-3
 FOUND_IN_DATA = ("as_text", "channels_first")
 
 
@@ -29,6 +30,7 @@ class Base(NamedTuple):
     seq_len: int
     reads_text: bool
     tokenizer: str | None  # the content of its `tokenizer.json`
+    is_pretrained: bool = False  # whether it began as a model from the Hub
 
     def choices(self) -> dict[str, Any]:
         """Return the mixers and the task, where the user names none."""
@@ -36,6 +38,8 @@ class Base(NamedTuple):
 
     def inherited(self, mixers: list[str], task: str, given: Mapping[str, Mapping[str, Any]]) -> Inherited:
         """Return the options that pass to a run with these mixers and this task. `given` has the user's own."""
+        if self.config.pretrained:
+            self._check_transformer_stays(mixers, task, given)
         if "+".join(mixers) != self.config.mixer_name:
             raise InputError(f"init names a run of {self.config.mixer_name}, whose mixer stays. Leave mixer= out.")
         if self.reads_text and "tokenizer" in given["task"]:
@@ -57,6 +61,25 @@ class Base(NamedTuple):
         elif set(DATA_OPTIONS) & set(given["task"]):
             options.pop("as_text", None)
         return Inherited(self.config.mixers, self.config.model.for_backbone(), options)
+
+    def fine_tuning(self, task: str) -> dict[str, Any]:
+        """Return the trainer's defaults for a pretrained model. A wider one needs a lower rate."""
+        lr = float(f"{min(FINE_TUNING_LR * (AT_DIM / self.config.model.dim) ** 2, MAX_FINE_TUNING_LR):.2g}")
+        own = {"batch_size": 8, "max_steps": 300, "eval_every": 100, "eval_examples": 64} if task == "lm" else {}
+        return {"lr": lr, "head_lr": None if task == "lm" else HEAD_LR, "weight_decay": 0.01} | own
+
+    def _check_transformer_stays(self, mixers: list[str], task: str, given: Mapping[str, Mapping[str, Any]]) -> None:
+        assert self.config.pretrained is not None
+        name = self.config.pretrained.name
+        if "+".join(mixers) != self.config.mixer_name:
+            fix = f"To change it, first run: zoo convert {name} mixer={mixers[0]} text=FILE out=RUN"
+            raise InputError(f"The model that init names mixes by {self.config.mixer_name}. {fix}")
+        if fixed := [f"{part}.{key}" for part in ("mixer", "model") for key in given[part] if key != "backend"]:
+            raise InputError(f"The model that init names has the shape of {name}. Leave {fixed[0]} out.")
+        if task == "match" and "teacher" in given["task"]:
+            return
+        if task not in (tasks := ["classify", "regress", *["lm"] * self.config.pretrained.causal]):
+            raise InputError(f"{name} can be trained on these tasks: {', '.join(tasks)}. Add one, as in task=classify.")
 
     def stretch(self, name: str, task: Task, seq_len: int, given: Mapping[str, Mapping[str, Any]]) -> float:
         """Return the factor by which the task of this name is a longer form of the base's."""

@@ -56,16 +56,21 @@ class Request:
             )
             for spec, own, kept in zip(self.mixers, self.presets, self.inherited.mixers, strict=True)
         ]
+        pretrained = self.base and self.base.config.pretrained
         return RunConfig.from_dict(
             {
                 "seed": self.seed,
                 "mixer": mixers,
                 "task": {**self.task_spec, **found.task},
                 "model": model,
-                "trainer": {**found.trainer, **preset["trainer"], **given["trainer"]},
+                "trainer": {**found.trainer, **preset["trainer"], **self._fine_tuning(), **given["trainer"]},
+                "pretrained": pretrained and pretrained._asdict(),
                 "plugins": [plugin._asdict() for plugin in self.plugins],
             }
         )
+
+    def _fine_tuning(self) -> dict[str, Any]:
+        return self.base.fine_tuning(self.task_spec.name) if self.base and self.base.is_pretrained else {}
 
 
 def resolve(settings: Mapping[str, Any]) -> RunConfig:

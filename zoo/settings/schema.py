@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
+from zoo.pretrained.record import Pretrained
 from zoo.settings.identity import name_digest
 from zoo.settings.options import complete, convert, mixer_parameters, model_parameters, task_parameters
 from zoo.settings.plugins import Plugin
@@ -28,6 +29,7 @@ class TrainerOptions:
         max_steps: The number of optimizer steps.
         batch_size: Examples in a step, over all microbatches and processes.
         lr: The peak learning rate.
+        head_lr: That of the task's head. None is `lr`.
         schedule: After the warm-up: a `cosine` to 0 at `max_steps`, or `constant`. With that, the same command with a
             higher `max_steps` extends the run.
         warmup_steps: Steps of linear warm-up. A cosine cuts them to a tenth of the run.
@@ -35,7 +37,8 @@ class TrainerOptions:
         decay_penalty: The weight of `‖A − I‖` in the loss, for recurrences. Reported losses leave it out.
         clip_norm: The largest gradient norm, or None.
         average_decay: The decay of the EMA of the weights, which is validated, tested and saved. 0 turns it off.
-        precision: Mixed precision. `auto` is `bf16` on a GPU that has it, and else `fp32`.
+        precision: Mixed precision. `auto` is `bf16` on a GPU that has it, or for a pretrained transformer on a CPU that
+            has it, and else `fp32`.
         target_accuracy: Stop when validation reaches this, from 0 to 1. None takes every step.
         patience: Stop when this many validations, and the last fifth of the run, have gained at most a point of
             accuracy (less above 90%) or 2% of an error. A run that is still at guessing goes on.
@@ -56,6 +59,7 @@ class TrainerOptions:
     max_steps: PositiveInt = 2000
     batch_size: PositiveInt = 32
     lr: PositiveFloat = 6e-3
+    head_lr: PositiveFloat | None = None
     schedule: Literal["cosine", "constant"] = "cosine"
     warmup_steps: NonNegativeInt = 100
     weight_decay: NonNegativeFloat = 0.05
@@ -161,6 +165,7 @@ class RunConfig:
     data: DataDigest = DataDigest()  # noqa: RUF009 (it is immutable)
     teacher: str | None = None  # a hash of the weights that this run was distilled from
     init: Init | None = None
+    pretrained: Pretrained | None = None  # the transformer that is the backbone, in place of our blocks
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "RunConfig":
@@ -175,6 +180,7 @@ class RunConfig:
             data=DataDigest(stored.get("data"), stored.get("loaded")),
             teacher=stored.get("teacher"),
             init=Init(**stored["init"]) if stored.get("init") else None,
+            pretrained=Pretrained(**stored["pretrained"]) if stored.get("pretrained") else None,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -191,7 +197,7 @@ class RunConfig:
             "loaded": self.data.loaded,
             "teacher": self.teacher,
             "init": self.init and self.init._asdict(),
-        }
+        } | ({"pretrained": self.pretrained._asdict()} if self.pretrained else {})
         return json.loads(json.dumps(stored, default=str))
 
     @property

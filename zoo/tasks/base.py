@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from zoo.data.batch import Batch
-from zoo.data.codecs.text import Text
+from zoo.data.codecs.text import ModelText, Text
+from zoo.data.codecs.tokenizers import read_tokenizer
 from zoo.data.schema.schema import Schema
 from zoo.data.splits import SPLITS, Sampler, Split
 from zoo.data.splitting.history import History
@@ -36,9 +37,16 @@ class Prior:
     history: Callable[[], History] = History  # read only once the data is split
 
     @property
-    def tokenizer(self) -> str | None:
-        """The content of the base's `tokenizer.json`."""
-        return self.base.inputs.coder.content if self.base and isinstance(self.base.inputs, Text) else None
+    def is_pretrained(self) -> bool:
+        """Whether the base began as a model from the Hub."""
+        return self.base is not None and isinstance(self.base.inputs, ModelText)
+
+    def tokenized(self, inputs: Text, tokenizer: str | None) -> Text:
+        """Return the codec with the base's tokenizer, or else with the one that the user has named."""
+        of_base = self.base.inputs.coder.content if self.base and isinstance(self.base.inputs, Text) else None
+        content = of_base or (tokenizer and read_tokenizer(tokenizer))
+        kind = ModelText if self.is_pretrained else Text
+        return kind(letters=inputs.letters, max_length=inputs.max_length, tokenizer=content)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from zoo.data.codecs.base import MAX_LENGTH, EncoderOptions, TargetCodec
 from zoo.data.codecs.classes import Classes
 from zoo.data.codecs.numbers import Numbers
 from zoo.data.codecs.text import Text
-from zoo.data.codecs.tokenizers import read_tokenizer
 from zoo.data.schema.decide import decide_schema
 from zoo.data.schema.input_kinds import InputOptions
 from zoo.data.schema.schema import Roles, Schema
@@ -21,6 +20,7 @@ from zoo.utils.errors import InputError, check_divides, check_positive
 BATCH_SIZE, VALIDATIONS, MIN_STEPS = 32, 20, 300
 EPOCHS, AT_TOKENS = 15, 700_000  # and as one over the square root of the training tokens
 MIN_EPOCHS, MAX_EPOCHS = 3, 100
+FINE_TUNING = 4, 6  # epochs and validations, for a pretrained model
 USUAL_LENGTH = 0.95  # the quantile that sets the time scale of implicit filters
 
 
@@ -82,8 +82,9 @@ class Classify(RecordTask):
     def new_schema(self) -> Schema:
         schema = decide_schema(self.sources[0], self.asked, self.input_options, self.new_targets, self.prior.base)
         if isinstance(schema.inputs, Text):
-            tokenizer = self.prior.tokenizer or (self.tokenizer and read_tokenizer(self.tokenizer))
-            return replace(schema, inputs=replace(schema.inputs, tokenizer=tokenizer))
+            return replace(schema, inputs=self.prior.tokenized(schema.inputs, self.tokenizer))
+        if self.prior.is_pretrained:
+            raise InputError(f"The model that init names reads text, and the input is {schema.inputs.describe()}.")
         if self.tokenizer:
             raise InputError(f"task.tokenizer is for text, and the input is {schema.inputs.describe()}.")
         return schema
@@ -91,8 +92,9 @@ class Classify(RecordTask):
     def inspect_data(self) -> Findings:
         lengths = self.labelled.train_lengths
         epochs = np.clip(EPOCHS * math.sqrt(AT_TOKENS / int(lengths.sum())), MIN_EPOCHS, MAX_EPOCHS)
-        every = math.ceil(max(epochs * len(lengths) / BATCH_SIZE, MIN_STEPS) / VALIDATIONS)
-        trainer = {"max_steps": VALIDATIONS * every, "eval_every": every, "batch_size": BATCH_SIZE}
+        epochs, validations = FINE_TUNING if self.prior.is_pretrained else (epochs, VALIDATIONS)
+        every = math.ceil(max(epochs * len(lengths) / BATCH_SIZE, MIN_STEPS) / validations)
+        trainer = {"max_steps": validations * every, "eval_every": every, "batch_size": BATCH_SIZE}
         return Findings(max(int(np.quantile(lengths, USUAL_LENGTH)), 2), trainer=trainer)
 
     def loaded_digest(self, load: Any) -> str | None:

@@ -41,19 +41,22 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
     return fit(Run.create(settings, out), settings)
 
 
-def fit(run: Run, settings: Mapping[str, Any], make_stepper: Callable[[Run, int], Stepper] = Stepper) -> Result:
-    """Train the run unless it has finished. `settings` are the user's own, for the commands that it suggests."""
+def fit(run: Run, settings: Mapping[str, Any] | None, make_stepper: Callable[[Run, int], Stepper] = Stepper) -> Result:
+    """Train the run unless it has finished. With the user's `settings` it is then summarised, with commands to try."""
     display = Display(run)
     run.folder.check_holds_no_other(run.config)
     run.folder.check_steps(run.config)
     if run.folder.has_finished(run.config):
         is_named = not run.folder.path.name.startswith(run.config.name)
         change = "choose another out=DIR" if is_named else "change an option, the seed or out=DIR"
-        display.say(f"This run has finished already. For a new one, {change}.")
+        display.say(
+            "It has finished." if settings is None else f"This run has finished already. For a new one, {change}."
+        )
     else:
         _train(run, display, make_stepper)
     result = run.folder.read_result()
-    display.summarise(result, settings)
+    if settings is not None:
+        display.summarise(result, settings)
     return result
 
 

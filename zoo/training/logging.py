@@ -53,7 +53,7 @@ class Display:
         self.say("\n".join([*run.task.data_notes(), line]))
         if run.base is not None:
             self.say(f"Starting from {run.base.folder.path}. {run.transferred}")
-            if run.task.data_schema() and run.base.task.data_schema():
+            if run.task.data_schema() and len(run.base.history_or_nothing().train):
                 self.say("Nothing that it was trained on is held out, so a run from scratch may have other splits.")
 
     def start(self, step: int) -> None:
@@ -113,6 +113,8 @@ class Display:
         if predicts_tokens and task.causal and text:
             prompt = {None: "The", "dna": "ATG", "protein": "M"}[text.letters]
             commands.append((["generate", str(result.path), f"prompt={prompt}", *plugins], "continue a text"))
+        if self.config.task.name == "match":
+            commands.append((["embed", str(result.path), "FILE", "out=vectors.npy", *plugins], "embed your texts"))
         if predicts_tokens:
             commands.append(
                 (["train", f"init={result.path}", "task=classify", "task.path=FILE", *plugins], "fine-tune")
@@ -187,7 +189,7 @@ def _further_scores(metrics: Mapping[str, Any]) -> str:
     baselines = {"mcc": 0, "auroc": 0.5} | {
         name.removeprefix("baseline_"): value for name, value in metrics.items() if name.startswith("baseline_")
     }
-    shown = [name for name in ("macro_f1", "mcc", "auroc", "mae", "r2") if name in metrics]
+    shown = [name for name in ("macro_f1", "mcc", "auroc", "mae", "r2", "cosine") if name in metrics]
     beside = {name: f" (baseline {RMSE.number(value)})" for name, value in baselines.items()}
     return ", ".join(f"{name} {RMSE.number(metrics[name])}{beside.get(name, '')}" for name in shown)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.data.splits import Split
-from zoo.runs.model import build_backbone, count_parameters, for_the_cpu
+from zoo.runs.model import build_backbone, build_model, count_parameters, for_the_cpu
 from zoo.runs.run import Run
 from zoo.tasks import TASKS
 from zoo.utils.errors import InputError
@@ -23,7 +23,7 @@ CPU_MICROBATCH_TOKENS = 2**14  # more than this only leaves the cache
 ACCELERATOR_MICROBATCH_TOKENS = 2**19
 BYTES_PER_PARAMETER = 36  # weight, EMA, gradient, two moments, and their copies in a checkpoint
 PEAK_OVER_SAVED = 1.5  # for the temporaries of the backward pass
-PROBE_LENGTH = 256
+PROBE_LENGTH, TRANSFORMER_PROBE_LENGTH = 256, 64
 
 
 def check_backbone(run: Run) -> None:
@@ -36,7 +36,11 @@ def choose_micro_batch_size(run: Run) -> int:
     options, task, dim, device = run.config.trainer, run.task, run.config.model.dim, run.device
     output_bytes = 3 * run.output.nbytes  # the logits, their softmax and its gradient
     is_built_in = TASKS.is_built_in(run.config.task.name)
-    ends = _parameter_bytes(lambda: nn.ModuleList([task.encoder(dim), task.head(dim)]), is_built_in)
+    ends = (
+        0
+        if run.config.pretrained
+        else _parameter_bytes(lambda: nn.ModuleList([task.encoder(dim), task.head(dim)]), is_built_in)
+    )
     fixed = ends + _backbone_bytes(run)
     check_fits("The model", fixed, "Lower model.dim, or the task's vocabulary.", device)
     check_fits("A batch", 8 * options.batch_size * task.seq_len, "Lower trainer.batch_size.")
@@ -60,6 +64,8 @@ def choose_micro_batch_size(run: Run) -> int:
 
 def _backbone_bytes(run: Run) -> float:
     """Builds one block for each mixer, however deep the model is."""
+    if run.config.pretrained:
+        return _parameter_bytes(run.untrained_model, not run.config.users_mixers)
     mixers, options = run.config.mixers, run.config.model
     depth = options.depth or max(len(mixers), 2)
     one_round = replace(options, depth=min(depth, len(mixers)))
@@ -83,9 +89,16 @@ def _saved_per_token(run: Run) -> float:
     if config.users_mixers:
         mixers, length, device = config.mixers, run.task.seq_len, run.device
     else:
-        length, device = min(run.task.seq_len, PROBE_LENGTH), torch.device("cpu")
+        length, device = (
+            min(run.task.seq_len, TRANSFORMER_PROBE_LENGTH if config.pretrained else PROBE_LENGTH),
+            torch.device("cpu"),
+        )
         mixers = tuple(spec.with_options(seq_len=length) for spec in for_the_cpu(config.mixers))
-    backbone = build_backbone(mixers, config.model).to(device)
+    backbone = (
+        build_model(replace(config, mixers=mixers), run.task).backbone
+        if config.pretrained
+        else build_backbone(mixers, config.model)
+    ).to(device)
 
     def saved_bytes(batch: int) -> int:
         storages = {}
@@ -95,7 +108,8 @@ def _saved_per_token(run: Run) -> float:
             return tensor.detach()
 
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
-            backbone(torch.randn(batch, length, backbone.dim, device=device))
+            x = torch.randn(batch, length, backbone.dim, device=device)
+            backbone(x[..., 0].long().abs() if config.pretrained else x)
         return sum(storage.nbytes() for storage in storages.values())
 
     batch = 2 if length <= PROBE_LENGTH else 1  # a batch of one may skip copies, but a long example must stay small

@@ -1,6 +1,7 @@
 """AdamW and its schedule."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,11 +11,21 @@ from zoo.models.weight_decay import parameter_groups
 from zoo.settings.schema import TrainerOptions
 
 
-def build_optimizer(model: nn.Module, options: TrainerOptions, lr: Tensor) -> torch.optim.AdamW:
-    """Build an AdamW that reads `lr` on its device."""
-    groups = parameter_groups(model, options.weight_decay)
+def build_optimizer(
+    model: nn.Module, options: TrainerOptions, lr_scale: Callable[[str, Tensor], float] = lambda name, weight: 1
+) -> tuple[torch.optim.AdamW, Tensor]:
+    """Build an AdamW, and return each of its groups' factor on the learning rate, on the model's device."""
+    scales = {id(weight): lr_scale(name, weight) for name, weight in model.named_parameters()}
+    groups, factors = [], []
+    for factor in dict.fromkeys(scales.values()):
+        for group in parameter_groups(model, options.weight_decay):
+            groups.append(group | {"params": [weight for weight in group["params"] if scales[id(weight)] == factor]})
+            factors.append(factor)
+    device = next(model.parameters()).device
     is_real = not any(parameter.is_complex() for parameter in model.parameters())
-    return torch.optim.AdamW(groups, lr=lr, betas=(0.9, 0.98), fused=is_real, capturable=lr.is_cuda)
+    lr = torch.tensor(options.lr, dtype=torch.float32, device=device)
+    optimizer = torch.optim.AdamW(groups, lr=lr, betas=(0.9, 0.98), fused=is_real, capturable=lr.is_cuda)
+    return optimizer, lr.new_tensor(factors)
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any], lr: Tensor) -> None:
@@ -25,9 +36,9 @@ def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any], lr:
 
 
 def bind_lr(optimizer: torch.optim.Optimizer, lr: Tensor) -> None:
-    """Make the optimizer read `lr`. Loading a state, as `accelerate` does too, leaves it with a copy."""
-    for group in optimizer.param_groups:
-        group["lr"] = lr
+    """Make each group read its entry of `lr`. Loading a state, as `accelerate` does too, leaves it with a copy."""
+    for group, own in zip(optimizer.param_groups, lr, strict=True):
+        group["lr"] = own
 
 
 def warmup_steps(options: TrainerOptions) -> int:

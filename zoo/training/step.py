@@ -38,8 +38,8 @@ class Stepper:
         self.batches = TrainingBatches(run.splits["train"], run.task.augment, run.config.batch_seed, *share)
         self.model = run.initial_model().to(device)
         self.ema_model = accelerator.prepare_model(run.initial_model().to(device), evaluation_mode=True)
-        self.lr = torch.tensor(self.options.lr, dtype=torch.float32, device=device)
-        optimizer = build_optimizer(self.model, self.options, self.lr)
+        optimizer, self.lr_scales = build_optimizer(self.model, self.options, self.lr_scale)
+        self.lr = self.options.lr * self.lr_scales  # for each of the optimizer's groups
         self.prepared, self.optimizer = accelerator.prepare(self.model, optimizer)
         bind_lr(self.optimizer, self.lr)
         self.parameters, self.ema = list(self.model.parameters()), Ema(self.ema_model, self.model)
@@ -53,6 +53,10 @@ class Stepper:
         train = run.splits["train"]  # `longest` is in tokens, and None unless the examples differ in length
         self.longest = int(train.lengths.max()) if isinstance(train, Split) and train.lengths is not None else None
         self._unread = torch.zeros(len(self.objective.sum_names) + 1, dtype=sum_dtype(device), device=device)
+
+    def lr_scale(self, name: str, weight: Tensor) -> float:
+        """Return a parameter's learning rate over `trainer.lr`."""
+        return self.options.head_lr / self.options.lr if self.options.head_lr and name.startswith("head.") else 1
 
     def advance(self, step: int, batch: Batch) -> None:
         """Check this process's share of a batch on the host, and queue `train_step`. It seeds the global generators."""
@@ -86,7 +90,7 @@ class Stepper:
                 accelerator.backward(loss * (own_sums[0] / scored).float())
             sums += own_sums
         norm = accelerator.clip_grad_norm_(self.parameters, self.options.clip_norm or math.inf)
-        self.lr.copy_(rates[0])
+        torch.mul(rates[0], self.lr_scales, out=self.lr)
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.ema.update(rates[1])

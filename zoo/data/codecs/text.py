@@ -109,6 +109,33 @@ class Text(InputCodec):
         raise self.wrong_type(row, cell)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ModelText(Text):
+    """Text as a pretrained model reads it: with its special tokens, and with two columns as a pair."""
+
+    def read(self, row: Row, columns: Sequence[str]) -> Encoded:
+        whole, limit = self.text_in(row, columns), self.max_length or MAX_LENGTH + 1
+        is_pair = len(columns) == 2 and any(self.template(texts=2))
+        texts = [self.text_in(row, [column]) for column in columns] if is_pair else [whole]
+        template, parts = self.template(len(texts)), [self.coder.encode(text[: 32 * limit]) for text in texts]
+        room = max(limit - sum(map(len, template)), len(parts))
+        shares = [max(room // len(parts), room - len(other)) for other in parts[::-1]] if is_pair else [room]
+        cut = [part[:share] for part, share in zip(parts, shares, strict=True)]  # the longer text loses first
+        tokens = np.concatenate([template[0], *(own for pair in zip(cut, template[1:], strict=True) for own in pair)])
+        return Encoded(
+            tokens[: None if whole else 0].astype(self.dtype), as_read(whole.encode(errors="replace"), columns)
+        )
+
+    def template(self, texts: int) -> list[list[int]]:
+        """Return the special tokens before, between and after one text or two."""
+        return self._templates[texts - 1]
+
+    @cached_property
+    def _templates(self) -> list[list[list[int]]]:
+        assert isinstance(self.coder, Subwords)
+        return [self.coder.template(1), self.coder.template(2)]
+
+
 def as_read(content: bytes, columns: Sequence[str]) -> bytes:
     """Return the bytes by which a text is known, whatever the order of its columns."""
     return content if len(columns) == 1 else b"\n".join(sorted(content.split(b"\n")))

@@ -59,6 +59,17 @@ class Subwords:
     def encode(self, text: str) -> np.ndarray:
         return np.array(self.inner.encode(text, add_special_tokens=False).ids, np.int64)
 
+    def template(self, texts: int) -> list[list[int]]:
+        """Return the special tokens that the tokenizer puts before, between and after one text or two."""
+        encoded, ended = self.inner.encode("A", "A" if texts == 2 else None), 0
+        template: list[list[int]] = [[] for _ in range(texts + 1)]
+        for token, text in zip(encoded.ids, encoded.sequence_ids, strict=True):
+            if text is None:
+                template[ended].append(token)
+            else:
+                ended = text + 1
+        return template
+
     def decode(self, tokens: list[int]) -> str:
         return self.inner.decode(tokens, skip_special_tokens=False)
 

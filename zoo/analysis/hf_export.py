@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
-from transformers import PreTrainedTokenizerFast
 
+from zoo.data.codecs.base import TargetCodec
 from zoo.data.codecs.text import Text
 from zoo.hf.config import ZooConfig
+from zoo.hf.fine_tuned import FineTunedConfig, FineTunedForSequenceClassification
 from zoo.hf.models import ZooForCausalLM, ZooForMaskedLM, ZooForSequenceClassification, ZooPreTrainedModel
-from zoo.hf.tokenizer import Kind, build_tokenizer
+from zoo.hf.tokenizer import Kind, build_tokenizer, pretrained_tokenizer
 from zoo.models.backbone import as_specs
+from zoo.pretrained.backbone import build_transformer
 from zoo.runs.run import Run
 from zoo.runs.transfer import token_embeddings
 
@@ -21,7 +24,15 @@ PROBLEM_TYPES: dict[str, Any] = {
 NEVER = -30.0  # the logit of a special token. No lower: a token that is added later starts from the mean of all
 
 
-def convert(run: Run, inputs: Text) -> tuple[ZooPreTrainedModel, PreTrainedTokenizerFast]:
+def convert(run: Run, inputs: Text) -> tuple[Any, Any]:
+    """Return the model and its tokenizer."""
+    if run.config.pretrained:
+        return _of_transformer(run).eval(), pretrained_tokenizer(
+            inputs,
+            run.config.pretrained.special_tokens,
+            has_types=run.config.pretrained.separator is not None,
+            limit=run.model.backbone.limit,
+        )
     task, head = run.task, run.model.head.state_dict()
     schema, is_lm = task.data_schema(), bool(task.causal)
     assert schema is not None
@@ -51,10 +62,9 @@ def convert(run: Run, inputs: Text) -> tuple[ZooPreTrainedModel, PreTrainedToken
     }
     model: ZooPreTrainedModel
     if targets := schema.targets:
-        labels = dict(enumerate(targets.names))
-        options |= {"id2label": labels, "label2id": {label: number for number, label in labels.items()}}
+        options |= _labels(targets)
         options |= {f"target_{name}": list(getattr(targets, name, ())) for name in ("mean", "std")}
-        model = ZooForSequenceClassification(ZooConfig(**options, problem_type=PROBLEM_TYPES[targets.name]))
+        model = ZooForSequenceClassification(ZooConfig(**options))
         weights["classifier.weight"], weights["classifier.bias"] = head["weight"], head["bias"]
     else:
         model = (ZooForCausalLM if is_lm else ZooForMaskedLM)(ZooConfig(**options))
@@ -63,3 +73,34 @@ def convert(run: Run, inputs: Text) -> tuple[ZooPreTrainedModel, PreTrainedToken
         weights["lm_head.bias"] = F.pad(head["bias"], (0, special), value=NEVER)
     model.load_state_dict(weights)
     return model.eval(), tokenizer
+
+
+def _labels(targets: TargetCodec) -> dict[str, Any]:
+    names = dict(enumerate(targets.names))
+    return {
+        "id2label": names,
+        "label2id": {name: n for n, name in names.items()},
+        "problem_type": PROBLEM_TYPES[targets.name],
+    }
+
+
+def _of_transformer(run: Run) -> Any:
+    """Return a model of the class that the run began from, or that under the run's own head."""
+    record, schema, mixer, head = (
+        run.config.pretrained,
+        run.task.data_schema(),
+        run.config.mixers[0],
+        run.model.head.state_dict(),
+    )
+    assert record is not None
+    assert schema is not None
+    mixer = mixer.with_options(backend="auto") if "backend" in mixer else mixer
+    model = build_transformer(record, mixer, with_head=bool(run.task.causal))
+    if run.task.causal:
+        model.get_output_embeddings().load_state_dict(head)
+    if targets := schema.targets:
+        model = FineTunedForSequenceClassification(FineTunedConfig(backbone=model.config, **_labels(targets)))
+        mean, std = (torch.tensor(getattr(targets, name, [default])) for name, default in (("mean", 0), ("std", 1)))
+        model.classifier.load_state_dict({"weight": head["weight"] * std[:, None], "bias": head["bias"] * std + mean})
+    model.base_model.load_state_dict(run.model.backbone.model.state_dict())
+    return model

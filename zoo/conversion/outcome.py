@@ -1,0 +1,102 @@
+"""What a conversion gave: its quality, its speed by length and its state, each beside the teacher's."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from zoo.conversion.teacher import StandIn, Teacher
+from zoo.runs.model import Model
+from zoo.runs.run import Run
+from zoo.runs.sizes import state_bytes
+from zoo.training.evaluate import score_split
+from zoo.utils.profiling import hardware, median_ms
+
+FORMAT = 1
+LENGTHS, LEAST_TOKENS = (16, 64, 256, 1024, 4096), 512  # short inputs are timed in a batch
+ROUNDS = 3
+
+
+def loss_with(stand_ins: Mapping[int, StandIn], teacher: Teacher, run: Run, split: str) -> float:
+    """Return the teacher's loss on held-out text, with these in the place of some of its layers."""
+    with teacher.standing_in(stand_ins):
+        return _loss(teacher.model, run, split)
+
+
+def measure(teacher: Teacher, student: Model, run: Run) -> dict[str, Any]:
+    """Return the content of `conversion.json`. It leaves both models with their positions repeated."""
+    layers = student.backbone.record.layers
+    losses = {
+        "teacher": loss_with({}, teacher, run, "test"),
+        "student": _loss(student, run, "test"),
+        "no mixing": loss_with({number: teacher.without_mixing(number) for number in layers}, teacher, run, "test"),
+    }
+    models = {"teacher": teacher.model, "student": student}
+    states = {name: {length: state_bytes(one.backbone, length) for length in LENGTHS} for name, one in models.items()}
+    times = _times(models)
+    return {
+        "format": FORMAT,
+        "layers": layers,
+        "metric": "perplexity" if run.task.causal else "cosine",
+        "quality": {name: math.exp(min(loss, 700)) if run.task.causal else 1 - loss for name, loss in losses.items()},
+        "by_length": [
+            {"length": length}
+            | {f"{name}_ms": times[length][name] for name in models}
+            | {f"{name}_state_bytes": states[name][length] for name in models}
+            for length in LENGTHS
+        ],
+        "hardware": hardware(run.device.type),
+    }
+
+
+def quality_in_words(outcome: Mapping[str, Any]) -> str:
+    what, form = (
+        ("Perplexity", ",.1f") if outcome["metric"] == "perplexity" else ("Cosine to the teacher's vector", ".3f")
+    )
+    teacher, student, floor = (format(outcome["quality"][name], form) for name in ("teacher", "student", "no mixing"))
+    return f"{what} on held-out text: {student}. The teacher has {teacher}, and {floor} with no mixing in those layers."
+
+
+def rows_by_length(outcome: Mapping[str, Any]) -> Iterator[list[str]]:
+    yield ["tokens", "times as fast as the teacher", "state in KiB", "the teacher's"]
+    for row in outcome["by_length"]:
+        states = (f"{row[f'{name}_state_bytes'] / 1024:,.0f}" for name in ("student", "teacher"))
+        yield [f"{row['length']:,}", f"{row['teacher_ms'] / row['student_ms']:.2f}", *states]
+
+
+def break_even_in_words(outcome: Mapping[str, Any]) -> str:
+    """Say from which length on the student is faster, by interpolating between the lengths that were timed."""
+    points = [
+        (math.log(row["length"]), math.log(row["teacher_ms"] / row["student_ms"])) for row in outcome["by_length"]
+    ]
+    if points[-1][1] < 0:
+        return f"It is slower than the teacher at {LENGTHS[-1]:,} tokens, the longest that was timed."
+    for (shorter, loss), (longer, gain) in reversed(list(pairwise(points))):
+        if loss < 0:
+            length = math.exp(shorter + (longer - shorter) * loss / (loss - gain))
+            return f"It breaks even at about {float(f'{length:.2g}'):,.0f} tokens."
+    return "It is faster than the teacher at every length."
+
+
+def _loss(model: Model, run: Run, split: str) -> float:
+    held_out = run.held_out(split, run.config.trainer.eval_examples)
+    return score_split(model, run, held_out, run.config.trainer.batch_size)["loss"]
+
+
+@torch.no_grad()
+def _times(models: Mapping[str, Model]) -> dict[int, dict[str, float]]:
+    """Time the backbones in float32. Attention is timed beyond its limit too, as if it had more positions."""
+    from zoo.hf.positions import repeat_positions  # it needs an extra
+
+    for model in models.values():
+        if model.backbone.limit:
+            repeat_positions(model.backbone.model, model.backbone.limit)
+            model.backbone.limit = None
+    times = {}
+    for length in LENGTHS:
+        tokens = torch.randint(4, (max(LEAST_TOKENS // length, 1), length), device=models["student"].device)
+        times[length] = median_ms({name: partial(one.features, tokens) for name, one in models.items()}, ROUNDS, 1)
+    return times

@@ -1,0 +1,88 @@
+"""A pretrained model, named hf:NAME, shown as the folder of a run. So all that opens a run opens that too."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from zoo.data.codecs.text import ModelText
+from zoo.data.schema.schema import Roles, Schema
+from zoo.data.splitting.history import History
+from zoo.pretrained.hub import is_hub_name
+from zoo.pretrained.record import Pretrained
+from zoo.runs.folder import RunFolder
+from zoo.settings.plugins import PathLike
+from zoo.settings.schema import FORMAT, RunConfig
+from zoo.utils.io import user_path
+
+LONGEST_WINDOW = 1024  # that `zoo generate` reads
+
+
+class Contents(NamedTuple):
+    """What a run's folder would hold."""
+
+    mixer: dict[str, Any]
+    model: dict[str, Any]
+    task: dict[str, Any]
+    weights: dict[str, Tensor]  # by the names in `Model`
+    tokenizer: str  # the content of a `tokenizer.json`
+    seq_len: int
+    pretrained: Pretrained | None = None  # None for a model on our own layers
+
+
+class HubFolder(RunFolder):
+    def __init__(self, name: str) -> None:
+        super().__init__(Path(name))
+        self.name = name
+
+    @property
+    def reference(self) -> str:
+        return self.name
+
+    def is_finished(self) -> bool:
+        return False  # it has no result
+
+    def read_config(self) -> dict[str, Any]:
+        own = self._contents
+        sections = {"mixer": own.mixer, "task": own.task, "model": own.model, "trainer": {}}
+        return RunConfig.from_dict(
+            sections | {"seed": 0, "pretrained": own.pretrained and own.pretrained._asdict()}
+        ).to_dict()
+
+    def read_weights(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        own = self._contents
+        inputs = ModelText(tokenizer=own.tokenizer)
+        about = {"format": FORMAT, "labels": inputs.coder.names, "objective": None, "seq_len": own.seq_len}
+        return own.weights, about | {"schema": Schema(Roles(input=("text",)), inputs).to_dict()}
+
+    def read_history(self) -> History:
+        return History()  # what it was pretrained on is not known
+
+    @cached_property
+    def _contents(self) -> Contents:
+        return _of_transformer(self.name)
+
+
+def open_folder(path: PathLike) -> RunFolder:
+    return HubFolder(str(path)) if is_hub_name(path) else RunFolder(user_path(path))
+
+
+def _of_transformer(name: str) -> Contents:
+    import zoo.hf  # noqa: F401 (it checks the extra)
+    from zoo.hf.positions import position_limit
+    from zoo.pretrained.transformer import read_transformer
+
+    record, model, head, tokenizer = read_transformer(name)
+    weights = {f"backbone.model.{key}": weight for key, weight in model.state_dict().items()}
+    weights |= {f"head.{key}": weight for key, weight in (head.state_dict() if head else {}).items()}
+    seq_len = min(position_limit(model) or LONGEST_WINDOW, LONGEST_WINDOW)
+    return Contents(
+        mixer={"name": "attention", "seq_len": seq_len, "causal": record.causal},
+        model={"dim": model.config.hidden_size, "depth": model.config.num_hidden_layers},
+        task={"name": "lm", "as_text": True} if record.causal else {"name": "match", "teacher": name},
+        weights=weights,
+        tokenizer=tokenizer,
+        seq_len=seq_len,
+        pretrained=record,
+    )
