@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import board_in
 from zoo.leaderboard import jobs
-from zoo.training import step
+from zoo.training import step, trainer
 from zoo.training.api import evaluate_run
 
 
@@ -113,3 +113,13 @@ def test_a_failed_test_at_a_length_is_named_and_tried_again(suite, monkeypatch):
         out, cells = suite(**fields)
     assert (cells["identity"]["status"], "no score by length: at 64, out of memory" in out) == ("finished", True)
     assert suite(**fields)[1]["identity"]["by_length"]["64"] > 0
+
+
+def test_a_run_that_another_rule_stopped_stays_levelled_off(suite, in_tmp, monkeypatch):
+    fields = {"mixers": ["hyena"], "lrs": [2e-2], "seeds": [0], "settings": converging()}
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "has_levelled_off", lambda history, *_: len(history) == 2)
+        suite(**fields)
+    (in_tmp / "board/leaderboard.json").unlink()
+    cell = suite(**fields)[1]["hyena"]
+    assert (cell["steps_taken"], cell["improving"]) == (20, False)

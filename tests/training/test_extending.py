@@ -6,11 +6,9 @@ import torch
 import zoo
 from tests.helpers import TINY
 from zoo.runs.folder import RunFolder
-from zoo.scoring.metrics import ACCURACY, RMSE
-from zoo.settings.schema import TrainerOptions
 from zoo.tasks.synthetic.recall import Recall
 from zoo.training import step
-from zoo.training.stopping import ending
+from zoo.training.trainer import Trainer
 
 
 def train(steps, out=None, **trainer):
@@ -83,32 +81,14 @@ def test_a_run_at_guessing_goes_on_however_flat(in_tmp):
     assert (result.steps, result.levelled_off) == (40, False)
 
 
-@pytest.mark.parametrize(
-    ("metric", "values", "is_level"),
-    [
-        (ACCURACY, [0.5, 0.5], False),
-        (ACCURACY, [0.5, 0.504, 0.508], True),
-        (ACCURACY, [0.5, 0.508, 0.516], False),  # small gains add up
-        (ACCURACY, [0.6, 0.3, 0.4, 0.5], True),  # a recovery is no gain
-        (ACCURACY, [0.979, 0.981, 0.985], False),
-        (ACCURACY, [0.5 + 0.004 * n for n in range(20)], False),  # the window grows with the run
-        (RMSE, [1000, 990, 985], True),
-        (RMSE, [1000, 970, 1100], False),
-    ],
-)
-def test_levelling_off(metric, values, is_level):
-    assert metric.is_flat(values, patience=2) == is_level
+def test_a_run_that_is_extended_levels_off_where_an_unbroken_one_does(in_tmp, monkeypatch):
+    noise = torch.randn(400, generator=torch.Generator().manual_seed(0)).tolist()
 
+    def noisy_scores(self, split):
+        return {"loss": 1.0, "accuracy": 0.7 + 0.002 * noise[self.progress.step]}, {}
 
-@pytest.mark.parametrize(
-    ("values", "how"),
-    [
-        ([0.22, 0.25, 0.21], "at guessing"),
-        ([0.2, 0.3, 0.4], None),
-        ([0.72, 0.75, 0.71], None),
-        ([0.7] * 3, "levelled off"),
-    ],
-)
-def test_luck_below_guessing_is_no_rise(values, how):
-    history = [{"step": 100 * n, "validation": {"accuracy": value}} for n, value in enumerate(values, start=1)]
-    assert ending(history, TrainerOptions(patience=2, target_accuracy=0.99), {"guessing": 0.5}) == how
+    monkeypatch.setattr(Trainer, "_evaluate", noisy_scores)
+    unbroken = train(200, "unbroken", patience=3, eval_every=2)
+    assert (unbroken.levelled_off, unbroken.steps > 20) == (True, True)
+    assert train(unbroken.steps - 2, patience=3, eval_every=2).levelled_off is False
+    assert train(200, patience=3, eval_every=2).steps == unbroken.steps

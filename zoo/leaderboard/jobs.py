@@ -71,6 +71,8 @@ def _score(job: Job, run: Run) -> dict[str, Any]:
         name: getattr(result, name)
         for name in ("seconds", "hardware", "validation", "test", "params", "state_bytes", "threads")
     }
+    if result.levelled_off and not result.reached_target:  # it stays stopped, even if an earlier rule stopped it
+        fields["ending"] = "levelled off"
     fields["ess"] = _audit(run)
     for length in job.lengths:
         try:
@@ -84,8 +86,8 @@ def _score(job: Job, run: Run) -> dict[str, Any]:
 def _finished(job: Job, run: Run, fields: dict[str, Any]) -> Finished:
     history, metric = _history(job, run), primary_metric(fields["validation"]).name
     fields = fields | {"curve": [[row["step"], row["validation"][metric]] for row in history]}
-    if how := ending(history, run.config.trainer, fields["validation"]):
-        fields["ending"] = how
+    if how := ending(history, run.config.trainer, fields["validation"], run.targets_per_example()):
+        fields.setdefault("ending", how)
     return Finished(job=job.title, config=job.config.to_dict(), status="finished", **rounded(fields))
 
 

@@ -1,9 +1,11 @@
 """The metrics that runs are compared by, and how they are shown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 MIN_SKILL = 0.05  # of the way from the baseline to a perfect score
+LUCK = 3.5  # standard errors, which the best of a run's many validations seldom reaches by chance
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,19 @@ class Metric:
     def best(self, values: Iterable[float]) -> float:
         return max(values, key=self.merit)
 
-    def is_flat(self, values: Sequence[float], patience: int, margins: int = 1) -> bool:
-        """Whether the last `patience` values, or the last fifth if that is more, gained at most so many margins."""
-        if len(values) <= patience:
-            return False
-        before = self.best(values[: -max(patience, len(values) // 5)])
-        return self.merit(self.best(values) - before) <= margins * self.margin(before)
+    def is_guessing(self, value: float, baselines: Mapping[str, float], answers: float = math.inf) -> bool:
+        """Test whether a score is not clearly above its baseline. It is false where there is no baseline.
 
-    def is_guessing(self, value: float, baselines: Mapping[str, float]) -> bool:
-        """Whether a score is not clearly above its baseline. False where it has none."""
+        With the number of `answers` that were scored, the score must also beat what luck gives on so few.
+        """
         if self.baseline not in baselines or self.name == "loss":
             return False
         guessing, perfect = baselines[self.baseline], 1 if self.is_share else 0
-        return self.merit(value - guessing) <= MIN_SKILL * abs(perfect - guessing)
+        if self.is_share:
+            luck = LUCK * math.sqrt(max(guessing * (1 - guessing), 0) / answers)
+        else:  # a chance correlation r with the targets, whose variance is 1 / answers, takes r² / 2 off the error
+            luck = guessing * LUCK**2 / answers / 2
+        return self.merit(value - guessing) <= max(MIN_SKILL * abs(perfect - guessing), luck)
 
 
 ACCURACY = Metric("accuracy", is_share=True, baseline="guessing")

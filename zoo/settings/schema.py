@@ -40,8 +40,9 @@ class TrainerOptions:
         precision: Mixed precision. `auto` is `bf16` on a GPU that has it, or for a pretrained transformer on a CPU that
             has it, and else `fp32`.
         target_accuracy: Stop when validation reaches this, from 0 to 1. None takes every step.
-        patience: Stop when this many validations, and the last fifth of the run, have gained at most a point of
-            accuracy (less above 90%) or 2% of an error. A run that is still at guessing goes on.
+        patience: Stop when the validations rule out a gain, in ten times this many more, of a point of accuracy (less
+            above 90%), 2% of an error, or what their noise would hide. It waits at least this many, and longer if they
+            are noisy. A run that is still at guessing goes on.
         eval_every: Steps between validations.
         eval_examples: A cap on the validation and test examples.
         keep: The weights that are tested and saved: the `last`, or those that were `best` on validation.

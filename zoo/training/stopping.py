@@ -1,52 +1,111 @@
-"""When a run stops early, and which weights it keeps. `history` has a row for each validation."""
+"""When a run stops early, and which weights it keeps. `history` has a row for each validation.
 
-from collections.abc import Mapping, Sequence
+The rule reads only the history and never `max_steps`, so a run that is resumed or extended stops where an unbroken one
+does. `benchmarks/stopping.py` measures how often it is wrong, and what it costs.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from zoo.scoring.metrics import merit, primary_metric
+from zoo.scoring.metrics import Metric, merit, primary_metric
 from zoo.settings.schema import TrainerOptions
 from zoo.training.optimizer import warmup_steps
+from zoo.training.trend import MIN_SCORES, Trend, trend_of
 
 History = Sequence[Mapping[str, Any]]
-Ending = Literal["solved", "levelled off", "at guessing"]  # the last is flat too, but goes on to the cap
-LUCK = 5  # margins, by which the score of a model that has learned nothing may wander
+Baseline = Mapping[str, float]  # the number of validation examples, and what guessing scores on them
+Ending = Literal["solved", "levelled off", "nearly flat", "at guessing"]  # the last two go on to the cap
+
+LOOK_AHEAD = 10  # patiences, over which a gain must be ruled out
+NOISE_MARGIN = 3.5  # standard deviations of one validation: a smaller gain is lost in the noise
+CLEAR_FALL = 3  # times the slope's error
+WANDER = 5  # margins, by which the score of a model that has learned nothing may drift
 
 
 def has_reached_target(history: History, options: TrainerOptions) -> bool:
+    """Test whether the last validation met `trainer.target_accuracy`."""
     if options.target_accuracy is None or not history:
         return False
     return history[-1]["validation"].get("accuracy", 0) >= options.target_accuracy
 
 
-def is_flat(history: History, options: TrainerOptions, margins: int = 1) -> bool:
-    """Whether the score has stopped gaining. The warm-up, whose rate is too low to tell, uses up no patience."""
-    if options.patience is None or sum(row["step"] >= warmup_steps(options) for row in history) <= options.patience:
+def has_levelled_off(
+    history: History, options: TrainerOptions, baseline: Baseline, targets_per_example: float = 1
+) -> bool:
+    """Test whether the run has learned something, and its recent scores rule out a further gain."""
+    return is_flat(history, options) and not is_at_guessing(history, baseline, targets_per_example)
+
+
+def is_flat(history: History, options: TrainerOptions) -> bool:
+    """Test whether even the steepest line that fits the recent scores gains too little to wait for.
+
+    Noise widens the range of lines that fit, so a noisy run needs more validations than a smooth one.
+    """
+    trend = _recent_trend(history, options)
+    if trend is None or options.patience is None:
         return False
-    metric = primary_metric(history[-1]["validation"])
-    return metric.is_flat([row["validation"][metric.name] for row in history], options.patience, margins)
+    metric = _metric_of(history)
+    gain = metric.merit(trend.slope)
+    if gain < -CLEAR_FALL * trend.slope_error:
+        return True
+    steepest = max(gain, 0) + trend.slope_error  # a slight fall may be luck, and so earns nothing
+    horizon = max(LOOK_AHEAD * options.patience, len(history))
+    return steepest * horizon <= max(metric.margin(trend.mean), NOISE_MARGIN * trend.noise)
 
 
-def is_at_guessing(history: History, baseline: Mapping[str, float]) -> bool:
-    """Whether no validation was clearly above the baseline. Runs sit there and then leap, so flat says nothing."""
-    metric = primary_metric(history[-1]["validation"])
-    return metric.is_guessing(metric.best(row["validation"][metric.name] for row in history), baseline)
+def is_at_guessing(history: History, baseline: Baseline, targets_per_example: float = 1) -> bool:
+    """Test whether no validation beat the baseline by more than luck. Runs sit there and then leap."""
+    metric = _metric_of(history)
+    best = metric.best(row["validation"][metric.name] for row in history)
+    return metric.is_guessing(best, baseline, answers=baseline["examples"] * targets_per_example)
 
 
-def has_levelled_off(history: History, options: TrainerOptions, baseline: Mapping[str, float]) -> bool:
-    return is_flat(history, options) and not is_at_guessing(history, baseline)
-
-
-def ending(history: History, options: TrainerOptions, baseline: Mapping[str, float]) -> Ending | None:
-    """How a run stands at its last validation. None if it is still rising."""
+def ending(
+    history: History, options: TrainerOptions, baseline: Baseline, targets_per_example: float = 1
+) -> Ending | None:
+    """Say how a run stands at its last validation. None means that it is still rising, or too short to tell."""
     if has_reached_target(history, options):
         return "solved"
-    if has_levelled_off(history, options, baseline):
+    if has_levelled_off(history, options, baseline, targets_per_example):
         return "levelled off"
-    if is_at_guessing(history, baseline) and is_flat(history, options, margins=LUCK):
-        return "at guessing"
+    if (trend := _recent_trend(history, options)) is None:
+        return None
+    metric = _metric_of(history)
+    gained, margin = metric.merit(trend.slope) * (trend.length - 1), max(metric.margin(trend.mean), trend.noise)
+    if is_at_guessing(history, baseline, targets_per_example):
+        return "at guessing" if gained <= WANDER * margin else None
+    return "nearly flat" if gained <= margin else None
+
+
+def history_of(curve: Iterable[tuple[int, float]], metric: Metric) -> History:
+    """Turn a recorded curve of steps and scores, as a leaderboard holds it, into a history."""
+    return [{"step": step, "validation": {metric.name: score}} for step, score in curve]
+
+
+def stopping_step(history: History, options: TrainerOptions, baseline: Baseline) -> int | None:
+    """Replay a history, and return the step at which it levels off. None means that the run would go on."""
+    for count, row in enumerate(history, start=1):
+        if has_levelled_off(history[:count], options, baseline):
+            return row["step"]
     return None
 
 
 def kept_row(history: History, options: TrainerOptions) -> Mapping[str, Any]:
-    """The validation whose weights the run tests and saves."""
+    """Return the validation whose weights the run tests and saves."""
     return max(history, key=lambda row: merit(row["validation"])) if options.keep == "best" else history[-1]
+
+
+def _recent_trend(history: History, options: TrainerOptions) -> Trend | None:
+    """Fit the later half of the run, and at least its patience. The warm-up's rate is too low to tell anything."""
+    if options.patience is None:
+        return None
+    warm, least = warmup_steps(options), max(options.patience + 1, MIN_SCORES)
+    rows = [row for row in history if row["step"] >= warm]
+    if len(rows) < least:
+        return None
+    name = _metric_of(history).name
+    return trend_of([row["validation"][name] for row in rows[-max(least, len(rows) // 2) :]])
+
+
+def _metric_of(history: History) -> Metric:
+    return primary_metric(history[-1]["validation"])

@@ -202,11 +202,18 @@ class Trainer:
     def _validation_baseline(self) -> dict[str, float]:
         return self._baseline("validation")
 
+    @cached_property
+    def _targets_per_example(self) -> float:
+        return self.run.targets_per_example()
+
     def _has_reached_target(self) -> bool:
         return has_reached_target(self.progress.history, self.options)
 
     def _has_levelled_off(self) -> bool:
-        return has_levelled_off(self.progress.history, self.options, self._validation_baseline)
+        if self.options.patience is None or self.progress.since_validation:  # only a validation can change the answer
+            return False
+        baseline, targets = self._validation_baseline, self._targets_per_example
+        return has_levelled_off(self.progress.history, self.options, baseline, targets)
 
     def _check_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):
