@@ -1,17 +1,18 @@
-"""What the benchmarks share: the work, its check, and the facts that stand beside a figure."""
+"""What the benchmarks share: their sizes, and the facts that stand beside a figure."""
 
 import multiprocessing
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import metadata
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from zoo.utils.profiling import processor_name
+
+RECALL_SHAPE = (32, 130, 64)  # of a default step
 
 
 class Setup(NamedTuple):
@@ -41,21 +42,10 @@ def mover(count: int, device: torch.device) -> Callable[[], object]:
     return partial(target.copy_, source)
 
 
-def both_passes(forward: Callable[[], Tensor], leaves: Sequence[Tensor], dy: Tensor) -> list[Tensor]:
-    y = forward()
-    return [y.detach(), *torch.autograd.grad(y, leaves, dy)]
-
-
 def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
     """On a CPU, the heap that one measurement leaves behind decides the page faults of the next."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
-
-
-def check_close(name: str, got: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
-    error = float(((got.double() - expected).norm() / expected.double().norm()).detach())
-    if not error < tolerance:
-        raise RuntimeError(f"{name} is off by {error:.1e}, so its time means nothing.")
 
 
 def machine(*packages: str) -> dict[str, object]:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.common import Setup, both_passes, check_close, in_new_process, mover
+from benchmarks.common import Setup, in_new_process, mover
 from zoo.ops import fft_conv, spectral_filter
 from zoo.utils.errors import first_line
-from zoo.utils.profiling import median_ms, peak_mib
+from zoo.utils.profiling import both_passes, check_close, median_ms, peak_mib
 
 SHAPES = {  # (B, D, L)
     "cpu": [(32, 64, 128), (16, 128, 1000), (8, 128, 4096), (4, 64, 16000)],

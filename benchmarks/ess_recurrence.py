@@ -10,9 +10,9 @@ import torch
 
 import ess
 import zoo
-from benchmarks.common import check_close, machine
+from benchmarks.common import machine
 from ess.spectra.exact import entropy_count
-from zoo.utils.profiling import median_ms
+from zoo.utils.profiling import check_close, median_ms
 
 HEADS, STATE, LENGTH = 4, 16, 1024
 TURNS = 8

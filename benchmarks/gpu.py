@@ -1,9 +1,10 @@
-"""Prove the GPU paths in under 8 minutes, with no network: the GPU tests, and then every part of `benchmarks.speed`.
+"""Prove the GPU paths in under 8 minutes, with no network: the GPU tests, `benchmarks.speed` and `zoo bench`.
 
 Each stage has its own process and time limit, and the data file is written after every row.
 """
 
 import argparse
+import csv
 import multiprocessing
 import operator
 import os
@@ -11,18 +12,28 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from benchmarks import convolution, layers, ops, speed
-from benchmarks.common import Setup
+import zoo
+from benchmarks import convolution, ops, speed
+from benchmarks.common import RECALL_SHAPE, Setup
+from zoo.bench.options import MIXERS
+from zoo.bench.phases import training_step
+from zoo.settings import presets
+from zoo.utils.words import as_words
 
 ROOT = Path(__file__).parent.parent
 SECONDS = {"tests": 210, "compiling": 50, "convolution": 45, "ops": 25, "layers": 65, "step": 50, "padding": 20}
 MAX_WORKERS = 12  # each holds a context on the GPU
+LAYERS = {  # the settings of `zoo bench`
+    "gpu": {"lengths": [512, 2048, 4096, 16_384], "model.dim": 768, "tokens": 2**16, "seconds": 0.5},
+    "dry": {"lengths": [16], "model.dim": 64, "tokens": 32, "seconds": 0.01},
+}
+PEERS = ("bare_sdpa", "{name:orchid,backend:torch}", "{name:orchid,backend:reference}")
 
 
 def main() -> int:
@@ -36,7 +47,8 @@ def main() -> int:
         parser.error("torch finds no GPU. --dry-run checks this script without one.")
     out, is_dry = arguments.out.resolve(), arguments.dry_run
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.unlink(missing_ok=True)
+    for earlier in (out, _layers_table(out)):
+        earlier.unlink(missing_ok=True)
     os.environ["XDG_CACHE_HOME"] = str(
         out.with_suffix(".cache")
     )  # a stage that is cut off must not mark the user's table
@@ -47,27 +59,39 @@ def main() -> int:
     for stage, seconds in SECONDS.items():
         began, allowed = time.monotonic(), allowed + seconds  # a stage also gets what the earlier ones left over
         status = _run(_command(stage, out, is_dry), out.with_suffix(f".{stage}.log"), started + allowed - began)
-        if status == "passed" and not is_dry and _lacks_a_figure(stage, speed.read(out)):
+        if status == "passed" and not is_dry and _lacks_a_figure(stage, out):
             status = "incomplete"
         stages.append({"stage": stage, "status": status, "seconds": round(time.monotonic() - began)})
         print(f"{stage}: {status}, after {stages[-1]['seconds']} s", flush=True)
         speed.write(out, speed.read(out) | {"stages": stages})
-    print(*goals(speed.read(out)), f"The data is in {out}, with a log for each stage beside it.", sep="\n")
+    print(*goals(out), f"The data is in {out}, with a log for each stage beside it.", sep="\n")
     return any(stage["status"] != "passed" for stage in stages)
 
 
-def _lacks_a_figure(stage: str, report: dict[str, Any]) -> bool:
+def _lacks_a_figure(stage: str, out: Path) -> bool:
     """A contender that raises is only left out, and the log says why."""
-    return any(name in row["left_out"] for row in report.get(stage, []) for name in ("triton", "orchid", "graph"))
+    if stage == "layers":
+        return any(row["mixer"] == "orchid" and row["status"] != "timed" for row in layer_rows(out))
+    return any(name in row["left_out"] for row in speed.read(out).get(stage, []) for name in ("triton", "graph"))
 
 
-def goals(report: dict[str, Any]) -> list[str]:
-    """The figures that the kernels are tuned towards."""
-    lines = []
-    for row in report.get("layers", []):
-        if {"orchid", "bare SDPA"} <= set(row["ms"]):
-            ratio, goal = row["ms"]["bare SDPA"] / row["ms"]["orchid"], {2048: " (goal 1)", 16_384: " (goal 5)"}
-            length = row["shape"][1]
+def layer_rows(out: Path) -> list[dict[str, str]]:
+    """Read what `zoo bench` has written beside `out`, if anything."""
+    table = _layers_table(out)
+    return list(csv.DictReader(table.read_text(encoding="utf-8").splitlines())) if table.exists() else []
+
+
+def _layers_table(out: Path) -> Path:
+    return out.with_suffix(".layers") / "bench.csv"
+
+
+def goals(out: Path) -> list[str]:
+    """Describe the figures that the kernels are tuned towards."""
+    report, lines = speed.read(out), []
+    ms = {(row["mixer"], int(row["length"])): float(row["ms"]) for row in layer_rows(out) if row["status"] == "timed"}
+    for mixer, length in ms:
+        if mixer == "orchid" and ("bare_sdpa", length) in ms:
+            ratio, goal = ms["bare_sdpa", length] / ms[mixer, length], {2048: " (goal 1)", 16_384: " (goal 5)"}
             lines.append(f"Orchid at {length:,}: {ratio:.2f} times as fast as bare SDPA{goal.get(length, '')}")
     for row in report.get("convolution", []):
         if "triton" in row["ms"]:
@@ -84,9 +108,21 @@ def goals(report: dict[str, Any]) -> list[str]:
 def compile_kernels(name: str) -> None:
     """Fill Triton's cache on all cores, so that the timed stages find their kernels built."""
     setup = Setup.named(name)
-    jobs = [job for part in (convolution, ops, layers) for job in part.compiling_jobs(setup)]
+    jobs = [job for part in (convolution, ops) for job in part.compiling_jobs(setup)]
+    sizes = LAYERS[name]
+    shapes = [(sizes["tokens"] // length, length, sizes["model.dim"]) for length in sizes["lengths"]]
+    for shape in [*shapes, RECALL_SHAPE] if name == "gpu" else shapes:
+        # GLA's kernel is another library's, which may be absent.
+        jobs += [partial(_call_layer, mixer, shape, setup) for mixer in MIXERS if mixer != "gla"]
     with multiprocessing.get_context("spawn").Pool(_workers()) as pool:
         pool.map(operator.call, jobs, chunksize=1)
+
+
+def _call_layer(name: str, shape: tuple[int, int, int], setup: Setup) -> None:
+    preset = presets.compose(mixer=name)["mixer"]
+    layer = zoo.create_mixer(name, **preset, dim=shape[2], seq_len=shape[1], backend="triton").to(setup.device)
+    x = torch.randn(shape, device=setup.device, requires_grad=True)
+    training_step(layer, x, list(layer.parameters()), setup.dtype)()
 
 
 def _command(stage: str, out: Path, is_dry: bool) -> list[str]:
@@ -96,6 +132,10 @@ def _command(stage: str, out: Path, is_dry: bool) -> list[str]:
         return ["-m", "pytest", "tests/gpu", "-v", *in_parallel, *(["-k", "rope"] if is_dry else [])]
     if stage == "compiling":
         return ["-c", f"from benchmarks.gpu import compile_kernels; compile_kernels({name!r})"]
+    if stage == "layers":
+        settings = {"mixers": [*MIXERS, *PEERS], "plugins": ["benchmarks/bare_sdpa_plugin.py"], "phases": ["training"]}
+        settings |= {"trainer.precision": "bf16", "out": _layers_table(out).parent}
+        return ["-m", "zoo", "bench", *as_words(settings | LAYERS[name])]
     return ["-m", "benchmarks.speed", "--only", stage, "--sizes", name, "--out", str(out)]
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 from mambapy.mamba import MambaBlock, MambaConfig
 
-from benchmarks.common import both_passes, check_close, in_new_process, machine, set_allocator
+from benchmarks.common import in_new_process, machine, set_allocator
 from zoo.mixers import Mamba
-from zoo.utils.profiling import median_ms
+from zoo.utils.profiling import both_passes, check_close, median_ms
 
 SHAPES = [(32, 130, 64), (4, 4098, 64)]  # (B, L, D)
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.common import Setup, both_passes, check_close, mover
+from benchmarks.common import Setup, mover
 from zoo.ops.mamba.api import selective_scan
 from zoo.ops.rope.api import apply_rope
 from zoo.ops.shortconv.api import gated_short_conv, normed_short_conv, short_conv
 from zoo.utils.errors import first_line
-from zoo.utils.profiling import median_ms
+from zoo.utils.profiling import both_passes, check_close, median_ms
 
 SHAPES = {"cpu": [], "gpu": [(32, 130, 64), (16, 4096, 768)], "dry": [(2, 8, 16)]}  # (B, L, D)
 # The signals of width D that both passes must read or write.

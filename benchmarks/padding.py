@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 import zoo
-from benchmarks.common import Setup, check_close
-from benchmarks.layers import layer_step
-from zoo.utils.profiling import median_ms
+from benchmarks.common import Setup
+from zoo.bench.phases import training_step
+from zoo.utils.profiling import check_close, median_ms
 
 SHAPES = {  # (B, L, D)
     "cpu": [(64, 128, 64), (32, 512, 64), (8, 2048, 64)],
@@ -24,10 +24,8 @@ def rows(setup: Setup) -> Iterator[dict[str, Any]]:
         x = torch.randn(batch, length, width, device=setup.device, requires_grad=True)
         lengths = torch.linspace(length // 2 + 1, length, batch).round().long()
         mask = (torch.arange(length) < lengths[:, None]).to(setup.device)
-        steps = {
-            "unpadded": layer_step(layer, x, setup),
-            "padded": layer_step(layer, x, setup, partial(layer, mask=mask)),
-        }
-        alone = layer_step(layer, x[:1, : lengths[0]], setup)()[0]
+        step_of = partial(training_step, weights=list(layer.parameters()), dtype=setup.dtype)
+        steps = {"unpadded": step_of(layer, x), "padded": step_of(partial(layer, mask=mask), x)}
+        alone = step_of(layer, x[:1, : lengths[0]])()[0]
         check_close("padded", steps["padded"]()[0][:1, : lengths[0]], alone, 1e-4 if setup.name == "cpu" else 5e-2)
         yield {"shape": list(x.shape), "ms": median_ms(steps, rounds=41, seconds=setup.seconds), "left_out": {}}

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from onnx import TensorProto, helper
 from torch import Tensor
 
-from benchmarks.common import check_close, machine, set_allocator
+from benchmarks.common import machine, set_allocator
 from benchmarks.speed import write
 from zoo.ops import chunk_gla, delta_rule
-from zoo.utils.profiling import median_ms
+from zoo.utils.profiling import check_close, median_ms
 
 SHAPES = [(32, 130, 4, 16), (4, 4098, 4, 16), (1, 4098, 12, 64), (1, 4098, 4, 192)]  # (B, L, heads, N = P)
 

@@ -10,9 +10,9 @@ import pandas
 import torch
 
 import zoo
-from benchmarks.common import check_close, machine
+from benchmarks.common import machine
 from benchmarks.speed import write
-from zoo.utils.profiling import median_ms
+from zoo.utils.profiling import check_close, median_ms
 
 MIXERS = ("orchid", "hyena", "m2", "gla", "mamba", "attention")
 LENGTHS = (80, 90, 100, 110, 120)

@@ -1,4 +1,4 @@
-"""The ops beside their peers, the six layers by length, padding, and a training step, on the GPU if there is one."""
+"""The ops beside their peers, padding, and a training step, on the GPU if there is one."""
 
 import argparse
 import json
@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from benchmarks import convolution, layers, ops, padding, step
+from benchmarks import convolution, ops, padding, step
 from benchmarks.common import Setup, machine, set_allocator
 from zoo.utils.io import write_atomically
 
-PARTS = {"convolution": convolution, "ops": ops, "layers": layers, "padding": padding, "step": step}
+PARTS = {"convolution": convolution, "ops": ops, "padding": padding, "step": step}
 
 
 def main() -> None:
@@ -38,7 +38,7 @@ def main() -> None:
                 print(f"    without {name}: {reason}")
             report.setdefault(part, []).append(row)
             write(out, report)  # after each row, in case a kernel takes the process down
-    if arguments.only in (None, "layers") and find_spec("matplotlib"):
+    if arguments.only in (None, "convolution") and find_spec("matplotlib"):
         from benchmarks.speed_plot import draw
 
         draw(report, out.with_suffix(".png"))

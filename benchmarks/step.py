@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from benchmarks.common import Setup
-from benchmarks.layers import MIXERS, RECALL_SHAPE
+from benchmarks.common import RECALL_SHAPE, Setup
+from zoo.bench.options import MIXERS
 from zoo.utils.errors import first_line
 from zoo.utils.profiling import median_ms
 

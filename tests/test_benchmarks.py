@@ -6,16 +6,25 @@ import pytest
 import torch
 
 import zoo
-from benchmarks import convolution, gpu, layers, orchid_context, padding, speed, step
+from benchmarks import convolution, gpu, orchid_context, padding, speed, step
 from tests.helpers import ROOT
 from zoo.runs.model import count_parameters
 from zoo.settings.plugins import load_plugins
-from zoo.utils.profiling import peak_mib
+from zoo.utils.profiling import peak_bytes, peak_mib
 
 
 def test_peak_memory_counts_temporaries_and_not_what_was_there():
     held = torch.ones(2**20)  # 4 MiB
     assert peak_mib(lambda: [((held + 1) * 2).sum() for _ in range(3)], held.device) == 8
+
+
+def test_peak_memory_counts_what_a_preparation_keeps_and_not_its_temporaries():
+    kept = []
+
+    def prepare():
+        kept.append(torch.ones(2**20)[:1000].clone())
+
+    assert peak_bytes(lambda: torch.empty(500), torch.device("cpu"), prepare) == 4 * 1500
 
 
 @pytest.mark.slow
@@ -24,8 +33,6 @@ def test_the_speed_benchmark_writes_its_data_and_its_plot(in_tmp, monkeypatch):
     monkeypatch.setitem(convolution.SHAPES, "cpu", [(4, 64, 512)])
     monkeypatch.setattr(convolution, "in_new_process", lambda work, *arguments: work(*arguments))
     monkeypatch.setattr(torch, "compile", lambda function, **options: lambda: 2 * function())
-    monkeypatch.setitem(layers.LENGTHS, "cpu", [16, 32])
-    monkeypatch.setitem(layers.WIDTH_AND_TOKENS, "cpu", (64, 256))
     monkeypatch.setitem(padding.SHAPES, "cpu", [(4, 16, 8)])
     monkeypatch.setattr(step, "MIXERS", ())
     monkeypatch.setattr("sys.argv", ["speed", "--plain-allocator"])
@@ -35,7 +42,6 @@ def test_the_speed_benchmark_writes_its_data_and_its_plot(in_tmp, monkeypatch):
         assert set(row["ms"]) == {"numba", "torch", "torch-fftconv", "autograd", "floor"}
         assert "is off by" in row["left_out"]["compiled autograd"]
         assert 1.5 <= row["saved_mib"]["numba"] <= row["saved_mib"]["autograd"] / 2
-    assert [set(row["ms"]) for row in report["layers"]] == [{*layers.MIXERS, "bare SDPA"}] * 2
     assert set(report["padding"][0]["ms"]) == {"padded", "unpadded"}
     assert (in_tmp / "speed-cpu.png").stat().st_size > 10_000
 
@@ -50,7 +56,9 @@ def test_a_dry_run_of_the_gpu_command_times_every_contender(in_tmp, monkeypatch,
     report = json.loads((in_tmp / "speed-gpu.json").read_text())
     assert [row["left_out"] for part in speed.PARTS for row in report[part] if row["left_out"]] == []
     assert all({"triton", "torch", "floor"} <= set(row["ms"]) for row in report["convolution"] + report["ops"])
-    assert len(gpu.goals(report)) == 1 + len(convolution.GPU_WEIGHTS) + len(layers.MIXERS)
+    statuses = [row["status"] for row in gpu.layer_rows(in_tmp / "speed-gpu.json")]
+    assert statuses == ["timed"] * len(gpu.MIXERS + gpu.PEERS)
+    assert len(gpu.goals(in_tmp / "speed-gpu.json")) == 1 + len(convolution.GPU_WEIGHTS) + len(gpu.MIXERS)
 
 
 @pytest.mark.parametrize("context", orchid_context.CONTEXTS)

@@ -52,6 +52,7 @@ def run(command: str, words: Sequence[str], multirun: bool) -> None:
         "audit": audit,
         "leaderboard": leaderboard,
         "report": report,
+        "bench": bench,
         "truncate": truncate,
         "distill": distill,
         "convert": convert,
@@ -99,6 +100,13 @@ def report(names: list[str], settings: Settings) -> None:
     from zoo.reporting import command
 
     command.report(names, settings)
+
+
+def bench(names: list[str], settings: Settings) -> None:
+    from zoo.bench import command
+
+    _refuse_names(names, "mixers=[orchid,attention]")
+    command.bench(settings)
 
 
 def _refuse_names(names: list[str], example: str) -> None:

@@ -158,6 +158,22 @@ options:
 
 x and y are columns of runs.csv: any setting, any score, or params, state_bytes, ess, total_ess, steps or seconds.""",
     ),
+    "bench": (
+        "time mixers by length, in training, on a prompt and in decoding, with their peak memory",
+        "[mixers=[NAME,...]] [lengths=[L,...]] [plugins=[FILE.py]] out=DIR [OPTION=VALUE ...]",
+        """  zoo bench out=bench    six mixers at lengths 256, 1024 and 4096; writes bench.csv, bench.pdf and bench.png
+  zoo bench mixers=[orchid,mine] lengths=[1024,8192] plugins=[mine.py] out=bench
+  zoo bench "mixers=[gla,{name:gla,state_size:64}]" phases=[decoding] model.dim=256 out=bench
+
+options:
+  mixer.OPTION=VALUE  mixer.NAME.OPTION=VALUE         for every mixer that takes it, or for one
+  model.dim=64                                        the width
+  phases=[training,prompt,decoding]
+  batch_size=1  tokens=N                              sequences in a batch, or tokens in it at every length
+  seconds=3                                           for the turns of one phase at one length
+  max_seconds=10                                      a mixer whose pass would take longer is too slow
+  trainer.device=cpu|cuda  trainer.precision=fp32|bf16|fp16""",
+    ),
     "tune": (
         "check and time the GPU kernels ahead of their first use",
         "[mixers=[NAME,...]] [lengths=[L,...]] [dtypes=[bfloat16,float16,float32]] [dim=D] [batch_size=B] [again=true]",

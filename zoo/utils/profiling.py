@@ -5,13 +5,15 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 MIN_ROUNDS = 3
+WORK_EVENT = "zoo: measured work"
 
 
 def median_ms(
@@ -24,25 +26,52 @@ def median_ms(
         if done >= MIN_ROUNDS and time.perf_counter() > deadline:
             break
         for name, work in contenders.items():
-            start = _now()
+            start = now()
             work()
-            times[name].append(_now() - start)
+            times[name].append(now() - start)
     return {name: round(1000 * statistics.median(taken[warm_up:]), 3) for name, taken in times.items()}
 
 
 def peak_mib(work: Callable[[], object], device: torch.device) -> float:
-    """The peak memory of tensors on a CPU or a CUDA device, above what was allocated before."""
+    """Return `peak_bytes` in MiB, to one decimal."""
+    return round(peak_bytes(work, device) / 2**20, 1)
+
+
+def peak_bytes(work: Callable[[], object], device: torch.device, prepare: Callable[[], object] = lambda: None) -> int:
+    """Return the peak memory of tensors on a CPU or a CUDA device, above what was allocated before.
+
+    `prepare` runs first. What it keeps counts, and its temporaries do not.
+    """
     if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
+        prepare()
+        torch.cuda.reset_peak_memory_stats(device)
         work()
-        return round((torch.cuda.max_memory_allocated(device) - before) / 2**20, 1)
+        return torch.cuda.max_memory_allocated(device) - before
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces itself on stderr
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        work()
+        prepare()
+        with torch.autograd.profiler.record_function(WORK_EVENT):
+            work()
     assert profile.kineto_results is not None
-    events = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events() if e.name() == "[memory]")
-    return round(max(accumulate(size for _, size in events), default=0) / 2**20, 1)
+    events = profile.kineto_results.events()
+    start = next(event.start_ns() for event in events if event.name() == WORK_EVENT)
+    changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
+    kept = sum(size for moment, size in changes if moment < start)
+    return max(accumulate((size for moment, size in changes if moment >= start), initial=kept))
+
+
+def both_passes(forward: Callable[[], Tensor], leaves: Sequence[Tensor], dy: Tensor) -> list[Tensor]:
+    """Return the output and the gradients of the leaves. A leaf that the output does not depend on has None."""
+    y = forward()
+    return [y.detach(), *torch.autograd.grad(y, leaves, dy, allow_unused=True)]
+
+
+def check_close(name: str, got: Tensor, expected: Tensor, tolerance: float) -> None:
+    """Refuse to time a result whose relative error is not below the tolerance."""
+    error = float(((got.double() - expected).norm() / expected.double().norm()).detach())
+    if not error < tolerance:
+        raise RuntimeError(f"{name} is off by {error:.1e}, so its time means nothing.")
 
 
 def hardware(device: str) -> str:
@@ -58,7 +87,8 @@ def processor_name() -> str:
     return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor())
 
 
-def _now() -> float:
+def now() -> float:
+    """Return a time in seconds, after the GPU has finished what is queued."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()

@@ -3,6 +3,9 @@
 import ctypes
 import os
 import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -11,6 +14,7 @@ import torch
 from zoo.utils.errors import TooLargeError
 
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+USABLE_SHARE = 0.9  # of the free memory, under `memory_limit`
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LARGEST_SETTING, LARGEST_OLD_MMAP_THRESHOLD = 2**31 - 1, 2**25  # the second for glibc 2.34 and older
 
@@ -41,6 +45,25 @@ def check_fits(what: str, size: float, fix: str, device: torch.device | None = N
         raise TooLargeError(
             f"{what} would need about {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {fix}"
         )
+
+
+@contextmanager
+def memory_limit() -> Iterator[None]:
+    """Make an allocation beyond the free memory raise an error. Linux would grant it, and then kill the process."""
+    if sys.platform != "linux":
+        yield
+        return
+    import resource  # Windows has none
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    used = psutil.Process().memory_info()
+    most = used.data + int(USABLE_SHARE * min([available_bytes(), *(limit - used.rss for limit in _cgroup_limits())]))
+    if before[0] == resource.RLIM_INFINITY or most < before[0]:
+        resource.setrlimit(resource.RLIMIT_DATA, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def keep_freed_memory() -> None:

@@ -1,0 +1,1 @@
+"""`zoo bench`: the time and the memory of mixers, by length."""
