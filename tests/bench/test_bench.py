@@ -1,12 +1,14 @@
 """`zoo bench`. A clock that only the test's mixers move makes their times exact."""
 
 import csv
+import math
 import sys
 
 import pytest
 import torch
 
 import zoo
+from zoo.bench import phases
 from zoo.bench.figure import draw
 from zoo.bench.measure import Pace, forecast_seconds, with_probes
 from zoo.bench.rows import Row
@@ -96,6 +98,20 @@ def test_times_are_of_a_pass_or_of_one_decoded_position(bench, calls):
 def test_the_memory_of_decoding_includes_the_state(bench, calls):
     rows, _ = bench("mixers=[clocked]", "mixer.ms=0.001", "lengths=16384", "phases=decoding")
     assert float(rows["clocked", "decoding", 16384]["peak_mib"]) == pytest.approx(16384 * 16 * 4 / 2**20, rel=0.01)
+
+
+@pytest.mark.parametrize(("length", "furthest"), [(64, 64 + 256), (8192, 8192 + 1024)])
+def test_decoding_stays_near_the_prompts_end_and_seldom_returns_to_it(length, furthest, monkeypatch):
+    monkeypatch.setattr(phases, "DECODING_SECONDS", math.inf)
+    mixer, positions = zoo.create_mixer("identity", dim=2), []
+    work = phases.decoding(mixer, torch.randn(1, length, 2), torch.float32)
+    mixer.register_forward_hook(
+        lambda _, args, kwargs, y: positions.append(kwargs["slot"].state.position), with_kwargs=True
+    )
+    for _ in range(2048 // work.positions):
+        work.call()
+    assert min(positions) == length + 1
+    assert max(positions) == furthest
 
 
 def test_mixers_take_turns(bench, calls):

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from zoo.bench.rows import Row
 from zoo.utils.figures import TEXT_WIDTH, Style, log_axis, paper_style, styles_for
 
-TITLES = {"training": "Training (forward and backward)", "prompt": "Reading a prompt", "decoding": "Decoding"}
+TITLES = {"training": "Training step", "prompt": "Reading a prompt", "decoding": "Decoding"}
 QUANTITIES = {"us_per_token": "Time per token (µs)", "peak_mib": "Peak memory (MiB)"}
 PANEL_HEIGHT, LEGEND_LINE = 1.9, 0.2  # inches
 LEGEND_CHARACTERS = 110  # that fit across the figure
@@ -39,6 +39,7 @@ def draw(rows: Sequence[Row]) -> Figure:
                     axes.set_xlabel("Sequence length" if phase == "training" else "Prompt length")
                 if column == 0:
                     axes.set_ylabel(meaning)
+        figure.align_ylabels()
         handles = [Line2D([], [], **styles[label]._asdict()) for label in labels]
         figure.legend(handles, labels, loc="outside upper center", ncols=-(-len(labels) // legend_lines))
     return figure
@@ -49,7 +50,7 @@ def _draw_lines(axes: Axes, rows: Sequence[Row], quantity: str, styles: Mapping[
         own = [row for row in rows if row.mixer == label and getattr(row, quantity) > 0]
         axes.plot([row.length for row in own], [getattr(row, quantity) for row in own], **style._asdict())
     values = [value for row in rows if (value := getattr(row, quantity)) > 0]
-    if values and max(values) > 4 * min(values):
+    if values and max(values) > 8 * min(values):
         log_axis(axes, "y")
     else:  # a logarithmic axis would have a tick or two
         axes.set_ylim(0, 1.1 * max(values, default=1))

@@ -98,8 +98,9 @@ def _options(given: dict[str, Any]) -> Options:
         if not given[key]:
             raise InputError(f"{key} is empty. Name at least one, or leave it out.")
     options = complete("", parameters_of(Options), given)
-    phases = tuple(phase for phase in get_args(Phase) if phase in options["phases"])
-    return Options(**options | {"lengths": tuple(sorted(set(options["lengths"]))), "phases": phases})
+    options["lengths"] = tuple(sorted(set(options["lengths"])))
+    options["phases"] = tuple(phase for phase in get_args(Phase) if phase in options["phases"])
+    return Options(**options)
 
 
 def _contender(entry: Mapping[str, Any], spec: Spec, shared: Mapping[str, Any]) -> Contender:

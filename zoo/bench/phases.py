@@ -15,6 +15,7 @@ from zoo.utils.profiling import both_passes, check_close, now, peak_bytes
 DECODED_TOKENS = 256  # a convolution does its larger products only now and then, so a mean needs many
 DECODING_SECONDS = 1  # a mixer that would take longer over them decodes fewer
 FEW_TOKENS = 4
+MAX_DRIFT = 1 / 8
 CHECKED_LENGTH = 64
 
 
@@ -55,28 +56,41 @@ def prompt(mixer: Mixer, x: Tensor, dtype: torch.dtype) -> Work:
 
 
 def decoding(mixer: Mixer, x: Tensor, dtype: torch.dtype) -> Work:
-    """Prepare single tokens after the prompt `x`. Each call starts from the same state, which a step never changes."""
-    tokens = list(torch.randn(DECODED_TOKENS, len(x), 1, x.shape[2], device=x.device))
-    _check_decoding(mixer.eval(), x[:, :CHECKED_LENGTH], tokens[:FEW_TOKENS], dtype)
+    """Prepare single tokens after the prompt `x`."""
+    decoder = _Decoder(mixer.eval(), x, dtype)
+    _check_decoding(mixer, x[:, :CHECKED_LENGTH], decoder.tokens[:FEW_TOKENS], dtype)
     _decode(mixer, [x], None, dtype)  # which compiles any kernel that this length needs
-    state: Any = None
-
-    def read() -> None:
-        nonlocal state
-        state = _decode(mixer, [x], None, dtype)[1]
-
-    def decode(count: int) -> object:
-        return _decode(mixer, tokens[:count], state, dtype)
-
-    peak, seconds = _peak_and_seconds(partial(decode, FEW_TOKENS), x.device, prepare=read)
+    peak, seconds = _peak_and_seconds(partial(decoder.decode, FEW_TOKENS), x.device, prepare=decoder.read_prompt)
     count = FEW_TOKENS
     while count < DECODED_TOKENS:
         start = now()
-        decode(count)
+        decoder.decode(count)
         if 4 * (now() - start) > DECODING_SECONDS:
             break
         count *= 4
-    return Work(partial(decode, count), count, peak, seconds)
+    return Work(partial(decoder.decode, count), count, peak, seconds)
+
+
+class _Decoder:
+    """Decodes again and again near the end of one prompt, which it reads only once.
+
+    Going back to an earlier state makes a mixer copy its past, which real decoding does not. So this goes on from its
+    last state, until the sequence has grown by `MAX_DRIFT` of the prompt.
+    """
+
+    def __init__(self, mixer: Mixer, x: Tensor, dtype: torch.dtype) -> None:
+        self.mixer, self.x, self.dtype = mixer, x, dtype
+        self.tokens = list(torch.randn(DECODED_TOKENS, len(x), 1, x.shape[2], device=x.device))
+
+    def read_prompt(self) -> None:
+        self.after_prompt = _decode(self.mixer, [self.x], None, self.dtype)[1]
+        self.state, self.decoded = self.after_prompt, 0
+
+    def decode(self, count: int) -> None:
+        if self.decoded + count > MAX_DRIFT * self.x.shape[1]:
+            self.state, self.decoded = self.after_prompt, 0
+        self.state = _decode(self.mixer, self.tokens[:count], self.state, self.dtype)[1]
+        self.decoded += count
 
 
 PHASES: dict[Phase, Callable[[Mixer, Tensor, torch.dtype], Work]] = {
