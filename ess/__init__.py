@@ -1,6 +1,7 @@
 """Effective state-size (Parnichkun et al., arXiv 2504.19561): how much memory a sequence model really uses."""
 
 from ess.auditing.run import audit
+from ess.jacobian import jacobian_ess
 from ess.metrics import causal_ess, entropy_ess, tolerance_ess, tss
 from ess.operators import Convolution, Dense, Recurrence, StateSpace
 from ess.realization import Realization
@@ -17,6 +18,7 @@ __all__ = [
     "audit",
     "causal_ess",
     "entropy_ess",
+    "jacobian_ess",
     "tolerance_ess",
     "truncated",
     "tss",

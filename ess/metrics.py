@@ -68,7 +68,7 @@ def causal_ess(
 def tss(op: Operator | Tensor, *, cuts: Cuts = None, direction: Direction = "forward") -> Tensor:
     """The theoretical state-size: N for a recurrence, and otherwise the tokens within reach."""
     operator = as_operator(op)
-    _check_direction(direction)
+    check_direction(direction)
     sizes = limits(operator, checked_cuts(cuts, operator.length), direction)[0]
     return _shaped_like(op, sizes[:, None].repeat(1, operator.groups, 1))
 
@@ -101,7 +101,7 @@ def _per_cut(
     with_state: bool = False,
 ) -> Tensor:
     operator = as_operator(op)
-    _check_direction(direction)
+    check_direction(direction)
     positions, channels = checked_cuts(cuts, operator.length), list(range(operator.groups))
     result = torch.full((operator.batch, operator.groups, len(positions)), torch.nan, dtype=torch.float64)
     for found in exact_spectra(
@@ -116,6 +116,6 @@ def _shaped_like(op: Operator | Tensor, result: Tensor) -> Tensor:
     return result.reshape(*op.shape[:-2], result.shape[-1])
 
 
-def _check_direction(direction: str) -> None:
+def check_direction(direction: str) -> None:
     if direction not in get_args(Direction):
         raise AuditError(f"direction must be 'forward' or 'backward', not {direction!r}.")

@@ -61,11 +61,6 @@ def replace_attention(
     return model
 
 
-def count_attention_layers(model: nn.Module) -> int:
-    """How many layers `replace_attention` would change."""
-    return len(_attention_layers(model))
-
-
 def _attention_layers(model: nn.Module) -> list[nn.Module]:
     return [module for module in model.modules() if isinstance(module, TorchLayer) or attention_of(module) is not None]
 

@@ -33,6 +33,8 @@ class Layer(NamedTuple):
 class Capture(NamedTuple):
     layers: list[Layer]  # in the order of their calls
     unmeasured: dict[str, str]  # the reason, by name
+    mixers: dict[str, nn.Module]  # the modules, of either sort, whose Jacobian can be taken
+    run_model: Callable[[], object]  # once more, on the same inputs
 
 
 def call_arguments(inputs: Any, mask: Tensor | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -59,7 +61,7 @@ def recording(model: nn.Module, layers: list[Layer]) -> Iterator[None]:
         layers.append(Layer(name, partial(module.realize, *map(_copied, args), **copies)))
 
     def after(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-        output = output[0] if isinstance(output, tuple | list) and output else output
+        output = first_output(output)
         if isinstance(output, Tensor) and not getattr(module, "_realize_is_tested", False):
             layers[calls[module]] = layers[calls[module]]._replace(output=output.clone())
 
@@ -71,18 +73,44 @@ def recording(model: nn.Module, layers: list[Layer]) -> Iterator[None]:
 
 
 def capture_layers(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Capture:
+    """Find the model's mixers. A model in which none is known counts as one layer."""
     layers: list[Layer] = []
     with recording(model, layers):
         model(*args, **kwargs)
-    names = list(realizing_layers(model))
-    if not layers:
-        raise AuditError(f"The model never called {', '.join(names)}. Call a layer as layer(x), not layer.forward(x).")
+    realizing = realizing_layers(model)
+    if realizing and not layers:
+        names = ", ".join(realizing)
+        raise AuditError(f"The model never called {names}. Call a layer as layer(x), not layer.forward(x).")
     called = {layer.name for layer in layers}
-    unmeasured = {name: NOT_CALLED for name in names if name not in called}
-    for name, module in () if hasattr(model, "realize") else model.named_modules():
-        if isinstance(module, nn.RNNBase | nn.MultiheadAttention) and not any(is_related(name, own) for own in names):
+    unmeasured = {name: NOT_CALLED for name in realizing if name not in called}
+    mixers = _outermost_mixers(model) or {type(model).__name__: model}
+    for name, module in mixers.items():
+        if not realizing_layers(module):
             unmeasured[name] = f"{type(module).__name__} has no realize method"
-    return Capture(numbered(layers), unmeasured)
+    return Capture(numbered(layers), unmeasured, mixers, partial(model, *args, **kwargs))
+
+
+def _outermost_mixers(model: nn.Module) -> dict[str, nn.Module]:
+    """Return the layers with `realize`, torch's own mixers and zoo's, but none that lies within another."""
+    found: dict[str, nn.Module] = {}
+    for name, module in model.named_modules():
+        is_known = isinstance(module, nn.RNNBase | nn.MultiheadAttention) or is_a(module, "Mixer")
+        if is_known or getattr_static(module, "realize", None):
+            if module is model:
+                return {type(model).__name__: model}
+            if not any(is_related(name, other) for other in found):
+                found[name] = module
+    return found
+
+
+def is_a(module: nn.Module, name: str) -> bool:
+    """Check a module's class by its name, since the auditor does not import the libraries that define it."""
+    return any(cls.__name__ == name for cls in type(module).__mro__)
+
+
+def first_output(output: Any) -> Any:
+    """Return what a layer passes on, without the state or the weights that it may return beside it."""
+    return output[0] if isinstance(output, tuple | list) and output else output
 
 
 def is_related(path: str, other: str) -> bool:
@@ -96,9 +124,13 @@ def numbered(layers: list[Layer]) -> list[Layer]:
     renamed = []
     for layer in layers:
         calls[layer.name] += 1
-        count = calls[layer.name]
-        renamed.append(layer if count == 1 else layer._replace(name=f"{layer.name}, call {count}"))
+        renamed.append(layer._replace(name=call_name(layer.name, calls[layer.name])))
     return renamed
+
+
+def call_name(name: str, count: int) -> str:
+    """Name a layer's call. The first has the layer's own name."""
+    return name if count == 1 else f"{name}, call {count}"
 
 
 @contextmanager

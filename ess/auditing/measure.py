@@ -12,7 +12,7 @@ from ess.operators.base import Direction
 from ess.spectra.block_maps import BlockMap
 from ess.spectra.cuts import CutTable, as_table, crossing, limits, tokens_around
 from ess.spectra.exact import entropy_count, exact_spectra, samples_of, tolerance_count
-from ess.spectra.lanczos import estimate
+from ess.spectra.lanczos import Effort, estimate
 
 SPECTRA_KEPT, VALUES_KEPT = 8, 64
 METRICS = ("entropy", "tolerance", "causal", "entropy_error", "tolerance_error")
@@ -75,7 +75,9 @@ def _estimated(op: Operator, cuts: CutTable, direction: Direction, plan: Plan, r
             for index, cut in zip(inside, own_cuts, strict=True):
                 block = BlockMap(part, *crossing(part.length, cut, direction, part.reach))
                 seed = hash((request.seed, sample, channel, cut)) % 2**32  # independent errors average out
-                result = vars(estimate(block, request.tols, request.relative, seed=seed, memory=request.memory))
+                result = vars(
+                    estimate(block, request.tols, request.relative, seed=seed, memory=request.memory, effort=Effort())
+                )
                 metrics = {
                     name: torch.tensor(result[name], dtype=torch.float64)[..., None, None]
                     for name in METRICS

@@ -12,11 +12,10 @@ from typing import Literal
 from ess.errors import AuditError
 from ess.operators import Operator, StateSpace
 from ess.operators.base import Direction
+from ess.reporting.measurement import Method
 from ess.spectra.block_maps import has_block_map
-from ess.spectra.cuts import Cuts, checked_cuts, crossing, middle_cuts, real_spans, sampled_cuts
+from ess.spectra.cuts import Cuts, crossing, distinct_cuts, middle_cuts, real_spans, sampled_cuts
 from ess.spectra.exact import bytes_per_channel
-
-Method = Literal["exact", "estimated", "windowed"]
 
 ALL = 10**9
 # (channels, cuts), from everything down to the least that is ever measured. An even number of cuts is exact for a
@@ -60,9 +59,7 @@ def make_plan(
     if request.cuts is None or isinstance(request.cuts, str):
         fixed_cuts = None if request.cuts is None else all_cuts
     else:
-        fixed_cuts = sorted(set(checked_cuts(request.cuts, op.length)))
-        if not fixed_cuts:
-            raise AuditError("cuts needs at least one position.")
+        fixed_cuts = distinct_cuts(request.cuts, op.length)
     fixed_channels = ALL if request.channels == "all" else request.channels
 
     def plan(method: Method, sample: tuple[int, int], window: int | None = None) -> Plan:

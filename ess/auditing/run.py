@@ -1,5 +1,6 @@
 """The audit: every operator of a model, measured as well as a budget allows."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
@@ -11,16 +12,18 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from ess.auditing import capture, check, huggingface
+from ess.auditing import by_jacobian, capture, check, huggingface
 from ess.auditing.measure import measure
-from ess.auditing.plan import Method, Request, distinct_samples, make_plan
+from ess.auditing.plan import Request, distinct_samples, make_plan
+from ess.auditing.replay import record_calls
 from ess.errors import AuditError
 from ess.metrics import as_operator, check_tolerance
 from ess.operators import Dense, Operator
 from ess.operators.base import Direction
 from ess.realization import Realization
-from ess.reporting.measurement import Measurement
-from ess.reporting.report import Picture, Report
+from ess.reporting.findings import Picture
+from ess.reporting.measurement import Measurement, Method
+from ess.reporting.report import Report
 from ess.reporting.table import not_measured
 from ess.spectra.cuts import Cuts, fixed_state, limits, real_spans
 from ess.spectra.exact import BYTES_PER_NUMBER, MEMORY, checked_finite
@@ -45,7 +48,10 @@ def audit(
     collapsed: float = 0.1,
     seed: int = 0,
 ) -> Report:
-    """Measure the effective state-size of every layer that has `realize`, or of a `transformers` model.
+    """Measure the effective state-size of every layer that mixes positions.
+
+    A layer that has `realize`, and the attention and scans of a `transformers` model, are measured per channel. Other
+    layers, such as a GRU, get only a total, from their Jacobian. So does a whole model in which no layer is known.
 
     Args:
         model: A module, an operator or a (..., L, L) tensor. It runs on its device, in eval mode, and is left as it
@@ -58,8 +64,9 @@ def audit(
         tol: The thresholds of tolerance-ESS. Tables show the first.
         relative: Take them as shares of the largest singular value.
         method: `exact`, `estimated` or `windowed`, for the operators that allow it. None goes by the budget.
+            `jacobian` measures every layer by its Jacobian, however long the smallest sample takes.
         seconds: The budget, by a fixed model of two CPU cores, so that the plan is reproducible. None is 2.5, or up to
-            90 if the smallest sample needs it.
+            90 if the smallest sample needs it. Jacobians have a budget of their own, of the same size, or 12 for None.
         memory: The bytes for the auditor's own work, beside the model's forward pass.
         saturated: A layer reads as saturated from this share of its fixed state.
         collapsed: A layer reads as collapsed up to this share.
@@ -82,7 +89,10 @@ def audit(
     if mask is None and isinstance(inputs, Mapping) and isinstance(inputs.get("mask"), Tensor):
         mask = inputs["mask"]
     with capture.left_as_found(model) if isinstance(model, nn.Module) else nullcontext():
-        layers, report.unmeasured = _capture(model, inputs, given_mask, request.memory)
+        captured = _capture(model, inputs, given_mask, request.memory)
+        if method == "jacobian" and not isinstance(model, nn.Module):
+            raise AuditError("method=jacobian needs a module and its inputs. An operator is measured directly.")
+        layers, report.unmeasured = [] if method == "jacobian" else captured.layers, dict(captured.unmeasured)
         budget = [total / max(len(layers), 1) for total in (seconds or SECONDS, seconds or MAX_SECONDS)]
         for layer in layers:
             try:
@@ -94,10 +104,35 @@ def audit(
                         report.picture, highest = _picture(op, measurement), measurement.average("entropy")
             except ValueError as error:  # an operator's own checks of shapes too
                 raise AuditError(f"In {layer.name}: {error}") from error
-    if not report.measurements:
+        _add_jacobians(report, captured, inputs, mask, request, seconds)
+    if not report.measurements and not report.jacobians:
         reasons = not_measured(report) or ["It computed no softmax attention, and no scan that is known."]
         raise AuditError(" ".join([f"{report.name} has no layer to audit.", *reasons]))
     return report
+
+
+def _add_jacobians(
+    report: Report, captured: capture.Capture, inputs: Any, mask: Tensor | None, request: Request, seconds: float | None
+) -> None:
+    """Measure the layers that gave no operator, or every layer if the method asks for it."""
+    is_asked = request.method == "jacobian"
+    without_operator = {name for name, reason in captured.unmeasured.items() if reason != capture.NOT_CALLED}
+    modules = {name: module for name, module in captured.mixers.items() if is_asked or name in without_operator}
+    calls = record_calls(modules, captured.run_model) if modules else []
+    if mask is None and isinstance(inputs, Mapping):
+        mask = inputs.get("attention_mask")
+    for call in calls:
+        most_seconds = math.inf if is_asked else (seconds or MAX_SECONDS) / len(calls)
+        try:
+            share = (seconds or by_jacobian.SECONDS) / len(calls)
+            report.jacobians += by_jacobian.measure_by_jacobian(call, mask, request, share, most_seconds)
+            report.unmeasured.pop(call.name, None)
+        except by_jacobian.NotMeasurableError as error:
+            reasons = [report.unmeasured[call.name]] if call.name in report.unmeasured and not is_asked else []
+            cause = str(error).rstrip(".")
+            report.unmeasured[call.name] = ", and ".join([*reasons, f"its Jacobian was not taken. {cause}"])
+        except AuditError as error:
+            raise AuditError(f"In {call.name}: {error}") from error
 
 
 def _checked_branches(layer: capture.Layer, mask: Tensor | None, report: Report) -> capture.Branches:
@@ -123,14 +158,12 @@ def _capture(model: Any, inputs: Any, mask: Tensor | None, memory: int) -> captu
         if mask is not None and (op.mask is not None or not _covers(mask, op)):
             raise AuditError(f"mask must be bool {op.batch, op.length}, for an operator that has none of its own.")
         realization = Realization({"main": (op, torch.empty(*op.shape[:3], 1, device="meta"))}, itemgetter("main"))
-        return capture.Capture([capture.Layer("operator", lambda: realization)], {})
+        return capture.Capture([capture.Layer("operator", lambda: realization)], {}, {}, lambda: None)
     if inputs is None:
         raise AuditError("A model's operators depend on its inputs. Give a batch: ess.audit(model, inputs).")
     if huggingface.is_transformers_model(model):
         return huggingface.capture_layers(model, *capture.call_arguments(inputs, mask), memory)
-    if capture.realizing_layers(model):
-        return capture.capture_layers(model, *capture.call_arguments(inputs, mask))
-    raise AuditError(f"{type(model).__name__} has no layer to audit: none of its modules has a realize method.")
+    return capture.capture_layers(model, *capture.call_arguments(inputs, mask))
 
 
 def _covers(mask: Tensor, op: Operator) -> bool:

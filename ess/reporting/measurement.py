@@ -1,20 +1,38 @@
-"""The numbers of one operator in one direction, and their summaries."""
+"""The numbers of one operator, or of one layer's Jacobian, in one direction, and their summaries."""
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
 
-from ess.auditing.plan import Method
 from ess.operators.base import Direction, Kind
 
+Method = Literal["exact", "estimated", "windowed", "jacobian"]
 Metric = Literal["entropy", "tolerance", "causal", "tss", "ceiling", "utilisation"]
 
 
+@dataclass(frozen=True, eq=False)
+class _Stored:
+    """A dataclass whose tensors are stored as nested lists."""
+
+    def to_json(self) -> dict[str, Any]:
+        stored = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: _nulls(value.tolist()) if isinstance(value, Tensor) else value for name, value in stored.items()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        tensors: dict[str, Any] = {
+            field.name: torch.tensor(_nans(stored[field.name]), dtype=torch.float64)
+            for field in fields(cls)
+            if field.type in (Tensor, Tensor | None) and stored[field.name] is not None
+        }
+        return cls(**stored | tensors)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Measurement:
+class Measurement(_Stored):
     """Tensors are float64 on the CPU, and NaN at cuts outside a sample."""
 
     layer: str
@@ -80,9 +98,7 @@ class Measurement:
 
     def estimation_error(self) -> float:
         """Relative, of the matrix-free estimate."""
-        if self.entropy_error is None:
-            return 0.0
-        return float(self.entropy_error.nansum() / self.entropy.nansum().clamp(min=1e-300))
+        return 0.0 if self.entropy_error is None else _share(self.entropy_error, self.entropy)
 
     def coverage(self) -> str:
         """What was exact, sampled or estimated, in words."""
@@ -93,18 +109,37 @@ class Measurement:
         counts = (len(self.channels), self.groups, "channels"), (len(self.cuts), self.length - 1, "cuts")
         return ", ".join([method, *(f"{some:,} of {all_:,} {noun}" for some, all_, noun in counts if some < all_)])
 
-    def to_json(self) -> dict[str, Any]:
-        stored = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: _nulls(value.tolist()) if isinstance(value, Tensor) else value for name, value in stored.items()}
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Measurement":
-        tensors: dict[str, Any] = {
-            field.name: torch.tensor(_nans(stored[field.name]), dtype=torch.float64)
-            for field in fields(cls)
-            if field.type in (Tensor, Tensor | None) and stored[field.name] is not None
-        }
-        return cls(**stored | tensors)
+@dataclass(frozen=True, eq=False)
+class JacobianMeasurement(_Stored):
+    """A layer's entropy-ESS by its Jacobian. It is a total over channels, and has no figure per channel."""
+
+    layer: str
+    direction: Direction
+    length: int
+    inputs: list[int]  # those of the batch that were measured
+    input_cuts: list[list[int]]  # of each. 0 is no cut
+    totals: Tensor  # (inputs, cuts), NaN at cuts outside a sample
+    errors: Tensor  # absolute
+
+    def total(self) -> float:
+        """Return the mean over cuts, and then over inputs."""
+        return float(self.totals.nanmean(1).nanmean())
+
+    def by_position(self) -> tuple[Tensor, Tensor]:
+        """Return where the inputs' cuts lie on average, and the mean total there."""
+        cuts = torch.tensor(self.input_cuts, dtype=torch.float64).masked_fill(self.totals.isnan(), torch.nan)
+        return cuts.nanmean(0), self.totals.nanmean(0)
+
+    def estimation_error(self) -> float:
+        """Return the relative error of the estimates."""
+        return _share(self.errors, self.totals)
+
+    def coverage(self) -> str:
+        """Say what was sampled, and how well it was estimated."""
+        inputs, cuts = self.totals.shape
+        sample = f"{inputs} {'input' if inputs == 1 else 'inputs'}, {cuts:,} of {self.length - 1:,} cuts"
+        return f"Jacobian ±{self.estimation_error():.1%}, {sample}"
 
 
 def peak_ess(layers: list[Measurement]) -> float:
@@ -123,6 +158,10 @@ def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
         "input_cuts": None,
         "nearer_side": [sides] * len(stored["tss"]),
     }
+
+
+def _share(errors: Tensor, values: Tensor) -> float:
+    return float(errors.nansum() / values.nansum().clamp(min=1e-300))
 
 
 def _nulls(values: Any) -> Any:

@@ -2,17 +2,20 @@
 
 import io
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import matplotlib
 import torch
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from torch import Tensor
 
+from ess.operators.base import Direction
+from ess.reporting.findings import Findings
 from ess.reporting.measurement import Measurement
-from ess.reporting.report import Report
 
 Shown = TypeVar("Shown")
 
@@ -27,6 +30,7 @@ STYLE: dict[Any, Any] = {
     "legend.fontsize": 8,
 }
 MAX_NAMED_LAYERS = 6
+PANELS_IN_A_ROW, LEGEND_CHARACTERS = 3, 48
 TREND_TOKENS = 11
 SEPARATORS = set(".!?\n\u3002\uff01\uff1f")  # with the full-width marks of Chinese and Japanese
 
@@ -41,7 +45,7 @@ def svg(draw: Callable[[Axes, Shown], None], shown: Shown, size: tuple[float, fl
     return stream.getvalue()
 
 
-def by_position(axes: Axes, report: Report) -> None:
+def by_position(axes: Axes, report: Findings) -> None:
     """Each layer's ESS under its ceiling."""
     colours = _colours(report)
     for one in report.measurements:
@@ -63,7 +67,48 @@ def by_position(axes: Axes, report: Report) -> None:
         axes.figure.legend(loc="outside upper center", ncols=2)
 
 
-def by_channel(axes: Axes, report: Report) -> None:
+class Curve(NamedTuple):
+    """One layer's ESS against position, in one of the models on a page."""
+
+    model: int
+    label: str
+    layer: str
+    direction: Direction
+    cuts: Tensor
+    values: Tensor
+
+
+def overlaid(axes: Axes, curves: Sequence[Curve]) -> None:
+    """Draw a line for each model, in a panel for each layer. All panels have the same scale."""
+    layers, figure = list(dict.fromkeys(curve.layer for curve in curves)), axes.figure
+    axes.remove()
+    rows, columns = panel_grid(curves)
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).flatten()
+    models = 1 + max(curve.model for curve in curves)
+    lines: dict[tuple[int, str], Line2D] = {}
+    for curve in curves:
+        colour = matplotlib.colormaps["tab10"](curve.model) if models <= 10 else _plasma(curve.model / models)
+        style, marker = "-" if curve.direction == "forward" else "--", "." if len(curve.cuts) < 10 else ""
+        panel = panels[layers.index(curve.layer)]
+        (line,) = panel.plot(curve.cuts, curve.values, ls=style, marker=marker, color=colour, lw=1.3)
+        lines.setdefault((curve.model, curve.label), line)
+    for panel, layer in zip(panels, layers, strict=False):
+        panel.set(title=_label(layer), xlabel="cut", xlim=(0, None))
+    for panel in panels[len(layers) :]:
+        panel.remove()
+    panels[0].set_ylim(0, None)
+    figure.supylabel("ESS", fontsize="medium")
+    labels = [_label(label, LEGEND_CHARACTERS) for _, label in lines]
+    figure.legend(lines.values(), labels, loc="outside right upper")
+
+
+def panel_grid(curves: Sequence[Curve]) -> tuple[int, int]:
+    """Return the rows and columns of panels that `overlaid` draws."""
+    layers = len({curve.layer for curve in curves})
+    return -(-layers // PANELS_IN_A_ROW), min(layers, PANELS_IN_A_ROW)
+
+
+def by_channel(axes: Axes, report: Findings) -> None:
     """A row per layer and a cell per measured head or channel, as a share of the ceiling."""
     layers = [one for one in report.measurements if one.direction == "forward"]
     for row, one in enumerate(layers):
@@ -84,7 +129,7 @@ def by_channel(axes: Axes, report: Report) -> None:
     axes.figure.colorbar(image, label="ESS / ceiling", format="{x:.0%}")
 
 
-def spectra(axes: Axes, report: Report) -> None:
+def spectra(axes: Axes, report: Findings) -> None:
     colours = _colours(report)
     for one in report.measurements:
         for values in one.spectra if one.direction == "forward" else []:
@@ -96,7 +141,7 @@ def spectra(axes: Axes, report: Report) -> None:
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
 
 
-def operator(axes: Axes, report: Report) -> None:
+def operator(axes: Axes, report: Findings) -> None:
     assert report.picture is not None
     matrix, start = torch.tensor(report.picture.rows, dtype=torch.float64), report.picture.start - 0.5
     scale = float(matrix.abs().quantile(0.98)) or float(matrix.abs().max()) or 1.0  # or the diagonal drowns the rest
@@ -107,7 +152,7 @@ def operator(axes: Axes, report: Report) -> None:
     axes.figure.colorbar(image, extend="both")
 
 
-def by_token(axes: Axes, report: Report) -> None:
+def by_token(axes: Axes, report: Findings) -> None:
     """Total tolerance-ESS after each token of the first input, as the mean over layers, and its dips."""
     assert report.tokens is not None
     layers = report.main_branches("forward")
@@ -131,19 +176,23 @@ def by_token(axes: Axes, report: Report) -> None:
     below.set_xticks(cuts, [_label(report.tokens[cut - 1]) for cut in cuts], rotation=90, fontsize=7)
 
 
-def _total_on_first_input(one: Measurement, tolerance: int) -> torch.Tensor:
+def _total_on_first_input(one: Measurement, tolerance: int) -> Tensor:
     return one.tolerance[tolerance, 0].mean(0) * one.groups * one.width
 
 
-def _colours(report: Report) -> dict[str, tuple[float, ...]]:
+def _colours(report: Findings) -> dict[str, tuple[float, ...]]:
     names = list(dict.fromkeys(one.name for one in report.measurements))
     if len(names) <= MAX_NAMED_LAYERS:
         return {name: matplotlib.colormaps["tab10"](n) for n, name in enumerate(names)}
-    return {name: matplotlib.colormaps["plasma"](0.85 * n / len(names)) for n, name in enumerate(names)}
+    return {name: _plasma(n / len(names)) for n, name in enumerate(names)}
 
 
-def _label(text: str) -> str:
+def _plasma(share: float) -> tuple[float, ...]:
+    return matplotlib.colormaps["plasma"](0.85 * share)  # its end is too pale
+
+
+def _label(text: str, characters: int = 24) -> str:
     """Short, and with control characters spelt out: XML forbids them."""
     printable = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-    printable = printable if len(printable) <= 24 else f"…{printable[-23:]}"
+    printable = printable if len(printable) <= characters else f"…{printable[1 - characters :]}"
     return f"\u200b{printable}"  # a legend would skip a label that starts with "_"

@@ -16,7 +16,6 @@ from ess.reporting.statistics import interval
 Reading = Literal["saturated", "collapsed", "neither", "undecided", "too short", "no fixed state", "no state"]
 
 TOKENS_PER_STATE = 2  # on each side of a cut. With fewer, the tokens limit ESS, and not the state
-LEAST_ESS = 1.1  # any block that is not zero has 1, which is more than a tenth of a small state
 
 
 def reading(one: Measurement, saturated: float, collapsed: float) -> Reading:
@@ -26,7 +25,6 @@ def reading(one: Measurement, saturated: float, collapsed: float) -> Reading:
         return "no fixed state"
     if not _is_inner(one).any():
         return "too short"
-    collapsed = max(collapsed, LEAST_ESS / one.state_size) if collapsed else 0
     low, high = share_of_state(one)
     if low >= saturated:
         return "saturated"

@@ -1,134 +1,28 @@
-"""What an audit found."""
+"""An audit's report: printing it, saving it and opening it."""
 
 import json
-import math
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
-
-import torch
+from typing import Any
 
 from ess.errors import AuditError
-from ess.operators.base import Direction
-from ess.reporting.measurement import Measurement, Metric, from_format_1
-from ess.reporting.reading import Reading, reading, share_of_state
-from ess.reporting.statistics import interval
+from ess.reporting.findings import Findings, Picture
+from ess.reporting.measurement import JacobianMeasurement, Measurement, from_format_1
 from ess.reporting.table import as_html, as_text
 
-FORMAT = 2
+FORMAT = 3
+TOTALS = ("layer", "branch", "direction", "method", "total")
 
 
-class Picture(NamedTuple):
-    """A square from the diagonal of one matrix, to two digits."""
-
-    layer: str
-    channel: int
-    start: int
-    rows: list[list[float]]
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class Report:
+class Report(Findings):
     """What `audit` returns and `Report.load` opens. It prints as a table, and shows as one in a notebook.
 
     The model's figures take one `direction`, and the first branch of each layer. A `metric` is "entropy",
     "tolerance" (at `tol`, by default the audit's first), "causal", "tss", "ceiling" or "utilisation".
+    A layer that was measured by its Jacobian counts only in `total`, since it has no figure per channel.
     """
-
-    name: str
-    measurements: list[Measurement]
-    tols: list[float]
-    relative: bool
-    saturated: float
-    collapsed: float
-    picture: Picture | None
-    tokens: list[str] | None = None  # of the first input
-    facts: dict[str, Any] = field(default_factory=dict)  # such as the model's accuracy
-    notes: list[str] = field(default_factory=list)
-    untrained: "Report | None" = None  # the same model before training, on the same inputs
-    first_input: "Report | None" = None  # at every cut, for the figure of its tokens
-    unmeasured: dict[str, str] = field(default_factory=dict)  # the reason, by layer
-
-    def average(
-        self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None
-    ) -> float:
-        """The mean over inputs, channels, cuts and layers."""
-        return _mean(self._per_layer(Measurement.average, metric, direction, tol))
-
-    def total(self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None) -> float:
-        """As `average`, with the sum over a layer's channels. An operator that P channels share counts P times."""
-        return _mean(self._per_layer(Measurement.total, metric, direction, tol))
-
-    def max(self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None) -> float:
-        """The largest, over cuts and layers, of the mean over inputs and channels."""
-        peaks = self._per_layer(Measurement.max, metric, direction, tol)
-        return max((peak for peak in peaks if not math.isnan(peak)), default=math.nan)
-
-    def interval(
-        self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None
-    ) -> tuple[float, float]:
-        """The 95% interval of `average`, for the sampling of inputs, channels and cuts. NaN for a single input."""
-        index, layers = self._tolerance_index(metric, tol), self.main_branches(direction)
-        causal_layers = len(self.main_branches("forward")) - len(layers)
-        return interval([(one, one.values(metric, index)) for one in layers], causal_layers)
-
-    def summary(self) -> list[dict[str, Any]]:
-        """A row for each layer, branch and direction."""
-        return [
-            {
-                **_identity(one),
-                "entropy": one.average("entropy"),
-                "interval": interval([(one, one.entropy)]),
-                "max": one.max("entropy"),
-                "total": one.total("entropy"),
-                **{metric: one.average(metric) for metric in ("tolerance", "causal", "tss", "ceiling", "utilisation")},
-                "kind": one.kind,
-                "share": share_of_state(one),
-                "reading": self.reading(one),
-                "coverage": one.coverage(),
-            }
-            for one in self.measurements
-        ]
-
-    def records(self) -> list[dict[str, Any]]:
-        """A row for each input, channel and cut of every operator, as `pandas.DataFrame` takes them."""
-        rows = []
-        for one in self.measurements:
-            columns = {metric: one.values(metric) for metric in ("entropy", "causal", "tss", "ceiling", "utilisation")}
-            named = {**columns, "entropy_error": one.entropy_error}
-            for n, tol in enumerate(self.tols):
-                named[f"tolerance_{tol:g}"] = one.tolerance[n]
-                named[f"tolerance_{tol:g}_error"] = None if one.tolerance_error is None else one.tolerance_error[n]
-            slots = range(len(one.cuts))
-            flat = {name: values.flatten().tolist() for name, values in named.items() if values is not None}
-            for n, (sample, channel, slot) in enumerate(product(range(len(one.entropy)), one.channels, slots)):
-                if not math.isnan(flat["entropy"][n]):
-                    place = {
-                        "input": sample,
-                        "channel": channel,
-                        "cut": one.cuts_of(sample)[slot],
-                        "method": one.method,
-                    }
-                    rows.append(_identity(one) | place | {name: values[n] for name, values in flat.items()})
-        return rows
-
-    def reading(self, one: Measurement) -> Reading:
-        return reading(one, self.saturated, self.collapsed)
-
-    def directions(self) -> list[Direction]:
-        return list(dict.fromkeys(one.direction for one in self.measurements if not one.is_parallel))
-
-    def main_branches(self, direction: Direction) -> list[Measurement]:
-        if direction not in ("forward", "backward"):
-            raise AuditError(f"direction must be 'forward' or 'backward', not {direction!r}.")
-        return [one for one in self.measurements if one.direction == direction and not one.is_parallel]
-
-    def before_training(self, one: Measurement) -> Measurement | None:
-        others = self.untrained.measurements if self.untrained else []
-        return next((other for other in others if _identity(other) == _identity(one)), None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON."""
@@ -147,11 +41,13 @@ class Report:
             stored = json.loads(Path(path).read_bytes())
             if stored["format"] > FORMAT:
                 raise AuditError(f"{path} has format {stored['format']}. Upgrade mixer-zoo to read it.")
-            chosen = [report for report in stored["reports"] if name in (None, report["name"])]
+            chosen = [
+                report for report in stored["reports"] if name in (None, report["name"], report["facts"].get("label"))
+            ]
             if len(chosen) != 1:
                 names = [report["name"] for report in stored["reports"]]
                 raise AuditError(f"{path} holds the reports {names}. Pick one with name=.")
-            return cls._from_json(_from_format_1(chosen[0]) if stored["format"] == 1 else chosen[0])
+            return cls._from_json(_migrated(chosen[0], stored["format"]))
         except AuditError:
             raise
         except (LookupError, TypeError, ValueError) as error:
@@ -163,30 +59,11 @@ class Report:
     def _repr_html_(self) -> str:
         return as_html(self)
 
-    def _per_layer(
-        self,
-        figure: Callable[[Measurement, Metric, int], float],
-        metric: Metric,
-        direction: Direction,
-        tol: float | None,
-    ) -> list[float]:
-        """A causal layer sends nothing backward, and counts as 0 there."""
-        index = self._tolerance_index(metric, tol)
-        figures = [figure(one, metric, index) for one in self.main_branches(direction)]
-        return figures + [0.0] * (len(self.main_branches("forward")) - len(figures))
-
-    def _tolerance_index(self, metric: Metric, tol: float | None) -> int:
-        if metric not in get_args(Metric):
-            raise AuditError(f"Unknown metric {metric!r}. Choose from: {', '.join(get_args(Metric))}.")
-        if tol is not None and metric != "tolerance":
-            raise AuditError(f"tol is for the metric 'tolerance', not {metric!r}.")
-        if tol is not None and tol not in self.tols:
-            raise AuditError(f"This audit has the tolerances {self.tols}, and not {tol}.")
-        return 0 if tol is None else self.tols.index(tol)
-
     def _to_json(self) -> dict[str, Any]:
         nested: dict[str, Any] = {
             "measurements": [one.to_json() for one in self.measurements],
+            "jacobians": [one.to_json() for one in self.jacobians],
+            "totals": [{key: row[key] for key in TOTALS} for row in self.summary()],  # for other programs to read
             "picture": self.picture and self.picture._asdict(),
             "untrained": self.untrained and self.untrained._to_json(),
             "first_input": self.first_input and self.first_input._to_json(),
@@ -197,6 +74,7 @@ class Report:
     def _from_json(cls, stored: dict[str, Any]) -> "Report":
         nested: dict[str, Any] = {
             "measurements": [Measurement.from_json(one) for one in stored["measurements"]],
+            "jacobians": [JacobianMeasurement.from_json(one) for one in stored["jacobians"]],
             "picture": stored["picture"] and Picture(**stored["picture"]),
             "untrained": stored["untrained"] and cls._from_json(stored["untrained"]),
             "first_input": stored["first_input"] and cls._from_json(stored["first_input"]),
@@ -209,13 +87,15 @@ def to_json(reports: Sequence[Report]) -> str:
     return json.dumps(stored, allow_nan=False, separators=(",", ":"))
 
 
-def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    return stored | {
-        "measurements": [from_format_1(one) for one in stored["measurements"]],
-        "untrained": stored["untrained"] and _from_format_1(stored["untrained"]),
-        "first_input": None,
-        "unmeasured": {},
-    }
+def _migrated(stored: dict[str, Any], version: int) -> dict[str, Any]:
+    """Return a stored report in today's format."""
+    if version == FORMAT:
+        return stored
+    if version == 1:
+        measurements = [from_format_1(one) for one in stored["measurements"]]
+        stored = stored | {"measurements": measurements, "first_input": None, "unmeasured": {}}
+    nested = {key: stored[key] and _migrated(stored[key], version) for key in ("untrained", "first_input")}
+    return stored | nested | {"jacobians": []}
 
 
 def _write(path: str | os.PathLike[str], text: str) -> None:
@@ -229,11 +109,3 @@ def _write(path: str | os.PathLike[str], text: str) -> None:
     finally:
         if partial.is_file():
             partial.unlink()
-
-
-def _identity(one: Measurement) -> dict[str, Any]:
-    return {"layer": one.layer, "branch": one.branch, "direction": one.direction}
-
-
-def _mean(values: list[float]) -> float:
-    return float(torch.tensor(values, dtype=torch.float64).nanmean())

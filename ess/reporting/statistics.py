@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ess.reporting.measurement import Measurement
+from ess.reporting.measurement import JacobianMeasurement, Measurement
 
 Variance = tuple[float, float]  # of a mean, and its degrees of freedom
 
@@ -55,6 +55,14 @@ def interval(layers: Sequence[tuple[Measurement, Tensor]], zeros: int = 0) -> tu
         sum(one.estimation_error() * float(own.nanmean()) for (one, _), own in zip(layers, means, strict=True)) / count
     )
     return max(mean - margin, 0.0), mean + margin
+
+
+def jacobian_interval(one: JacobianMeasurement) -> tuple[float, float]:
+    """Return the interval of a layer's total, widened by the error of its estimates. It is NaN for a single input."""
+    if math.isnan(margin := margin_of([_of_mean(one.totals.nanmean(1))])):
+        return math.nan, math.nan
+    margin += one.estimation_error() * one.total()
+    return max(one.total() - margin, 0.0), one.total() + margin
 
 
 def _of_mean(values: Tensor) -> Variance:

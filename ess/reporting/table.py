@@ -4,11 +4,10 @@ import html
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ess.reporting.measurement import Measurement
-    from ess.reporting.report import Report
+from ess.reporting.findings import Findings
+from ess.reporting.measurement import Measurement
+from ess.reporting.statistics import jacobian_interval
 
 TEXT_COLUMNS = ("layer", "kind", "direction", "reading", "model")
 
@@ -29,10 +28,10 @@ def shares(bounds: tuple[float, float]) -> str:
     return "-" if math.isnan(bounds[0]) else f"{100 * bounds[0]:.0f}–{min(bounds[1], 1):.0%}"
 
 
-def layer_rows(report: "Report") -> list[dict[str, str]]:
+def layer_rows(report: Findings) -> list[dict[str, str]]:
     """The cells of the table, without the columns that nothing fills."""
     rows, tolerance = [], f"σ>{report.tols[0]:g}" + ("σ₁" if report.relative else "")
-    for one, row in zip(report.measurements, report.summary(), strict=True):
+    for one, row in zip(report.measurements, report.summary(), strict=False):  # the Jacobians' rows come last
         before, about = report.before_training(one), "≈" if one.method == "estimated" else ""
         rows.append(
             {
@@ -56,47 +55,71 @@ def layer_rows(report: "Report") -> list[dict[str, str]]:
     return without_empty_columns(rows)
 
 
+def jacobian_rows(report: Findings) -> list[dict[str, str]]:
+    """Return the cells of the Jacobians' table, which is kept apart from the figures per channel."""
+    rows = [
+        {
+            "layer": one.layer,
+            "direction": one.direction,
+            "Jacobian total": "≈" + number(one.total()),
+            "95%": span(jacobian_interval(one)),
+            "untrained": number(report.total_before_training(one)),
+        }
+        for one in report.jacobians
+    ]
+    return without_empty_columns(rows)
+
+
+def tables(report: Findings) -> list[list[dict[str, str]]]:
+    """Return those of the two tables that have rows."""
+    return [rows for rows in (layer_rows(report), jacobian_rows(report)) if rows]
+
+
 def without_empty_columns(rows: list[dict[str, str]]) -> list[dict[str, str]]:
     return [{name: cell for name, cell in row.items() if any(other[name] != "-" for other in rows)} for row in rows]
 
 
-def footnotes(report: "Report") -> list[str]:
+def footnotes(report: Findings) -> list[str]:
     layers_by_coverage: dict[str, dict[str, None]] = {}
     for one in report.measurements:
         layers_by_coverage.setdefault(one.coverage(), {})[f"{one.name} {one.direction}"] = None
+    for whole in report.jacobians:
+        layers_by_coverage.setdefault(whole.coverage(), {})[f"{whole.layer} {whole.direction}"] = None
     if len(layers_by_coverage) == 1:
         coverage = [f"Measured: {next(iter(layers_by_coverage))}."]
     else:
         coverage = [f"Measured: {how} ({', '.join(layers)})." for how, layers in layers_by_coverage.items()]
     if any(one.window for one in report.measurements):
         coverage.append("A window leaves out distant tokens, so its count of σ is a lower bound.")
-    return [
-        *not_measured(report),
-        *coverage,
-        "ESS is entropy-ESS per channel, and used is the mean over cuts of ESS / TSS. A reading goes by the share of a "
-        f"fixed state, away from the ends: saturated from {report.saturated:.0%}, and collapsed up to "
-        f"{report.collapsed:.0%}.",
-        *report.notes,
-    ]
+    legend = []
+    if report.measurements:
+        legend.append(
+            "ESS is entropy-ESS per channel, total is its sum over the layer's channels, and used is the mean over "
+            "cuts of ESS / TSS. A reading goes by the share of a fixed state, away from the ends: saturated from "
+            f"{report.saturated:.0%}, and collapsed up to {report.collapsed:.0%}."
+        )
+    if report.jacobians:
+        legend.append("A Jacobian total is the entropy-ESS of the whole layer, over all its channels together.")
+    return [*not_measured(report), *coverage, *legend, *report.notes]
 
 
-def not_measured(report: "Report") -> list[str]:
+def not_measured(report: Findings) -> list[str]:
     """A sentence for each reason."""
     by_reason: dict[str, list[str]] = {}
     for layer, reason in report.unmeasured.items():
         by_reason.setdefault(reason, []).append(layer)
-    return [f"Not measured: {_joined(layers)}, since {reason}." for reason, layers in by_reason.items()]
+    return [f"Not measured: {joined(layers)}, since {reason}." for reason, layers in by_reason.items()]
 
 
-def layer_names(layers: Sequence["Measurement"], report: "Report | None" = None) -> str:
+def layer_names(layers: Sequence[Measurement], report: Findings | None = None) -> str:
     """With a `report`, a direction is named where its layer's other one is not among them."""
-    if report is not None and len(layers) == len(report.measurements) > 1:
+    if report is not None and len(layers) == len(report.measurements) > 1 and not report.jacobians:
         return "every layer"
     others = {one.name for one in report.measurements if one not in layers} if report else set()
-    return _joined([f"{one.name} {one.direction}" if one.name in others else one.name for one in layers])
+    return joined([f"{one.name} {one.direction}" if one.name in others else one.name for one in layers])
 
 
-def _joined(names: Sequence[str]) -> str:
+def joined(names: Sequence[str]) -> str:
     """`layers 1, 3` for `layer 1` and `layer 3`."""
     names = list(dict.fromkeys(names))
     if len(names) > 1 and all(name.startswith("layer ") for name in names):
@@ -104,32 +127,33 @@ def _joined(names: Sequence[str]) -> str:
     return ", ".join(names)
 
 
-def comparison(reports: Sequence["Report"]) -> str:
+def comparison(reports: Sequence[Findings]) -> str:
     """A row for each model and direction."""
     rows = [
         {
-            "model": report.name,
+            "model": report.label,
             "accuracy": f"{report.facts['accuracy']:.1%}" if "accuracy" in report.facts else "-",
             "direction": direction,
             "ESS": number(report.average(direction=direction)),
             "95%": span(report.interval(direction=direction)),
             "untrained": number(report.untrained.average(direction=direction) if report.untrained else math.nan),
-            "total": number(report.total(direction=direction)),
+            "total": ("≈" if report.jacobians else "") + number(report.total(direction=direction)),
             "ceiling": number(report.average("ceiling", direction=direction)),
-            "reading": ", ".join(dict.fromkeys(map(report.reading, report.main_branches(direction)))),
+            "reading": ", ".join(dict.fromkeys(map(report.reading, report.main_branches(direction)))) or "-",
         }
         for report in reports
         for direction in report.directions()
     ]
-    return aligned(without_empty_columns(rows))
+    note = "\n≈ marks a total with layers that were measured by their Jacobian. They have no ESS per channel."
+    return aligned(without_empty_columns(rows)) + (note if any(report.jacobians for report in reports) else "")
 
 
-def title(report: "Report") -> str:
-    inputs, length = (
-        max(values) for values in zip(*((len(m.entropy), m.length) for m in report.measurements), strict=True)
-    )
+def title(report: Findings) -> str:
+    sizes = [(len(one.entropy), one.length) for one in report.measurements]
+    sizes += [(len(one.inputs), one.length) for one in report.jacobians]
+    inputs, length = map(max, zip(*sizes, strict=True))
     accuracy = f", validation accuracy {report.facts['accuracy']:.1%}" if "accuracy" in report.facts else ""
-    return f"{report.name}: {inputs} {'input' if inputs == 1 else 'inputs'} of length {length:,}{accuracy}"
+    return f"{report.label}: {inputs} {'input' if inputs == 1 else 'inputs'} of length {length:,}{accuracy}"
 
 
 def aligned(rows: Sequence[dict[str, str]]) -> str:
@@ -144,16 +168,17 @@ def aligned(rows: Sequence[dict[str, str]]) -> str:
     return "\n".join("".join(part.text for part in line).rstrip() for line in console.render_lines(table, pad=False))
 
 
-def as_text(report: "Report") -> str:
+def as_text(report: Findings) -> str:
     notes = (textwrap.fill(note, 110, subsequent_indent="  ") for note in footnotes(report))
-    return "\n".join([title(report), aligned(layer_rows(report)), *notes])
+    return "\n".join([title(report), *map(aligned, tables(report)), *notes])
 
 
-def as_html(report: "Report") -> str:
+def as_html(report: Findings) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    rows = layer_rows(report)
-    body = line("th", list(rows[0])) + "".join(line("td", list(row.values())) for row in rows)
+    body = "".join(
+        line("th", list(rows[0])) + "".join(line("td", list(row.values())) for row in rows) for rows in tables(report)
+    )
     notes = "".join(f"<p><small>{html.escape(note)}</small></p>" for note in footnotes(report))
     return f"<table><caption>{html.escape(title(report))}</caption>{body}</table>{notes}"

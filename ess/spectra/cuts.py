@@ -34,6 +34,13 @@ def checked_cuts(cuts: Cuts, length: int) -> list[int]:
     return numbers
 
 
+def distinct_cuts(cuts: Cuts, length: int) -> list[int]:
+    """Return the cuts that an audit was asked for, in order and each once."""
+    if not (distinct := sorted(set(checked_cuts(cuts, length)))):
+        raise AuditError("cuts needs at least one position.")
+    return distinct
+
+
 def real_spans(op: Operator) -> list[tuple[int, int]]:
     """Each sample's first real position, and the one past its last."""
     if op.mask is None:

@@ -9,18 +9,38 @@ bias. The estimate is their midpoint, and rank, steps and probes grow until the 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ess.spectra.block_maps import BlockMap
-
-TARGET_ERROR = 0.025
-ROUNDS = ((16, 32), (64, 48), (160, 96), (384, 128), (768, 192))  # (rank, most steps)
-PROBES, MAX_PROBES = 16, 64
 STEPS_BETWEEN_CHECKS = 16
 BYTES_PER_RANK_AND_POSITION = 48
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far an estimate goes: round by round, until its relative error is under `target`."""
+
+    target: float = 0.025
+    rounds: tuple[tuple[int, int], ...] = ((16, 32), (64, 48), (160, 96), (384, 128), (768, 192))  # (rank, most steps)
+    probes: int = 16  # at once
+    most_probes: int = 64
+
+    def most_products(self) -> int:
+        """Count the products with the block if every round is needed, with the first probes alone."""
+        return 2 * self.rounds[-1][0] + sum(3 * rank + 2 * self.probes * steps for rank, steps in self.rounds)
+
+
+class LinearMap(Protocol):
+    """A block that is known by its products. Vectors are float64 rows: (count, size)."""
+
+    height: int
+    width: int
+    device: torch.device
+
+    def apply(self, vectors: Tensor, *, transposed: bool = False) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -49,26 +69,41 @@ class Rules:
         return Rules(both(self.nodes, other.nodes), both(self.weights, other.weights))
 
 
-def estimate(block: BlockMap, tols: Sequence[float], relative: bool, *, seed: int, memory: int) -> Estimate:
-    solver = _Solver(block, seed)
-    most_rank = max(memory // (BYTES_PER_RANK_AND_POSITION * (block.height + block.width)), 1)
-    for rank, steps in ROUNDS:
-        solver.deflate(min(rank, most_rank, solver.size))
-        rules = solver.quadrature(steps, until=lambda rules: solver.entropy(rules)[1] < TARGET_ERROR / 3)
-        entropy, bias, noise = solver.entropy(rules)
+def estimate(
+    block: LinearMap,
+    tols: Sequence[float],
+    relative: bool,
+    *,
+    seed: int,
+    memory: int,
+    effort: Effort,
+    floor: float = 0.0,
+) -> Estimate:
+    """Estimate a block's ESS, with more work until the relative error is under the effort's target.
+
+    Singular values under `floor` cannot be told from the products' own error. They count as 0, and what they would
+    change is added to the stated error.
+    """
+    solver, target = _Solver(block, seed, effort.probes), effort.target
+    most_rank = min(max(memory // (BYTES_PER_RANK_AND_POSITION * (block.height + block.width)), 1), solver.size)
+    for rank, steps in effort.rounds:
+        solver.deflate(min(rank, most_rank))
+        rules = solver.quadrature(steps, until=lambda rules: solver.entropy(rules, floor)[1] < target / 3)
+        entropy, bias, noise = solver.entropy(rules, floor)
         # More probes help only where the noise, once they are all drawn, would leave room for the bias.
-        while bias + noise > TARGET_ERROR > bias + noise * (rules.nodes.shape[1] / MAX_PROBES) ** 0.5:
+        while bias + noise > target > bias + noise * (rules.nodes.shape[1] / effort.most_probes) ** 0.5:
             rules = rules.joined(solver.quadrature(rules.nodes.shape[-1]))
-            entropy, bias, noise = solver.entropy(rules)
-        if bias + noise <= TARGET_ERROR or rank >= most_rank:
+            entropy, bias, noise = solver.entropy(rules, floor)
+        if bias + noise <= target or rank >= most_rank:
             break
+    error = entropy * (bias + noise) + abs(solver.entropy(rules, 0.0)[0] - entropy)
     counts = [solver.count_above(rules, tol * float(solver.top[0]) if relative else tol) for tol in tols]
-    return Estimate(entropy, entropy * (bias + noise), [c for c, _ in counts], [e for _, e in counts], solver.top)
+    return Estimate(entropy, error, [c for c, _ in counts], [e for _, e in counts], solver.top)
 
 
 class _Solver:
-    def __init__(self, block: BlockMap, seed: int) -> None:
-        self.block = block
+    def __init__(self, block: LinearMap, seed: int, probes: int) -> None:
+        self.block, self.probes = block, probes
         self.is_wide = block.width > block.height  # probes live on the shorter side
         self.size = min(block.height, block.width)
         self.generator = torch.Generator().manual_seed(seed)
@@ -87,25 +122,25 @@ class _Solver:
 
     def quadrature(self, steps: int, until: Callable[[Rules], bool] = lambda _: False) -> Rules:
         """Rules for the singular values that the basis leaves out."""
-        v, _ = _normalised(self._off_basis(self._signs(PROBES)))
-        u, beta = v.new_zeros(PROBES, 1), v.new_zeros(PROBES, 1)
+        v, _ = _normalised(self._off_basis(self._signs(self.probes)))
+        u, beta = v.new_zeros(self.probes, 1), v.new_zeros(self.probes, 1)
         alphas, betas = [], []
         for step in range(1, steps + 1):
             u, alpha = _normalised(self._outward(v) - beta * u)
             v, beta = _normalised(self._off_basis(self._inward(u) - alpha * v))
             alphas.append(alpha)
             betas.append(beta)
-            if step % STEPS_BETWEEN_CHECKS == 0 or step == steps:
+            if step % STEPS_BETWEEN_CHECKS == 0 or step in (1, steps):  # one is enough if the basis holds it all
                 rules = _rules(torch.cat(alphas, 1), torch.cat(betas, 1), self.size - len(self.basis))
                 if until(rules):
                     break
         return rules
 
-    def entropy(self, rules: Rules) -> tuple[float, float, float]:
+    def entropy(self, rules: Rules, floor: float) -> tuple[float, float, float]:
         """The entropy-ESS, and the relative bounds on its bias and its noise."""
-        if not self.top[0] > 0:
+        if not self.top[0] > floor:
             return 0.0, 0.0, 0.0
-        top, nodes = self.top / self.top[0], rules.nodes / self.top[0]
+        top, nodes = (torch.where(values > floor, values / self.top[0], 0) for values in (self.top, rules.nodes))
         total = top.sum() + (rules.weights * nodes).sum(-1)  # (2, probes)
         spread = torch.special.entr(top).sum() + (rules.weights * torch.special.entr(nodes)).sum(-1)
         bounds = total.mean(1).log() + spread.mean(1) / total.mean(1)

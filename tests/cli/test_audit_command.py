@@ -1,5 +1,8 @@
+import base64
 import json
+import re
 import unicodedata
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -10,6 +13,7 @@ import ess
 import zoo
 from tests.helpers import TINY, write_clips, write_images
 from zoo.analysis.audit.pretrained import _max_tokens
+from zoo.analysis.audit.runs import _can_penalise
 from zoo.runs.run import Run
 
 
@@ -54,17 +58,58 @@ def test_ess_during_training_leaves_the_weights_alone(in_tmp, capsys):
     assert f"{plain.ess['backward']['entropy']:.1f} of" in capsys.readouterr().out.partition("logged")[0]
 
 
-def test_a_mixer_without_realize_shows_as_not_available(zoo_command, own_registries):
+def test_a_mixer_without_realize_gets_only_a_total(zoo_command, own_registries):
     @zoo.register_mixer("mine")
     class Mine(zoo.Mixer):
         def forward(self, x):
             return x.cumsum(1)
 
-    assert "not available for layer 0 (Mine)" in zoo.train(mixer="mine", out="alone", **TINY).ess["note"]
-    assert "needs a realize method" in zoo_command("audit", "alone")[2]
-    zoo.train(mixer=["mine", "gla"], out="hybrid", **TINY)
-    code, printed, _ = zoo_command("audit", "hybrid")
-    assert (code, "not available for layer 0" in printed, "layer 1  recurrence  forward" in printed) == (0, True, True)
+    result, width = zoo.train(mixer="mine", out="alone", **TINY), TINY["model.dim"]
+    assert list(result.ess["forward"]) == ["total"]
+    assert result.ess["forward"]["total"] == pytest.approx(2 * width, rel=1e-3)  # a sum for each channel and layer
+    code, printed, _ = zoo_command("audit", "alone", "seconds=3")
+    assert (code, "Jacobian total" in printed, "per channel" in printed) == (0, True, False)
+    assert ess.Report.load("alone/ess.json").total() == pytest.approx(width, rel=1e-3)
+    assert "Only the total includes layer 0" in zoo.train(mixer=["mine", "gla"], out="hybrid", **TINY).ess["note"]
+    code, printed, _ = zoo_command("audit", "hybrid", "seconds=3")
+    assert (code, "Total only: layer 0." in printed, "layer 1  recurrence  forward" in printed) == (0, True, True)
+    assert zoo_command("audit", "hybrid", "method=jacobian", "seconds=0.1")[0] == 0
+    assert [one.layer for one in ess.Report.load("hybrid/ess.json").jacobians][-1] == "layer 1"
+
+
+def test_advice_names_no_option_that_a_plugin_lacks(zoo_command, own_registries):
+    @zoo.register_mixer("single")
+    class Single(zoo.Mixer):
+        def realize(self, x):
+            op = ess.Recurrence(*x.new_ones(2, 1, 1, x.shape[1], 1), x.new_full((1, 1, 1, 1), -0.1))
+            return ess.Realization({"main": (op, x[:, None])}, lambda mixed: mixed["main"][:, 0])
+
+    zoo.train(mixer="single", out="run", **TINY)
+    printed = " ".join(zoo_command("audit", "run")[1].split())
+    assert "A state of 1 is always full. If accuracy falls short, give it a state of 8 or more." in printed
+    assert "state_size" not in printed
+
+
+def test_a_sweep_is_named_by_its_settings_with_one_figure_and_advice_said_once(zoo_command, in_tmp):
+    runs = [str(zoo.train(mixer={"name": "gla", "state_size": 1}, seed=seed, **TINY).path) for seed in (0, 1)]
+    printed = " ".join(zoo_command("audit", *runs, "out=sweep", "untrained=false")[1].split())
+    page = (in_tmp / "sweep/ess.html").read_text(encoding="utf-8")
+    assert re.findall("<h3>(.*?)</h3>", page)[:2] == ["gla seed=0", "gla seed=1"]
+    for text in (printed, page):
+        assert text.count("It fills its state") == text.count("mixer.state_size=8") == 1
+    (figure,) = re.findall(r'base64,([^"]+)" alt="[^"]*against position', page)
+    assert all(name in base64.b64decode(figure).decode() for name in ("gla seed=0", "gla seed=1"))
+    assert ess.Report.load("sweep/ess.json", name="gla seed=1").name == Path(runs[1]).name
+
+
+def test_only_a_learned_decay_that_has_no_penalty_yet_can_be_penalised():
+    def can_penalise(**settings):
+        run = Run.open(zoo.train(**TINY | settings).path)
+        return _can_penalise(run, run.examples(1))
+
+    assert can_penalise(mixer="gla")
+    assert not can_penalise(mixer="la")
+    assert not can_penalise(**{"mixer": "gla", "trainer.decay_penalty": 0.1})
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,27 @@ def test_padding_changes_no_figure_and_the_report_survives_json(name, tmp_path):
     assert render([loaded]).count("data:image/svg+xml") == 4
 
 
+def test_each_layers_total_is_in_the_table_the_page_and_the_file(tmp_path):
+    op = ess.Recurrence(*randn(2, 2, 5, 30, 4), torch.zeros(1, 1, 1, 1))
+    report, total = ess.audit(op), ess.entropy_ess(op).sum(1).mean().item()
+    report.save(tmp_path / "ess.json")
+    (stored,) = json.loads((tmp_path / "ess.json").read_text())["reports"][0]["totals"]
+    assert (stored["layer"], stored["method"], stored["total"]) == ("operator", "exact", pytest.approx(total))
+    assert f" {total:.1f} " in str(report)
+    assert f"total {total:.1f}<" in render([report])
+
+
+def test_a_report_of_format_2_opens_with_its_untrained_model(tmp_path):
+    report, file = ess.audit(randn(2, 1, 8, 8)), tmp_path / "ess.json"
+    report.untrained = ess.audit(randn(2, 1, 8, 8))
+    report.save(file)
+    (stored,) = json.loads(file.read_text())["reports"]
+    for one in (stored, stored["untrained"]):
+        del one["jacobians"], one["totals"]
+    file.write_text(json.dumps({"format": 2, "reports": [stored]}))
+    assert str(ess.Report.load(file)) == str(report)
+
+
 def test_a_parallel_branch_is_reported_by_itself():
     report = ess.audit(zoo.create_mixer("m2", dim=4, causal=True), torch.randn(2, 10, 4))
     main, residual = report.summary()
@@ -137,8 +158,8 @@ def test_a_window_gives_a_lower_bound():
 
 def test_errors_name_the_layer():
     model, x = zoo.Backbone(["gla", "hyena"], dim=8), torch.randn(2, 9, 8)
-    with pytest.raises(ValueError, match="Linear has no layer to audit"):
-        ess.audit(nn.Linear(8, 8), x)
+    with pytest.raises(ValueError, match=r"Embedding has no layer to audit.*not a sequence of vectors"):
+        ess.audit(nn.Embedding(8, 8), torch.ones(2, 9, dtype=torch.long))
     with pytest.raises(ValueError, match=r"In blocks\.0\.mixer: The cut 9 is out of range"):
         ess.audit(model, x, cuts=[9])
     with pytest.raises(ValueError, match=r"In blocks\.0\.mixer: .*Raise memory"):
@@ -153,7 +174,7 @@ def test_errors_name_the_layer():
 
 
 def test_a_damaged_or_later_report_is_refused(tmp_path):
-    for content, message in [("{]", "not an ESS report"), ('{"format": 3}', "Upgrade mixer-zoo")]:
+    for content, message in [("{]", "not an ESS report"), ('{"format": 4}', "Upgrade mixer-zoo")]:
         (tmp_path / "ess.json").write_text(content)
         with pytest.raises(ValueError, match=message):
             ess.Report.load(tmp_path / "ess.json")
@@ -172,4 +193,4 @@ def test_users_text_stays_text():
         assert "&lt;script&gt;" in html
     assert "http" not in re.sub(r"base64,[^\"]+", "", page)
     figures = [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(r"base64,([^\"]+)", page)]
-    assert sum("<script>$x^$" in "".join(figure.itertext()) for figure in figures) == 6
+    assert sum("<script>$x^$" in "".join(figure.itertext()) for figure in figures) == 5

@@ -66,9 +66,7 @@ def test_a_hybrids_attention_is_named_by_its_place():
     config = transformers.Lfm2Config(**ATTENTION, num_key_value_heads=2, layer_types=["conv", "full_attention"])
     report = ess.audit(transformers.Lfm2Model(config), torch.randint(50, (1, 12)))
     assert [one.layer for one in report.measurements] == ["layer 1"]
-    assert "Not measured: layer 0, since the auditor sees no scan and no softmax over the sequence in Lfm2" in str(
-        report
-    )
+    assert [(one.layer, one.total() > 1) for one in report.jacobians] == [("layer 0", True)]
 
 
 GROUPED = ATTENTION | {"num_key_value_heads": 2, "pad_token_id": 0}
@@ -132,7 +130,7 @@ def test_a_layers_output_is_rebuilt_from_its_operator(kind, options, path, rebui
     if hasattr(layer, "norm"):
         layer.norm.register_forward_pre_hook(lambda _, inputs: seen.setdefault("norm", inputs))
     with left_as_found(model):
-        layers, unmeasured = capture_layers(model, (TOKENS,), {"mask": MASK}, 2**30)
+        layers, unmeasured, *_ = capture_layers(model, (TOKENS,), {"mask": MASK}, 2**30)
         realization = layers[0].realize()
         op, values = realization.branches["main"]
         rebuilt = rebuild(layer, realization, op.dense() @ values, seen)
@@ -149,9 +147,14 @@ def test_chunked_attention_forgets_at_each_border():
 def test_what_is_not_measured_is_named_for_its_true_reason():
     report = ess.audit(tiny("minimax", **GROUPED, num_local_experts=2, head_dim=4), TOKENS)
     assert [one.layer for one in report.measurements] == ["layer 0"]
-    assert report.unmeasured["layer 1"].endswith("in MiniMaxLightningAttention")
-    with pytest.raises(ValueError, match=r"Not measured: layers 0, 1, since .*(bands|Longformer)"):
-        ess.audit(tiny("longformer", **ATTENTION, attention_window=4), TOKENS)
+    assert (report.unmeasured, [(one.layer, one.direction) for one in report.jacobians]) == (
+        {},
+        [("layer 1", "forward")],
+    )
+    assert report.jacobians[0].total() > 1
+    report = ess.audit(tiny("longformer", **ATTENTION, attention_window=4), TOKENS, seconds=5)
+    assert (report.measurements, report.directions()) == ([], ["forward", "backward"])
+    assert 1 < report.total() <= 2 * ATTENTION["hidden_size"]  # two tokens on each side reach across a cut
 
 
 def test_an_encoder_stands_for_its_model_and_sizes_come_from_tensors():
@@ -243,3 +246,12 @@ def test_padding_that_sees_itself_is_left_out():
     model, ids = transformers.XLNetModel(config), torch.randint(9, (1, 20))
     padded = ess.audit(model, {"input_ids": ids, "attention_mask": (torch.arange(20) >= 11).long()[None]})
     assert padded.average() == pytest.approx(ess.audit(model, ids[:, 11:]).average(), rel=1e-3)
+
+
+def test_the_jacobian_of_a_layer_leaves_out_padding():
+    model, tokens = tiny("llama", **GROUPED), TOKENS[:1, :8]
+    padded = {"input_ids": torch.cat([tokens, tokens], 1), "attention_mask": (torch.arange(16) < 8).long()[None]}
+    reports = [ess.audit(model, inputs, method="jacobian", cuts=[4]) for inputs in (padded, tokens)]
+    assert [one.layer for one in reports[0].jacobians] == ["layer 0", "layer 1"]
+    assert reports[0].total() == pytest.approx(reports[1].total(), rel=0.01)
+    assert reports[0].total() > 1

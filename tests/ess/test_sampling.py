@@ -61,9 +61,42 @@ def test_an_ess_that_still_rises_gets_no_reading_that_length_would_undo():
     assert readings - {"too short", "undecided"} == {"saturated"}
 
 
-def test_a_small_state_can_collapse():
-    op = ess.Recurrence(*randn(2, 4, 1, 40, 4), torch.full((1, 1, 1, 1), -20.0))
-    assert ess.audit(op).summary()[0]["reading"] == "collapsed"
+def test_a_state_of_two_that_is_half_used_is_not_collapsed_and_should_grow():
+    report = ess.audit(ess.Recurrence(*randn(2, 4, 1, 40, 2), torch.full((1, 1, 1, 1), -20.0)))
+    assert report.summary()[0]["reading"] == "neither"
+    assert report.summary()[0]["share"] == pytest.approx((0.5, 0.5), abs=1e-3)
+    report.facts = {"run": "run", "accuracy": 0.17, "state_options": {"operator": "mixer.state_size"}}
+    assert in_words(report).endswith("mixer.state_size=8")
+
+
+@pytest.mark.parametrize(
+    ("facts", "command"),
+    [
+        ({"accuracy": 0.3, "can_penalise": True}, "trainer.decay_penalty=0.03"),
+        ({"accuracy": 0.3, "can_penalise": False}, ""),
+        ({"accuracy": 0.99, "can_penalise": True}, "zoo truncate run"),
+    ],
+)
+def test_a_collapsed_state_is_repaired_or_shrunk_as_the_accuracy_says(facts, command):
+    report = ess.audit(ess.Recurrence(*randn(2, 4, 1, 80, 16), torch.full((1, 1, 1, 1), -9.0)))
+    report.facts = {"run": "run"} | facts
+    assert in_words(report).partition("\n")[2].strip() == command
+
+
+def test_the_length_that_is_advised_gives_a_reading():
+    def audit(length):
+        return ess.audit(ess.Recurrence(*randn(2, 8, 1, length, 16), torch.full((1, 1, 1, 1), -0.7)), seconds=0.05)
+
+    assert "Take inputs of 128 tokens" in in_words(audit(40))
+    assert audit(128).summary()[0]["reading"] == "neither"
+
+
+def test_the_larger_sample_that_is_advised_settles_a_reading():
+    def audit(count):
+        return ess.audit(ess.Recurrence(*randn(2, count, 1, 80, 16), torch.full((1, 1, 1, 1), -0.7)), seconds=0.05)
+
+    assert "A larger sample" in in_words(audit(1))
+    assert audit(16).summary()[0]["reading"] == "neither"
 
 
 def test_a_reading_needs_its_interval_and_a_fixed_state():
@@ -79,8 +112,16 @@ def test_a_reading_needs_its_interval_and_a_fixed_state():
 
 def test_a_page_shows_intervals_and_commands(tmp_path):
     report = ess.audit(ess.Recurrence(*randn(2, 4, 1, 80, 16), torch.full((1, 1, 1, 1), -9.0)))
-    report.facts = {"run": "runs/my <run>"}
+    report.facts = {"run": "runs/my <run>", "accuracy": 0.99}
     report.save_html(tmp_path / "ess.html")
     page = (tmp_path / "ess.html").read_text(encoding="utf-8")
     assert page.count('class="interval"') == 1
-    assert "<code>zoo distill &#39;runs/my &lt;run&gt;&#39;</code>" in page
+    assert "<code>zoo truncate &#39;runs/my &lt;run&gt;&#39;</code>" in page
+
+
+def test_attention_is_offered_a_recurrence_that_holds_its_busiest_head():
+    report = ess.audit(zoo.create_mixer("attention", dim=16), 8 * torch.randn(2, 20, 16))
+    assert "gated_deltanet" not in in_words(report)
+    report.facts = {"run": "run", "accuracy": 0.99}
+    size = int(in_words(report).rpartition("mixer=gated_deltanet mixer.state_size=")[2])
+    assert size / 2 < report.measurements[0].entropy.mean(0).max() <= size

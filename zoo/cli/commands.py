@@ -198,7 +198,8 @@ def audit(names: list[str], settings: Settings) -> None:
     if not names:
         raise InputError("Name some runs, or a pretrained model: zoo audit runs/my-run, or zoo audit hf:NAME text=FILE")
     say = plain_console().print
-    reports, out = auditing.audit(names, settings, lambda report: say(f"{report}\n{in_words(report)}\n"))
+    reports, out = auditing.audit(names, settings, lambda report: say(f"{report}\n"))
     if len(reports) > 1:
         say(f"{comparison(reports)}\n")
+    say(f"{in_words(*reports)}\n")
     say(f"Open {out / auditing.PAGE} in a browser. The numbers are in {out / auditing.DATA}.")

@@ -98,7 +98,7 @@ options:
   inputs=N  channels=N|all  cuts=[I,J]|all  seed=N    what is sampled
   tokens=N                                            the length of each stretch of a text or of audio
   seconds=S  memory=BYTES                             the budget
-  method=exact|estimated|windowed                     in place of the auditor's choice
+  method=exact|estimated|windowed|jacobian            in place of the auditor's choice
   tol=[1e-3,1e-2]  relative=true                      for tolerance-ESS
   saturated=0.7  collapsed=0.1                        the shares of a fixed state for the reading
   untrained=true|false                                also audit the model as it was before training

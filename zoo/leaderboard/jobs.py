@@ -110,10 +110,11 @@ def _audit(run: Run) -> dict[str, Any]:
     if report.unmeasured:  # the other layers would pass for the model
         return {"note": " ".join(not_measured(report))}
     averages = {
-        way: {m: report.average(m, direction=way) for m in AUDITED} | {"total": total_ess(report, way)}
+        way: {m: None if report.jacobians else report.average(m, direction=way) for m in AUDITED}
+        | {"total": total_ess(report, way)}
         for way in report.directions()
     }
-    return averages | {"methods": sorted({one.method for one in report.measurements})}
+    return averages | {"methods": sorted({row["method"] for row in report.summary()})}
 
 
 def time_task(folder: Path, cells: Sequence[Cell], *, is_estimate: bool) -> None:

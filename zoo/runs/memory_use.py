@@ -5,21 +5,22 @@ from typing import Any
 from torch import Tensor, nn
 
 import ess
+from ess.auditing.capture import realizing_layers
 from ess.errors import AuditError
 from ess.operators.base import Direction
 from ess.reporting.measurement import Metric
-from ess.reporting.table import not_measured
+from ess.reporting.table import joined, not_measured
 from zoo.data.batch import Batch
 from zoo.runs.model import Model
 from zoo.runs.run import Run
 
 AUDIT_INPUTS, AUDIT_TOKENS = 8, 8192
 BRIEF_METRICS: tuple[Metric, ...] = ("entropy", "tolerance", "ceiling", "tss")
-BRIEF_SECONDS = 0.7
+BRIEF_SECONDS, BRIEF_JACOBIAN_SECONDS = 0.7, 4.0
 BRIEF_INPUTS, BRIEF_TOKENS = 4, 4096
 
 
-class _ByLayer(nn.Module):
+class RunModel(nn.Module):
     """The model, with its mixers known first as "layer 0", "layer 1" and so on."""
 
     def __init__(self, model: Model) -> None:
@@ -37,45 +38,39 @@ def inputs_to_audit(model: Model, *, least: int) -> int:
 
 
 def audit_model(model: Model, batch: Batch, **options: Any) -> ess.Report:
-    """`ess.audit`, with the layers named by their place, and a note for each mixer that cannot be audited."""
-    mixers = [block.get_submodule("mixer") for block in model.backbone.blocks]
-    missing = [
-        f"layer {n} ({type(mixer).__name__})"
-        for n, mixer in enumerate(mixers)
-        if not any(hasattr(part, "realize") for part in mixer.modules())
-    ]
-    note = f"ESS is not available for {', '.join(missing)}: a mixer needs a realize method."
-    if len(missing) == len(mixers):
-        raise AuditError(note)
+    """Run `ess.audit`, with the layers named by their place."""
     inputs, _, mask = batch.to(next(model.parameters()).device)
-    report = ess.audit(_ByLayer(model), inputs, mask=mask, **options)
-    if missing:
-        report.notes.append(note)
-    return report
+    return ess.audit(RunModel(model), inputs, mask=mask, **options)
 
 
 def total_ess(report: ess.Report, direction: Direction) -> float:
     """Return the entropy-ESS of the whole model: the sum over all channels, branches and layers."""
-    return sum(one.total("entropy") for one in report.measurements if one.direction == direction)
+    return sum(row["total"] for row in report.summary() if row["direction"] == direction)
 
 
 def brief_audit(model: Model, run: Run) -> dict[str, Any]:
     """Audit a small sample, and return plain values. It never fails: no run is lost over its audit."""
     count = max(1, min(BRIEF_INPUTS, BRIEF_TOKENS // run.task.seq_len))
+    has_operators = all(realizing_layers(block.get_submodule("mixer")) for block in model.backbone.blocks)
     try:
-        report = audit_model(model, run.examples(count), seconds=BRIEF_SECONDS)
+        seconds = BRIEF_SECONDS if has_operators else BRIEF_JACOBIAN_SECONDS
+        report = audit_model(model, run.examples(count), seconds=seconds)
     except AuditError as error:
         return {"note": str(error)}
     except Exception as error:  # a fault in a user's `realize`, which training never calls
         return {"note": f"The audit failed with {type(error).__name__}: {error}. zoo audit shows where."}
-    directions: dict[str, Any] = {
-        direction: {metric: report.average(metric, direction=direction) for metric in BRIEF_METRICS}
-        | {"total": total_ess(report, direction)}
-        for direction in report.directions()
-    }
+    directions: dict[str, Any] = {}
+    for way in report.directions():
+        directions[way] = {m: report.average(m, direction=way) for m in BRIEF_METRICS if report.measurements}
+        if not report.unmeasured:  # or a part would pass for the whole
+            directions[way]["total"] = total_ess(report, way)
+    return {**directions, "note": " ".join([_how_measured(report), *not_measured(report), *report.notes])}
+
+
+def _how_measured(report: ess.Report) -> str:
+    if not report.measurements:
+        return "over all channels and layers, by the Jacobian of a small sample."
     methods = {one.method for one in report.measurements}
     how = "within windows of " if "windowed" in methods else "estimated on " if "estimated" in methods else ""
-    return {
-        **directions,
-        "note": " ".join([f"per channel, {how}a small sample.", *not_measured(report), *report.notes]),
-    }
+    left_out = joined([one.layer for one in report.jacobians])
+    return f"per channel, {how}a small sample." + (f" Only the total includes {left_out}." if left_out else "")

@@ -154,9 +154,15 @@ def _as_commands(commands: list[tuple[list[str], str]]) -> list[tuple[str, str]]
 
 
 def memory_use(audit: Mapping[str, Any]) -> str:
-    """Entropy-ESS per channel, out of its ceiling."""
+    """Describe entropy-ESS per channel, out of its ceiling, or else the total where a Jacobian gave only that."""
     audited = ((direction, audit[direction]) for direction in ("forward", "backward") if direction in audit)
-    return ", ".join(f"{ess['entropy']:.1f} of {ess['ceiling']:.1f} {direction}" for direction, ess in audited)
+    return ", ".join(
+        f"{ess['entropy']:.1f} of {ess['ceiling']:.1f} {way}"
+        if "entropy" in ess
+        else f"{ess['total']:.0f} in total {way}"
+        for way, ess in audited
+        if ess
+    )
 
 
 def split_lines(splits: Mapping[str, Mapping[str, Any]]) -> str:

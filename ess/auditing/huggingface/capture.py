@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ess.auditing.capture import NOT_CALLED, Capture, Layer, is_related, numbered, realizing_layers, recording
+from ess.auditing.capture import NOT_CALLED, Capture, Layer, is_a, is_related, numbered, realizing_layers, recording
 from ess.auditing.huggingface import attention
 from ess.auditing.huggingface.scans import ADAPTERS
 from ess.errors import AuditError, TooManyWeightsError
@@ -20,26 +20,27 @@ MIXER_CLASS = re.compile(
 )
 WATCHABLE = ("eager", "sdpa", None)  # of the implementations of attention
 CROSS_ATTENTION = re.compile(r"cross_?at|EncDecAttention|encoder_attn", re.IGNORECASE)
+SECOND_SEQUENCE = "it reads a second sequence"
 BLOCK_NUMBER = re.compile(r"(.*?(?:^|\.)(\d+))(\.|$)")
 
 
 def is_transformers_model(model: nn.Module) -> bool:
     """Also a module that holds one."""
-    return any(_is_a(module, "PreTrainedModel") for module in model.modules())
+    return any(is_a(module, "PreTrainedModel") for module in model.modules())
 
 
 def capture_layers(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], memory: int) -> Capture:
     if any(kwargs.get(name) is not None for name in ("cache", "past_key_values", "cache_params")):
         raise AuditError("A cache holds tokens that the audit cannot see. Give the whole sequence, and no cache.")
-    if _is_a(model, "PeftModel"):
+    if is_a(model, "PeftModel"):
         if model.active_peft_config.is_prompt_learning:
             raise AuditError("Prompt and prefix tuning add tokens that the audit cannot follow. LoRA can be audited.")
         model = model.get_base_model()
     unmeasured = {}
-    if _is_a(model, "PreTrainedModel"):
+    if is_a(model, "PreTrainedModel"):
         kwargs = {"attention_mask" if key == "mask" else key: value for key, value in kwargs.items() if key != "labels"}
         if "decoder_input_ids" in inspect.signature(model.forward).parameters:
-            model, unmeasured["the decoder"] = model.get_encoder(), "it reads a second sequence"
+            model, unmeasured["the decoder"] = model.get_encoder(), SECOND_SEQUENCE
             kwargs = {key: value for key, value in kwargs.items() if not key.startswith("decoder_")}
         model = getattr(model, "base_model", model)  # the head's logits are large, and of no use here
         if "use_cache" in inspect.signature(model.forward).parameters:
@@ -48,7 +49,7 @@ def capture_layers(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], me
     recorder = _Recorder(model, len(inputs), kwargs.get("attention_mask", kwargs.get("mask")), memory)
     with recorder.watching():
         model(*args, **kwargs)
-    return _named(recorder.layers, recorder.unmeasured(), unmeasured)
+    return _named(recorder, unmeasured, partial(model, *args, **kwargs))
 
 
 class _Recorder:
@@ -72,7 +73,7 @@ class _Recorder:
                     stack.callback(setattr, file, function, getattr(file, function))
                     setattr(file, function, partial(self._scan, function, getattr(file, function)))
             for part in self.model.modules():
-                if _is_a(part, "PreTrainedModel") and (own := part.config._attn_implementation) not in WATCHABLE:
+                if is_a(part, "PreTrainedModel") and (own := part.config._attn_implementation) not in WATCHABLE:
                     stack.callback(part.set_attn_implementation, own)
                     part.set_attn_implementation("eager")
             stack.enter_context(recording(self.model, self.layers))
@@ -90,7 +91,7 @@ class _Recorder:
             if name and (is_block or is_mixer[name]) and not any(is_related(name, other) for other in known):
                 reasons[name] = f"the auditor sees no scan and no softmax over the sequence in {type(module).__name__}"
                 known.append(name)
-        towers = [name for name, part in self.model.named_modules() if _is_a(part, "PreTrainedModel")]
+        towers = [name for name, part in self.model.named_modules() if is_a(part, "PreTrainedModel")]
         idle = [
             name for name in towers if not any(is_related(name, layer) for layer in known) and name not in self.called
         ]
@@ -108,7 +109,7 @@ class _Recorder:
         if self.realizing.intersection(self.running):
             return
         is_cross = CROSS_ATTENTION.search(name)
-        if reason := "it reads a second sequence" if is_cross else attention.obstacle(weights, self.batch):
+        if reason := SECOND_SEQUENCE if is_cross else attention.obstacle(weights, self.batch):
             self.obstacles[name] = reason
             return
         self.kept_bytes += weights.nbytes
@@ -129,21 +130,22 @@ class _Recorder:
         return result
 
 
-def _named(layers: list[Layer], unmeasured: dict[str, str], others: dict[str, str]) -> Capture:
+def _named(recorder: _Recorder, others: dict[str, str], run_model: Callable[[], object]) -> Capture:
     """As "layer 3", if the number of its block tells each apart. Else by its path."""
+    layers, unmeasured = recorder.layers, recorder.unmeasured()
     paths = list(dict.fromkeys([*(layer.name for layer in layers), *unmeasured]))
     short = {path: f"layer {match[2]}" if (match := BLOCK_NUMBER.match(path)) else path for path in paths}
     if len(set(short.values())) < len(short):
         short = {path: path for path in paths}
     renamed = numbered([layer._replace(name=short[layer.name]) for layer in layers])
-    return Capture(renamed, {short[path]: reason for path, reason in unmeasured.items()} | others)
+    mixers = {
+        short[path]: module
+        for path, module in recorder.called.items()
+        if path in short and unmeasured.get(path) != SECOND_SEQUENCE
+    }
+    return Capture(renamed, {short[path]: reason for path, reason in unmeasured.items()} | others, mixers, run_model)
 
 
 def _block_of(path: str) -> str:
     """`encoder.layer.3` for `encoder.layer.3.attention`."""
     return match[1] if (match := BLOCK_NUMBER.match(path)) else ""
-
-
-def _is_a(module: nn.Module, name: str) -> bool:
-    """By name, since the auditor does not import these libraries."""
-    return any(cls.__name__ == name for cls in type(module).__mro__)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ess.auditing.plan import Method
+from ess.reporting.measurement import Method
 from zoo.runs.run import RUN_KEYS
 from zoo.settings.options import convert
 from zoo.utils.registry import check_options, parameters_of

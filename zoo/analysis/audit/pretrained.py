@@ -14,7 +14,6 @@ from zoo.analysis.audit.options import AuditOptions
 from zoo.runs.devices import start_accelerator
 from zoo.settings.options import convert
 from zoo.settings.schema import TrainerOptions
-from zoo.swap import count_attention_layers
 from zoo.utils.errors import InputError, first_line
 from zoo.utils.io import user_path
 from zoo.utils.seeding import global_seed
@@ -46,7 +45,6 @@ def audit_pretrained(
 
     report, inputs = _audit_what_fits(model.to(place), inputs, budget, may_drop=options.inputs is None)
     report.name, report.tokens = name, tokens
-    report.facts["can_swap"] = count_attention_layers(model) == len({one.layer for one in report.measurements})
     if tokens and len(tokens) <= 512 and any(one.input_cuts for one in report.measurements):
         first = {argument: tensor[:1] for argument, tensor in inputs.items()}
         every_cut: dict[str, Any] = budget | {"cuts": "all", "seconds": TOKEN_FIGURE_SECONDS}

@@ -3,17 +3,24 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
+
 import ess
 from ess.errors import AuditError
 from zoo.analysis.audit.options import AuditOptions
 from zoo.data.batch import Batch
+from zoo.mixers.penalty import DecayPenalty
 from zoo.runs.memory_use import audit_model
 from zoo.runs.model import build_model
 from zoo.runs.run import Run
 from zoo.scoring.metrics import is_above_guessing
 from zoo.settings.identity import identity
+from zoo.settings.naming import names_by_settings
+from zoo.settings.options import mixer_parameters
 from zoo.settings.schema import RunConfig
 from zoo.utils.errors import InputError
+
+STATE_OPTIONS = ("state_size", "window")
 
 
 def audit_runs(
@@ -23,7 +30,7 @@ def audit_runs(
     runs = [Run.open(path, run_settings) for path in paths]  # a bad name fails before any work
     short_names = [run.folder.path.resolve().name for run in runs]
     batches: dict[str, Batch] = {}
-    for path, name, run in zip(paths, short_names, runs, strict=True):
+    for path, name, label, run in zip(paths, short_names, _labels(runs), runs, strict=True):
         task, length = _task_key(run.config), run.task.seq_len
         if task not in batches:
             run.warn_of_other_data()
@@ -34,6 +41,9 @@ def audit_runs(
             raise InputError(f"{path}: {error}") from error
         report.name = name if short_names.count(name) == 1 else path
         report.facts = {"run": path, "mixer": run.config.mixer_name, "task": run.config.task.name}
+        report.facts |= {"label": label or report.name, "state_options": _state_options(run)}
+        if any(report.reading(one) == "collapsed" for one in report.measurements):
+            report.facts["can_penalise"] = _can_penalise(run, batches[task])
         if run.folder.is_finished() and run.objective.primary.is_share:
             metric = run.objective.primary.name
             scores = run.folder.read_result().validation
@@ -41,13 +51,42 @@ def audit_runs(
                 metric: scores[metric],
                 "is_above_guessing": is_above_guessing(scores, run.targets_per_example()),
             }
-        if options.untrained or (options.untrained is None and length <= 1024):
+        if options.untrained or (options.untrained is None and length <= 1024 and not report.jacobians):
             untrained = build_model(run.config, run.task).to(run.device)
             report.untrained = audit_model(untrained, batches[task], **audit_options)
         if task != _task_key(runs[0].config):
             report.notes.append(f"Its task differs from that of {paths[0]}, so its inputs may differ too.")
         yield report
         run.model.cpu()
+
+
+def _labels(runs: Sequence[Run]) -> list[str | None]:
+    """Name each run by the settings in which it differs. None is for a run that no setting tells apart."""
+    names = names_by_settings([run.config.to_dict() for run in runs])
+    return [name if len(runs) > 1 and names.count(name) == 1 else None for name in names]
+
+
+def _state_options(run: Run) -> dict[str, str]:
+    """Return the setting that sizes each layer's state, for the layers whose mixer has one."""
+    config, settings = run.config, {}
+    for n in range(len(run.model.backbone.blocks)):
+        name = config.mixers[n % len(config.mixers)].name
+        prefix = "mixer" if len(config.mixers) == 1 else f"mixer.{name}"
+        if option := next((option for option in STATE_OPTIONS if option in mixer_parameters(name)), None):
+            settings[f"layer {n}"] = f"{prefix}.{option}"
+    return settings
+
+
+def _can_penalise(run: Run, batch: Batch) -> bool:
+    """Tell whether the run has a learned decay, and was trained without a penalty on it."""
+    inputs, _, mask = batch.to(run.device)
+    with DecayPenalty(run.model) as penalty, torch.enable_grad():
+        run.model.features(inputs[:1], None if mask is None else mask[:1])
+        try:
+            penalty()
+        except InputError:
+            return False
+    return not run.config.trainer.decay_penalty
 
 
 def _default_inputs(length: int) -> int:

@@ -1,0 +1,102 @@
+"""The ESS of any differentiable map of a sequence, from its Jacobian."""
+
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ess.auditing.capture import first_output, left_as_found
+from ess.errors import AuditError
+from ess.metrics import check_direction
+from ess.operators.base import Direction
+from ess.spectra.cuts import Cuts, checked_cuts
+from ess.spectra.exact import MEMORY
+from ess.spectra.jacobian import THOROUGH, Jacobian, at_cuts
+
+
+def jacobian_ess(
+    function: Callable[..., Any],
+    x: Tensor,
+    *,
+    cuts: Cuts = None,
+    direction: Direction = "forward",
+    mask: Tensor | None = None,
+    error: float = 0.01,
+    return_error: bool = False,
+    memory: int = MEMORY,
+    seed: int = 0,
+) -> Any:
+    """Estimate the entropy-ESS of the block of a function's Jacobian that crosses each cut, as (B, cuts) in float64.
+
+    The figure is a total over all channels. It cannot be compared with `entropy_ess`, which is per channel.
+
+        gru = torch.nn.GRU(16, 12, batch_first=True)
+        ess.jacobian_ess(gru, torch.randn(4, 128, 16), cuts=[64])  # at most 12
+
+    Args:
+        function: Maps (B, L, D) to (B, L, any width), or to a tuple that starts with that. It is called on batches of
+            copies of one sample, so it must take any batch size. A module runs in eval mode, and is left as it was.
+        x: The inputs, (B, L, D), in float32 or float64.
+        cuts: Positions from 1 to L - 1. None is the middle one. A cut outside a sample gives NaN.
+        direction: "forward" is from the past to the future, and "backward" the other way.
+        mask: (B, L) bool, True on real tokens. Only those count. A function that has a `mask` argument gets it.
+        error: The relative error to aim for. A warning says if it was not reached.
+        return_error: Return a pair: the ESS, and the absolute error of each figure.
+        memory: The bytes for the work, beyond what the derivatives of one sample need.
+        seed: Of the random probes.
+    """
+    _check_arguments(function, x, mask, error, memory)
+    check_direction(direction)
+    positions = checked_cuts(x.shape[1] // 2 if cuts is None else cuts, x.shape[1])
+    real = torch.ones(x.shape[:2], dtype=torch.bool) if mask is None else mask.bool()
+    passed_mask = real if mask is not None and _takes_mask(function) else None
+    found = torch.full((2, len(x), len(positions)), torch.nan, dtype=torch.float64)  # figures, and their errors
+    with left_as_found(function) if isinstance(function, nn.Module) else nullcontext():
+        for sample in (real.sum(1) > 1).nonzero()[:, 0].tolist():
+            on_copies = partial(_call, function, None if passed_mask is None else passed_mask[sample])
+            jacobian = Jacobian(on_copies, x[sample], replace(THOROUGH, target=error), int(min(memory, sys.maxsize)))
+            found[:, sample] = at_cuts(jacobian, real[sample], positions, direction, seed=(seed, sample))
+    values, errors = found.to(x.device)
+    if (errors > error * values).any() and not return_error:
+        worst = float((errors / values.clamp(min=1)).nan_to_num().max())
+        warnings.warn(
+            f"The error is up to {worst:.1%}, and not {error:.1%}. Use float64, or raise memory. "
+            "return_error=True gives the error of each figure.",
+            stacklevel=2,
+        )
+    return (values, errors) if return_error else values
+
+
+def _call(function: Callable[..., Any], mask: Tensor | None, copies: Tensor) -> Tensor:
+    return first_output(function(copies) if mask is None else function(copies, mask=mask.repeat(len(copies), 1)))
+
+
+def _takes_mask(function: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
+    except ValueError:  # a built-in function has no signature
+        return False
+    return "mask" in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+
+
+def _check_arguments(function: Any, x: Tensor, mask: Tensor | None, error: float, memory: int) -> None:
+    if not callable(function):
+        raise AuditError(f"Expected a function or a module, not a {type(function).__name__}.")
+    if getattr(function, "batch_first", True) is False:
+        raise AuditError(f"This {type(function).__name__} reads (L, B, D). Build it with batch_first=True.")
+    if not (isinstance(x, Tensor) and x.ndim == 3 and x.is_floating_point() and x.shape[1] > 1 and x.numel()):
+        got = f"{x.dtype} {tuple(x.shape)}" if isinstance(x, Tensor) else f"a {type(x).__name__}"
+        raise AuditError(f"x must be real numbers, (B, L, D), with at least two tokens, not {got}. Embed ids first.")
+    if mask is not None and (mask.shape != x.shape[:2] or mask.is_floating_point()):
+        raise AuditError(f"mask must be bool {tuple(x.shape[:2])}, not {mask.dtype} {tuple(mask.shape)}.")
+    if not 0 < error < 1:
+        raise AuditError(f"error is a share between 0 and 1, such as 0.01, not {error}.")
+    if not memory > 0:
+        raise AuditError(f"memory must be positive, not {memory}.")
