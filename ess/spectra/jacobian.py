@@ -1,16 +1,20 @@
 """A block of a function's Jacobian as a linear map, which is applied by autograd and never built.
 
 A product with the transpose is a backward pass. That pass is linear in its cotangent, so differentiating it once more
-gives a product with the Jacobian itself. Where an op has no second derivative, a central difference stands in.
+gives a product with the Jacobian itself. Through a loop over positions that takes quadratic time, so a long loop runs
+in forward mode. Where an op has neither derivative, a central difference stands in.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ess.errors import AuditError
@@ -27,6 +31,7 @@ THOROUGH = Effort(rounds=((32, 1), (80, 1), (192, 32), (448, 48), (896, 96), (15
 
 SAME_OUTPUT = 5e-3  # relative. A GPU may round float32 products to TF32
 EXACT_MISMATCH, MOST_MISMATCH = 1e-3, 0.2  # between the two products, relative
+LONG_LOOP = 512  # positions. Below it, a second backward pass is faster than forward mode
 ROUND_OFF = 16  # times the dtype's epsilon: what an FFT leaks across a cut, as a share of the whole gradient
 
 
@@ -37,7 +42,8 @@ class Jacobian:
         if x.dtype not in (torch.float32, torch.float64):
             raise AuditError(f"A Jacobian's spectrum needs float32 or float64, and the input is {x.dtype}.")
         self.function, self.x, self.effort, self.memory = function, x.detach(), effort, memory
-        self.is_exact = True  # False once central differences stand in
+        # A bound method would make a cycle, which would keep the graphs alive.
+        self._product: Callable[[Jacobian, Tensor], Tensor] = Jacobian._by_second_pass
         saved: list[int] = []
 
         def count(tensor: Tensor) -> Tensor:
@@ -47,14 +53,14 @@ class Jacobian:
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
             self._record(1)
         self.output = self._outputs[0].detach()
-        self._check_products()
+        self._choose_product(is_long_loop=len(saved) >= len(x) >= LONG_LOOP)
         self._record(max(min(memory // (2 * sum(saved) + 1), effort.probes), 1))
         if not all(is_same_output(own, self.output) for own in self._outputs.detach()):
             raise AuditError("The output differs between copies of one input. Turn dropout off, as model.eval() does.")
 
     def times(self, tangents: Tensor) -> Tensor:
         """Multiply the Jacobian by tangents, (count, L, D)."""
-        return self._in_batches(self._by_second_pass if self.is_exact else self._by_differences, tangents)
+        return self._in_batches(partial(self._product, self), tangents)
 
     def transposed_times(self, cotangents: Tensor) -> Tensor:
         """Multiply the Jacobian's transpose by cotangents, (count, L, the output's width)."""
@@ -67,12 +73,12 @@ class Jacobian:
             self._outputs = self._call(self._inputs)
             if not self._outputs.requires_grad:
                 raise AuditError("The output has no gradient. Look for detach or no_grad in the function.")
-            if self.is_exact:
+            if self._product is Jacobian._by_second_pass:
                 self._cotangents = torch.zeros_like(self._outputs, requires_grad=True)
                 try:
                     self._gradients = _gradient(self._outputs, self._inputs, self._cotangents, create_graph=True)
                 except RuntimeError:  # as from a backward pass that leaves torch
-                    self.is_exact = False
+                    self._product = Jacobian._by_differences
 
     def _call(self, inputs: Tensor) -> Tensor:
         outputs = self.function(inputs.clone())  # it may work in place
@@ -83,19 +89,29 @@ class Jacobian:
             raise AuditError(f"The output must hold real numbers, and it is {outputs.dtype}.")
         return outputs
 
-    def _check_products(self) -> None:
-        """A missing second derivative may raise an error, or may drop a path in silence. Either shows here."""
+    def _choose_product(self, *, is_long_loop: bool) -> None:
+        """Take the first way that agrees with the backward pass. A missing derivative may drop a path in silence."""
         everywhere = torch.arange(len(self.x), device=self.x.device)
         whole = Block(self, everywhere, everywhere)
-        with suppress(RuntimeError):
-            if self.is_exact and whole.mismatch(2)[1] <= EXACT_MISMATCH:
-                return
-        self.is_exact = False
+        ways = [self._product, Jacobian._by_forward_mode]
+        for way in reversed(ways) if is_long_loop else ways:
+            self._product = way
+            with suppress(RuntimeError):
+                if whole.mismatch(2)[1] <= EXACT_MISMATCH:
+                    return
+        self._product = Jacobian._by_differences
         if (share := whole.mismatch(2)[1]) > MOST_MISMATCH:
             raise AuditError(f"The gradient is off by {share:.0%} from how the output moves with the input.")
 
     def _by_second_pass(self, tangents: Tensor) -> Tensor:
         return _gradient(self._gradients, self._cotangents, tangents)
+
+    def _by_forward_mode(self, tangents: Tensor) -> Tensor:
+        with _differentiable(self.x.device), torch.no_grad(), forward_ad.dual_level(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`torch.jit.script`")  # torch loads its own formulas with it
+            outputs = self._call(forward_ad.make_dual(self._inputs.detach(), tangents))
+            primal, tangent = forward_ad.unpack_dual(outputs)
+        return torch.zeros_like(primal) if tangent is None else tangent
 
     def _by_differences(self, tangents: Tensor) -> Tensor:
         length = torch.finfo(self.x.dtype).eps ** (1 / 3) * (float(self.x.norm()) or 1.0)  # balances the two errors
@@ -194,12 +210,13 @@ def _gradient(outputs: Tensor, inputs: Tensor, cotangents: Tensor, *, create_gra
 
 @contextmanager
 def _differentiable(device: torch.device) -> Iterator[None]:
-    """Turn gradients on, in full precision. Fused attention and cuDNN's recurrences have no second derivative."""
+    """Turn gradients on, in full precision. Fused attention and recurrences lack the derivatives that are needed."""
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast(device.type, enabled=False),
         sdpa_kernel(SDPBackend.MATH),
         torch.backends.cudnn.flags(enabled=False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
     ):
         yield

@@ -8,7 +8,7 @@ from torch import nn
 
 import ess
 import zoo
-from benchmarks.ess_jacobian import dense_ess
+from benchmarks.ess_jacobian import dense_ess, layer_named
 from ess.spectra.jacobian import Jacobian
 from tests.helpers import SIX
 
@@ -31,6 +31,14 @@ def test_each_mixer_is_within_one_percent_of_the_dense_result(name, direction):
     found, error = ess.jacobian_ess(mixer.requires_grad_(False), x, cuts=[20], direction=direction, return_error=True)
     assert found.item() == pytest.approx(dense_ess(mixer, x[0], 20, direction), rel=0.01)
     assert error <= 0.01 * found
+
+
+@pytest.mark.parametrize("name", ["gru", "lstm", "gla"])
+def test_a_long_loop_runs_in_forward_mode_with_the_same_result(name, monkeypatch):
+    monkeypatch.setattr("ess.spectra.jacobian.LONG_LOOP", 8)
+    monkeypatch.setattr(Jacobian, "_by_second_pass", lambda *_: pytest.fail("That takes quadratic time."))
+    layer, x = layer_named(name), torch.randn(1, 8, 16)
+    assert ess.jacobian_ess(layer, x).item() == pytest.approx(dense_ess(layer, x[0], 4), rel=0.01)
 
 
 def test_a_stack_has_a_rough_figure_within_its_stated_error():

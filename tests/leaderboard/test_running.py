@@ -64,7 +64,8 @@ def test_the_data_file_alone_continues_and_a_new_mixer_trains_alone(suite, train
     assert [settings["mixer"] for settings in trained] == ["second", "second"]
     assert "8 runs, of which 6 are done" in out
     assert all(after[mixer]["scores"] == cell["scores"] for mixer, cell in before.items())
-    assert "forward" not in after["second"]["ess"]
+    by_jacobian = after["second"]["ess"]["forward"]
+    assert (by_jacobian.get("entropy"), by_jacobian["total"] > 1) == (None, True)
     assert after["second"]["speed"]["tokens_per_second"] > 0
 
 
