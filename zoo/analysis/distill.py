@@ -44,6 +44,10 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
     check_options("key", settings, ["state_size", "out", *RUN_KEYS, *(f"trainer.{name}" for name in options)])
     teacher = Run.open(run, {key: settings[key] for key in RUN_KEYS if key in settings})
     config = teacher.config
+    if config.pretrained:
+        raise InputError(
+            f"{run} began as {config.pretrained.name}. For a smaller state, give zoo convert mixer.state_size."
+        )
     if not teacher.folder.is_finished():
         raise InputError(f"{run} has not finished training. Its zoo train command resumes it.")
     asked = {key.removeprefix("trainer."): value for key, value in settings.items() if key.startswith("trainer.")}

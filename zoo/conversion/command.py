@@ -170,7 +170,7 @@ def _cost_in_words(teacher: Teacher, first: Run, second: Run) -> str:
     trainer, length = second.config.trainer, second.task.seq_len
     tokens = second.examples(1).inputs.new_ones(trainer.batch_size, length).to(second.device)
     with second.accelerator.autocast():
-        forward = median_ms({"teacher": lambda: teacher.model.features(tokens)}, 3, 1)["teacher"] / 1000
+        forward = median_ms({"teacher": lambda: teacher.model.features(tokens)}, rounds=3, warm_up=1)["teacher"] / 1000
     steps = first.config.trainer.max_steps, trainer.max_steps
     seconds = forward * (LAYER_COST * steps[0] + MODEL_COST * steps[1])
     return (

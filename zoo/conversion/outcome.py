@@ -98,5 +98,7 @@ def _times(models: Mapping[str, Model]) -> dict[int, dict[str, float]]:
     times = {}
     for length in LENGTHS:
         tokens = torch.randint(4, (max(LEAST_TOKENS // length, 1), length), device=models["student"].device)
-        times[length] = median_ms({name: partial(one.features, tokens) for name, one in models.items()}, ROUNDS, 1)
+        times[length] = median_ms(
+            {name: partial(one.features, tokens) for name, one in models.items()}, rounds=ROUNDS, warm_up=1
+        )
     return times

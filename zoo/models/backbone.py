@@ -89,6 +89,10 @@ class Backbone(nn.Module):
         y = self.run_blocks(x, mask, step_block)
         return y, BackboneCache(tuple(states))
 
+    def mixers(self) -> dict[int, nn.Module]:
+        """Return the mixers by the number of their layer."""
+        return {number: block.get_submodule("mixer") for number, block in enumerate(self.blocks)}
+
     def run_blocks(self, x: Tensor, mask: Tensor | None, call: Callable[[int, Any, Tensor], Tensor]) -> Tensor:
         """Take `x` through each block by `call(index, block, x)`, and then through the final norm."""
         for index, block in enumerate(self.blocks):

@@ -112,9 +112,8 @@ class RunFolder:
             )
 
     def check_holds_no_other(self, config: RunConfig) -> None:
-        if (self.path / CONFIG).exists():
-            if changes := differences(self.read_config(), config.to_dict()):
-                raise InputError(f"{self.path} holds another run: {'; '.join(changes)}. Choose another out=DIR.")
+        if (self.path / CONFIG).exists() and (changes := differences(self.read_config(), config.to_dict())):
+            raise InputError(f"{self.path} holds another run: {'; '.join(changes)}. Choose another out=DIR.")
         self.check_is_run_or_empty()
 
     def check_is_run_or_empty(self) -> None:

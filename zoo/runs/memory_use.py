@@ -25,8 +25,8 @@ class RunModel(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        for n, block in enumerate(model.backbone.blocks):
-            self.add_module(f"layer {n}", block.get_submodule("mixer"))
+        for number, mixer in model.backbone.mixers().items():
+            self.add_module(f"layer {number}", mixer)
         self.model = model
 
     def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -40,6 +40,8 @@ def inputs_to_audit(model: Model, *, least: int) -> int:
 def audit_model(model: Model, batch: Batch, **options: Any) -> ess.Report:
     """Run `ess.audit`, with the layers named by their place."""
     inputs, _, mask = batch.to(next(model.parameters()).device)
+    if model.pretrained:
+        return ess.audit(model.backbone.model, model.backbone.arguments(inputs, mask), **options)
     return ess.audit(RunModel(model), inputs, mask=mask, **options)
 
 
@@ -51,7 +53,7 @@ def total_ess(report: ess.Report, direction: Direction) -> float:
 def brief_audit(model: Model, run: Run) -> dict[str, Any]:
     """Audit a small sample, and return plain values. It never fails: no run is lost over its audit."""
     count = max(1, min(BRIEF_INPUTS, BRIEF_TOKENS // run.task.seq_len))
-    has_operators = all(realizing_layers(block.get_submodule("mixer")) for block in model.backbone.blocks)
+    has_operators = all(map(realizing_layers, model.backbone.mixers().values()))
     try:
         seconds = BRIEF_SECONDS if has_operators else BRIEF_JACOBIAN_SECONDS
         report = audit_model(model, run.examples(count), seconds=seconds)

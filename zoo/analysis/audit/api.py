@@ -11,8 +11,9 @@ import ess
 from ess.reporting.report import to_json
 from zoo.analysis.audit.inputs import MODALITIES, read_source
 from zoo.analysis.audit.options import AuditOptions, sort_settings
-from zoo.analysis.audit.pretrained import PREFIX, audit_pretrained
+from zoo.analysis.audit.pretrained import audit_pretrained
 from zoo.analysis.audit.runs import audit_runs
+from zoo.pretrained.hub import PREFIX
 from zoo.utils.errors import InputError
 from zoo.utils.io import user_path, write_atomically
 from zoo.utils.words import as_words

@@ -1,8 +1,7 @@
 """Auditing a `transformers` model on a text, on images or on audio."""
 
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, float32, nn
@@ -11,14 +10,13 @@ import ess
 from ess.errors import TooManyWeightsError
 from zoo.analysis.audit.inputs import Source, audio_inputs, image_inputs, text_inputs
 from zoo.analysis.audit.options import AuditOptions
+from zoo.pretrained.hub import loading
 from zoo.runs.devices import start_accelerator
 from zoo.settings.options import convert
 from zoo.settings.schema import TrainerOptions
-from zoo.utils.errors import InputError, first_line
-from zoo.utils.io import user_path
+from zoo.utils.errors import InputError
 from zoo.utils.seeding import global_seed
 
-PREFIX = "hf:"
 SECONDS, TOKEN_FIGURE_SECONDS = 40, 15
 WHISPER_SECONDS = 60  # its inputs have 1,500 tokens
 ARGUMENTS = {"text": ("input_ids",), "image": ("pixel_values",), "audio": ("input_values", "input_features")}
@@ -32,9 +30,7 @@ TOWERS = {
 def audit_pretrained(
     name: str, source: Source, options: AuditOptions, audit_options: Mapping[str, Any], device: Any
 ) -> ess.Report:
-    import zoo.hf  # noqa: F401 (it checks the extra, and lets an exported run load)
-
-    with _loading(name) as (transformers, location):
+    with loading(name) as (transformers, location):
         whole = transformers.AutoModel.from_pretrained(location, dtype=float32, trust_remote_code=False)
     model = _part_for(source.modality, whole, name)
     inputs, tokens = _inputs(name, model, source, options)
@@ -85,34 +81,15 @@ def _takes(model: nn.Module, modality: str) -> bool:
 def _inputs(name: str, model: Any, source: Source, options: AuditOptions) -> tuple[dict[str, Tensor], list[str] | None]:
     """The model's arguments, and for a text the tokens of the first input."""
     reader = {"text": "AutoTokenizer", "image": "AutoImageProcessor", "audio": "AutoFeatureExtractor"}[source.modality]
-    with _loading(name) as (transformers, location):
+    with loading(name) as (transformers, location):
         processor = getattr(transformers, reader).from_pretrained(location, trust_remote_code=False)
     if source.modality == "image":
         return image_inputs(processor, source, options), None
     if source.modality == "audio":
         return audio_inputs(processor, model.config, source, options), None
-    if (limit := _max_tokens(model)) and options.tokens > limit:
+    from zoo.hf.positions import position_limit  # it needs an extra
+
+    if (limit := position_limit(model)) and options.tokens > limit:
         raise InputError(f"{name} reads at most {limit} tokens, not tokens={options.tokens}.")
     inputs = text_inputs(processor, source, options)
     return inputs, [processor.decode([token]) for token in inputs["input_ids"][0].tolist()]
-
-
-def _max_tokens(model: Any) -> int | None:
-    """XLNet states −1 for no limit, and RoBERTa's positions start after its padding index."""
-    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or -1
-    positions = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
-    padding = getattr(positions, "padding_idx", None)
-    return None if limit < 0 else limit if padding is None else limit - padding - 1
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[tuple[Any, str]]:
-    """The library, and where it finds the model."""
-    import transformers
-
-    transformers.logging.set_verbosity_error()  # the unused head is expected
-    transformers.logging.disable_progress_bar()
-    try:
-        yield transformers, str(user_path(name)) if name.startswith("~") else name
-    except (ImportError, OSError, ValueError) as error:
-        raise InputError(f"Could not load {name!r} from the Hub or as a folder: {first_line(error)}") from error

@@ -51,7 +51,8 @@ def audit_runs(
                 metric: scores[metric],
                 "is_above_guessing": is_above_guessing(scores, run.targets_per_example()),
             }
-        if options.untrained or (options.untrained is None and length <= 1024 and not report.jacobians):
+        is_cheap = length <= 1024 and not report.jacobians and not run.config.pretrained
+        if options.untrained or (options.untrained is None and is_cheap):
             untrained = build_model(run.config, run.task).to(run.device)
             report.untrained = audit_model(untrained, batches[task], **audit_options)
         if task != _task_key(runs[0].config):
@@ -69,7 +70,7 @@ def _labels(runs: Sequence[Run]) -> list[str | None]:
 def _state_options(run: Run) -> dict[str, str]:
     """Return the setting that sizes each layer's state, for the layers whose mixer has one."""
     config, settings = run.config, {}
-    for n in range(len(run.model.backbone.blocks)):
+    for n in run.model.backbone.mixers():
         name = config.mixers[n % len(config.mixers)].name
         prefix = "mixer" if len(config.mixers) == 1 else f"mixer.{name}"
         if option := next((option for option in STATE_OPTIONS if option in mixer_parameters(name)), None):
@@ -86,7 +87,7 @@ def _can_penalise(run: Run, batch: Batch) -> bool:
             penalty()
         except InputError:
             return False
-    return not run.config.trainer.decay_penalty
+    return not run.config.trainer.decay_penalty and not run.config.pretrained
 
 
 def _default_inputs(length: int) -> int:
