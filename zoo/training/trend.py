@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from ess.reporting.statistics import margin_of
+
 MIN_SCORES = 3  # a line through two has no scatter
 
 
@@ -19,8 +21,6 @@ class Trend(NamedTuple):
 
 def trend_of(scores: Sequence[float]) -> Trend:
     """Fit a line to evenly spaced scores."""
-    from scipy.special import stdtrit  # most runs have no patience, and need not load it
-
     count = len(scores)
     slope, start = statistics.linear_regression(range(count), scores)
     # A bend or a slow wander widens this scatter and not the noise, so it makes the line less sure.
@@ -29,4 +29,4 @@ def trend_of(scores: Sequence[float]) -> Trend:
     changes = [after - before for before, after in pairwise(scores)]
     mean_change = statistics.fmean(changes)
     noise = math.sqrt(sum((change - mean_change) ** 2 for change in changes) / len(changes) / 2)
-    return Trend(count, statistics.fmean(scores), slope, float(stdtrit(count - 2, 0.975)) * standard_error, noise)
+    return Trend(count, statistics.fmean(scores), slope, margin_of([(standard_error**2, count - 2)]), noise)
