@@ -1,6 +1,6 @@
 """Write the committed leaderboards into the docs, after `<!-- SUITE -->`, and in full beside their data.
 
-It also draws the README's picture.
+`<!-- SUITE by length -->` gets the scores at other lengths. It also draws the README's picture.
 """
 
 import re
@@ -15,14 +15,20 @@ from zoo.leaderboard.records import Board
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks/results"
 HEADLINE = "cpu"
-SLOT = re.compile(r"(<!-- (?!end)(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+SLOT = re.compile(r"(<!-- (?!end)(\w+)( by length)? -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def filled(page: str) -> str:
     def fill(slot: re.Match[str]) -> str:
-        return f"{slot[1]}\n{tables.markdown_headline(read_board(RESULTS / slot[2]))}\n\n{slot[3]}"
+        board = read_board(RESULTS / slot[2])
+        table = _by_length(board) if slot[3] else tables.markdown_headline(board)
+        return f"{slot[1]}\n{table}\n\n{slot[4]}"
 
     return SLOT.sub(fill, page)
+
+
+def _by_length(board: Board) -> str:
+    return f"{tables.markdown_rows(tables.by_length(board.cells))}\n\n{tables.length_caption(board.cells)}"
 
 
 def picture(board: Board) -> Figure:

@@ -13,5 +13,5 @@ tasks:
 settings: {model.dim: 32, model.parameters: 26000, trainer.max_steps: 600, trainer.warmup_steps: 30, trainer.eval_every: 60}
 targets: {parity: 0.99}
 lengths: {parity: [256]}
-lrs: [1.0e-2, 3.0e-2]
+lrs: [3.0e-3, 1.0e-2, 3.0e-2]
 notes: A score is the mean over all positions. At length 256, a model that is right on the first 32 and then guesses scores 56%.
