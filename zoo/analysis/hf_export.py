@@ -68,9 +68,9 @@ def convert(run: Run, inputs: Text) -> tuple[Any, Any]:
         weights["classifier.weight"], weights["classifier.bias"] = head["weight"], head["bias"]
     else:
         model = (ZooForCausalLM if is_lm else ZooForMaskedLM)(ZooConfig(**options))
-        special = len(tokens) - len(head["bias"])
+        special = len(tokens) - len(head["weight"])
         weights["lm_head.weight"] = F.pad(head["weight"], (0, 0, 0, special))
-        weights["lm_head.bias"] = F.pad(head["bias"], (0, special), value=NEVER)
+        weights["lm_head.bias"] = F.pad(head.get("bias", torch.zeros(len(head["weight"]))), (0, special), value=NEVER)
     model.load_state_dict(weights)
     return model.eval(), tokenizer
 

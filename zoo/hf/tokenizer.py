@@ -7,7 +7,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from zoo.data.codecs.text import Text
+from zoo.data.codecs.text import ModelText, Text
 
 Kind = Literal["classifier", "lm", "mlm"]
 
@@ -31,13 +31,15 @@ def build_tokenizer(inputs: Text, kind: Kind, *, has_lines: bool) -> PreTrainedT
     tokenizer = _of_bytes() if inputs.tokenizer is None else Tokenizer.from_str(inputs.tokenizer)
     own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
     tokenizer.normalizer = normalizers.Sequence(_normalisers(inputs.letters, kind == "classifier", has_lines) + own)
-    line_end = {"id": "line", "ids": (ids := inputs.coder.encode("\n").tolist()), "tokens": ["\n"] * len(ids)}
-    tokenizer.post_processor = processors.TemplateProcessing("$A", "$A line $B", [line_end])  # and no marks
+    has_marks = kind == "classifier" and isinstance(inputs, ModelText) and any(inputs.template(texts=2))
+    if not has_marks:  # such as the [SEP] that a pretrained model's tokenizer appends
+        line_end = {"id": "line", "ids": (ids := inputs.coder.encode("\n").tolist()), "tokens": ["\n"] * len(ids)}
+        tokenizer.post_processor = processors.TemplateProcessing("$A", "$A line $B", [line_end])
     roles, prefix = ["pad"] if kind == "lm" else ["mask", "pad"], "zoo:" if kind == "classifier" else ""
     special = {f"{role}_token": _unused_name(prefix + role, tokenizer) for role in roles}  # a text may hold "<pad>"
     tokenizer.add_special_tokens(list(special.values()))
     limit = {} if inputs.max_length is None else {"model_max_length": inputs.max_length}
-    return (ZooTokenizer if has_lines and kind == "classifier" else PreTrainedTokenizerFast)(
+    return (ZooTokenizer if has_lines and kind == "classifier" and not has_marks else PreTrainedTokenizerFast)(
         tokenizer_object=tokenizer,
         padding_side="left" if kind == "lm" else "right",
         model_input_names=["input_ids", "attention_mask"],

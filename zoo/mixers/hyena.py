@@ -39,6 +39,9 @@ class Hyena(StructuredMixer):
         filter_frequency: The initial frequency of the MLP's sine activations.
         filter_decay: The range, over channels, of the rates at which the filter's window decays.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
+        filter_shift: What is added to the window, so that distant tokens never fade out. HyenaDNA has 0.05.
+        filter_positions: Keep the features and the window of this many lags with the weights, as HyenaDNA does. The
+            filter is zero beyond them. None computes them for any length.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
@@ -56,13 +59,22 @@ class Hyena(StructuredMixer):
         filter_frequency: float = 1.0,
         filter_decay: tuple[float, float] = DECAY,
         filter_stretch: float = 1.0,
+        filter_shift: float = 0.0,
+        filter_positions: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(order=order, short_conv=short_conv)
         self.order = order
         filters = FilterOptions(
-            filter_width, filter_features, filter_frequency, filter_decay, filter_stretch, filter_kind
+            filter_width,
+            filter_features,
+            filter_frequency,
+            filter_decay,
+            filter_stretch,
+            filter_kind,
+            filter_shift,
+            filter_positions,
         )
         self.in_proj = nn.Linear(dim, (order + 1) * dim)
         self.short_conv = ShortConv((order + 1) * dim, short_conv)

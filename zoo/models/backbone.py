@@ -1,6 +1,7 @@
 """A stack of blocks."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -69,7 +70,7 @@ class Backbone(nn.Module):
             if options["dim"] != dim:
                 raise InputError(f"Every mixer must have the backbone's dim, {dim}, not {options['dim']}.")
             self.blocks.append(Block(create_mixer(options.pop("name"), **options), **block_options))
-        self.norm = nn.LayerNorm(dim)
+        self.norm = deepcopy(self.blocks[-1].get_submodule("mixer_norm"))  # a new one of the blocks' kind
 
     def forward(self, x: Tensor, mask: Tensor | None = None, *, seq_idx: Tensor | None = None) -> Tensor:
         mask = as_bool_mask(x, mask)

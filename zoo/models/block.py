@@ -1,7 +1,7 @@
 """The residual block that every mixer sits in."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,13 @@ from zoo.mixers.layers.fast_call import fast_call
 from zoo.mixers.layers.masking import zero_padding
 from zoo.mixers.layers.packing import per_sequence
 from zoo.mixers.layers.short_conv import optional_short_conv
-from zoo.models.mlp import MLP, MLPKind
+from zoo.models.mlp import MLP, Activation, MLPKind
 from zoo.ops.shapes import as_bool_mask
-from zoo.utils.errors import InputError
+from zoo.utils.errors import InputError, check_choice
+
+NormKind = Literal["layer", "rms"]
+NORMS = {"layer": nn.LayerNorm, "rms": nn.RMSNorm}
+NORM_EPS = 1e-5
 
 
 class Block(nn.Module):
@@ -25,6 +29,8 @@ class Block(nn.Module):
         mlp: The channel mixer. `gated_block_diagonal` is that of M2-BERT and Orchid-BERT.
         mlp_ratio: The MLP's hidden width over `dim`.
         mlp_blocks: The blocks of a block-diagonal MLP.
+        mlp_activation: GELU, or its approximation by tanh, which HyenaDNA has.
+        norm: LayerNorm, or RMSNorm as in Mamba.
         short_conv: The taps of a depthwise convolution before the mixer, which gives any mixer the same local mixing.
         dropout: Dropout on each residual branch.
         drop_path: Stochastic depth: the chance that a sample skips a residual branch.
@@ -37,6 +43,8 @@ class Block(nn.Module):
         mlp: MLPKind = "dense",
         mlp_ratio: float = 2.0,
         mlp_blocks: int = 4,
+        mlp_activation: Activation = "gelu",
+        norm: NormKind = "layer",
         short_conv: int = 0,
         dropout: float = 0.0,
         drop_path: float = 0.0,
@@ -47,7 +55,8 @@ class Block(nn.Module):
         for option, rate in (("dropout", dropout), ("drop_path", drop_path)):
             if not 0 <= rate < 1:
                 raise InputError(f"{option} must be at least 0 and below 1, not {rate}.")
-        self.mixer_norm = nn.LayerNorm(mixer.dim)
+        check_choice("norm", norm, NormKind)
+        self.mixer_norm = NORMS[norm](mixer.dim, eps=NORM_EPS)
         self.short_conv = optional_short_conv(mixer.dim, short_conv)
         if self.short_conv is not None and not mixer.causal:
             self.short_conv.past = short_conv // 2
@@ -55,8 +64,8 @@ class Block(nn.Module):
         self.takes_mask = takes_mask(mixer)
         self.mlp = None
         if mlp != "none":
-            self.mlp_norm = nn.LayerNorm(mixer.dim)
-            self.mlp = MLP(mixer.dim, mlp, mlp_ratio, mlp_blocks)
+            self.mlp_norm = NORMS[norm](mixer.dim, eps=NORM_EPS)
+            self.mlp = MLP(mixer.dim, mlp, mlp_ratio, mlp_blocks, mlp_activation)
         self.drop = nn.Sequential(nn.Dropout(dropout))
         if drop_path:
             from timm.layers import DropPath

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from zoo.mixers.layers.fast_call import fast_call
@@ -11,15 +12,18 @@ from zoo.ops.activation.api import activate
 from zoo.utils.errors import check_choice, check_divides, check_positive
 
 MLPKind = Literal["dense", "gated", "block_diagonal", "gated_block_diagonal", "none"]
+Activation = Literal["gelu", "gelu_tanh"]
 
 
 class MLP(nn.Module):
     """`down(GELU(up(x)))`, or `down(GELU(a) ⊙ b)` with `a, b = up(x)` when gated."""
 
-    def __init__(self, dim: int, kind: MLPKind, ratio: float, blocks: int) -> None:
+    def __init__(self, dim: int, kind: MLPKind, ratio: float, blocks: int, activation: Activation = "gelu") -> None:
         super().__init__()
         check_choice("mlp", kind, MLPKind)
+        check_choice("mlp_activation", activation, Activation)
         check_positive(mlp_ratio=ratio, mlp_blocks=blocks)
+        self.activation = activation
         self.gated = kind.startswith("gated")
         self.blocks = blocks if kind.endswith("block_diagonal") else 1
         check_divides("mlp_blocks", self.blocks, "dim", dim)
@@ -31,9 +35,12 @@ class MLP(nn.Module):
     def forward(self, x: Tensor, backend: str = "auto") -> Tensor:
         hidden = fast_call(self.up, x, backend)
         if not self.gated:
-            return fast_call(self.down, activate(hidden, "gelu", backend), backend)
+            return fast_call(self.down, self._gelu(hidden, backend), backend)
         gate, value = hidden.unflatten(-1, (self.blocks, 2, -1)).unbind(-2)  # each block gates itself
-        return fast_call(self.down, (activate(gate, "gelu", backend) * value).flatten(-2), backend)
+        return fast_call(self.down, (self._gelu(gate, backend) * value).flatten(-2), backend)
+
+    def _gelu(self, x: Tensor, backend: str) -> Tensor:
+        return F.gelu(x, approximate="tanh") if self.activation == "gelu_tanh" else activate(x, "gelu", backend)
 
 
 class BlockDiagonal(nn.Module):

@@ -1,1 +1,1 @@
-"""Pretrained models as the start of a run. Only `hub` and `record` can be imported without transformers."""
+"""Pretrained models as the start of a run. Only `backbone` and `transformer` need transformers to be imported."""

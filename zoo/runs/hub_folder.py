@@ -9,7 +9,10 @@ from torch import Tensor
 from zoo.data.codecs.text import ModelText
 from zoo.data.schema.schema import Roles, Schema
 from zoo.data.splitting.history import History
-from zoo.pretrained.hub import is_hub_name
+from zoo.pretrained.checkpoint import Published
+from zoo.pretrained.hub import is_hub_name, read_config
+from zoo.pretrained.hyenadna import read_hyenadna
+from zoo.pretrained.mamba import has_authors_layout, read_mamba
 from zoo.pretrained.record import Pretrained
 from zoo.runs.folder import RunFolder
 from zoo.settings.plugins import PathLike
@@ -17,6 +20,7 @@ from zoo.settings.schema import FORMAT, RunConfig
 from zoo.utils.io import user_path
 
 LONGEST_WINDOW = 1024  # that `zoo generate` reads
+READERS = {"hyenadna": read_hyenadna, "mamba": read_mamba, "mamba2": read_mamba}  # by `model_type`
 
 
 class Contents(NamedTuple):
@@ -29,6 +33,7 @@ class Contents(NamedTuple):
     tokenizer: str  # the content of a `tokenizer.json`
     seq_len: int
     pretrained: Pretrained | None = None  # None for a model on our own layers
+    letters: str | None = None  # "dna" for a model that reads nothing else
 
 
 class HubFolder(RunFolder):
@@ -52,7 +57,7 @@ class HubFolder(RunFolder):
 
     def read_weights(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         own = self._contents
-        inputs = ModelText(tokenizer=own.tokenizer)
+        inputs = ModelText(tokenizer=own.tokenizer, letters=own.letters)
         about = {"format": FORMAT, "labels": inputs.coder.names, "objective": None, "seq_len": own.seq_len}
         return own.weights, about | {"schema": Schema(Roles(input=("text",)), inputs).to_dict()}
 
@@ -61,11 +66,25 @@ class HubFolder(RunFolder):
 
     @cached_property
     def _contents(self) -> Contents:
-        return _of_transformer(self.name)
+        config = read_config(self.name)
+        reader = read_mamba if has_authors_layout(config) else READERS.get(config.get("model_type", ""))
+        return _of_transformer(self.name) if reader is None else _on_our_layers(reader(self.name, config))
 
 
 def open_folder(path: PathLike) -> RunFolder:
     return HubFolder(str(path)) if is_hub_name(path) else RunFolder(user_path(path))
+
+
+def _on_our_layers(published: Published) -> Contents:
+    return Contents(
+        mixer=published.mixer | {"seq_len": published.seq_len, "causal": True},
+        model=published.model,
+        task={"name": "lm", "as_text": True, "head": published.head},
+        weights=published.weights,
+        tokenizer=published.tokenizer,
+        seq_len=published.seq_len,
+        letters=published.letters,
+    )
 
 
 def _of_transformer(name: str) -> Contents:

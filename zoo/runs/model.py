@@ -13,6 +13,7 @@ from zoo.scoring.objectives import Objective
 from zoo.settings.schema import ModelOptions, RunConfig, Spec
 from zoo.tasks import Task
 from zoo.tasks.reading import reader_of
+from zoo.tasks.text import LanguageModel
 from zoo.utils.errors import InputError
 from zoo.utils.seeding import global_seed
 
@@ -31,6 +32,8 @@ class Model(nn.Module):
             self.encoder = task.encoder(config.model.dim)
             self.backbone = build_backbone(config.mixers, config.model)
             self.head = task.head(config.model.dim)
+            if isinstance(task, LanguageModel) and task.head_kind == "tied":
+                self.encoder.weight = self.head.weight  # the head's scale suits both at the start
         else:
             self.encoder, self.backbone, self.head = _transformer_parts(config, task)
         self.encoder_takes_mask, self.head_takes_mask = takes_mask(self.encoder), takes_mask(self.head)

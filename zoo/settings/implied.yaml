@@ -8,7 +8,8 @@ mixer:
   gla: {seq_len: 1024, causal: true, heads: 4, state_size: null, gate: vector, s6_alpha: 16.0, short_conv: 0,
     rotary: false, backend: auto, bigram_conv: false}
   hyena: {seq_len: 1024, causal: true, order: 2, short_conv: 3, filter_width: 64, filter_features: 5, filter_frequency: 1.0,
-    filter_decay: [3.07, 15.35], backend: auto, filter_stretch: 1.0, filter_kind: implicit}
+    filter_decay: [3.07, 15.35], backend: auto, filter_stretch: 1.0, filter_kind: implicit, filter_shift: 0.0,
+    filter_positions: null}
   identity: {seq_len: 1024, causal: true}
   la: {seq_len: 1024, causal: true, heads: 4, state_size: null, gate: none, s6_alpha: 16.0, short_conv: 0, rotary: false,
     backend: auto, bigram_conv: false}
@@ -32,7 +33,7 @@ task:
   compression: {vocab: 16, length: 32, train_examples: null, validation_examples: 1000, test_examples: 2000,
     score_marker: false}
   fuzzy_recall: {test_keys: any}
-  lm: {rare: 10, path: null, dataset: Salesforce/wikitext/wikitext-2-raw-v1, tokenizer: null, length: 128,
+  lm: {rare: 10, head: biased, path: null, dataset: Salesforce/wikitext/wikitext-2-raw-v1, tokenizer: null, length: 128,
     test_path: null, validation_path: null, input: null, as_text: true,
     format: null, encoding: null, header: null, id: null, split: null, ignore: null, group: null}
   mlm: {masked: 0.3, path: null, dataset: Salesforce/wikitext/wikitext-2-raw-v1, tokenizer: null, length: 128,
@@ -43,7 +44,8 @@ task:
   selective_copy: {vocab: 16, length: 256, tokens: 16, train_examples: null, validation_examples: 1000, test_examples: 2000,
     gaps: random}
   speech: {stride: 160, shift: 1600, path: null, classes: null, crop: true, bands: 32, ignore: null}
-model: {dim: 64, depth: null, mlp: dense, mlp_ratio: 2.0, mlp_blocks: 4, dropout: 0.0, drop_path: 0.0, short_conv: 0, parameters: null}
+model: {dim: 64, depth: null, mlp: dense, mlp_ratio: 2.0, mlp_blocks: 4, dropout: 0.0, drop_path: 0.0, short_conv: 0, parameters: null,
+  mlp_activation: gelu, norm: layer}
 trainer: {max_steps: 2000, batch_size: 32, lr: 0.006, warmup_steps: 100, weight_decay: 0.05, decay_penalty: 0.0,
   clip_norm: 1.0, average_decay: 0.98, precision: auto, target_accuracy: null, eval_every: 100, eval_examples: null, keep: last,
   schedule: cosine, patience: null, head_lr: null}

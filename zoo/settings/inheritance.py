@@ -60,6 +60,8 @@ class Base(NamedTuple):
             options = {key: value for key, value in options.items() if key not in DATA_OPTIONS + FOUND_IN_DATA}
         elif set(DATA_OPTIONS) & set(given["task"]):
             options.pop("as_text", None)
+        if self.is_pretrained and not self.config.pretrained and "token_dropout" in task_parameters(task):
+            options.setdefault("token_dropout", 0.0)  # a published mixer has never seen our mask token
         return Inherited(self.config.mixers, self.config.model.for_backbone(), options)
 
     def fine_tuning(self, task: str) -> dict[str, Any]:

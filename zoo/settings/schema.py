@@ -97,6 +97,8 @@ class ModelOptions:
     mlp: str
     mlp_ratio: float
     mlp_blocks: int
+    mlp_activation: str
+    norm: str
     short_conv: int
     dropout: float
     drop_path: float

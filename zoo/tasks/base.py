@@ -46,7 +46,10 @@ class Prior:
         of_base = self.base.inputs.coder.content if self.base and isinstance(self.base.inputs, Text) else None
         content = of_base or (tokenizer and read_tokenizer(tokenizer))
         kind = ModelText if self.is_pretrained else Text
-        return kind(letters=inputs.letters, max_length=inputs.max_length, tokenizer=content)
+        letters = inputs.letters
+        if self.base and isinstance(self.base.inputs, ModelText) and self.base.targets is None:
+            letters = self.base.inputs.letters or letters  # to a model of DNA, all other text is unknown tokens
+        return kind(letters=letters, max_length=inputs.max_length, tokenizer=content)
 
 
 @dataclass(frozen=True)

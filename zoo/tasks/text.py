@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -95,17 +95,18 @@ class LanguageModel(TokenTask):
 
     Args:
         rare: For `recall_perplexity`, a bigram is rare if the training text has it at most this often.
+        head: The linear layer that gives the logits. A `tied` one has no bias, and the token embeddings as its weight.
         **text: The data, `tokenizer` and `length`.
     """
 
     causal = True
     extra_tokens = 1
 
-    def __init__(self, *, rare: int = 10, **text: Any) -> None:
+    def __init__(self, *, rare: int = 10, head: Literal["biased", "unbiased", "tied"] = "biased", **text: Any) -> None:
         super().__init__(**text)
         if rare < 0:
             raise InputError(f"rare is a count of occurrences, and cannot be {rare}.")
-        self.rare = rare
+        self.rare, self.head_kind = rare, head
         self._rare: dict[bytes, Tensor] = {}
 
     def examples(self, windows: Tensor, hidden: Tensor) -> Batch:
@@ -113,6 +114,9 @@ class LanguageModel(TokenTask):
 
     def encoder(self, dim: int) -> nn.Module:
         return nn.Embedding(self.vocab, dim)
+
+    def head(self, dim: int) -> nn.Module:
+        return nn.Linear(dim, self.vocab, bias=self.head_kind == "biased")
 
     def more_scores(self, split: Split, loss: float, loss_on: Callable[[Split], float]) -> dict[str, float]:
         repeated = torch.cat([self._bigrams(batch)[self._repeats(batch)].unique() for batch in split.batches()])

@@ -57,11 +57,16 @@ class Subwords:
         self.names = [self.inner.id_to_token(n) or "" for n in range(max(self.inner.get_vocab().values()) + 1)]
 
     def encode(self, text: str) -> np.ndarray:
-        return np.array(self.inner.encode(text, add_special_tokens=False).ids, np.int64)
+        try:
+            return np.array(self.inner.encode(text, add_special_tokens=False).ids, np.int64)
+        except Exception as error:  # the library raises plain exceptions
+            fix = "A model that came without a tokenizer.json reads only the numbers of tokens, as in '12 7'."
+            raise InputError(f"The tokenizer cannot read {text[:40]!r}: {error}. {fix}") from error
 
     def template(self, texts: int) -> list[list[int]]:
         """Return the special tokens that the tokenizer puts before, between and after one text or two."""
-        encoded, ended = self.inner.encode("A", "A" if texts == 2 else None), 0
+        word = "0" if "0" in self.names else "A"  # some know only numbers
+        encoded, ended = self.inner.encode(word, word if texts == 2 else None), 0
         template: list[list[int]] = [[] for _ in range(texts + 1)]
         for token, text in zip(encoded.ids, encoded.sequence_ids, strict=True):
             if text is None:

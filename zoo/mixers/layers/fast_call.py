@@ -17,16 +17,17 @@ from zoo.ops.linear.api import linear
 from zoo.ops.norm.api import norm
 
 MIN_NUMBERS = 2**14  # in the input. Below it, torch's smaller overhead wins
+MODULES = (nn.Linear, nn.LayerNorm, nn.RMSNorm)
 
 
 def fast_call(module: nn.Module, x: Tensor, backend: str) -> Tensor:
-    """Return `module(x)`. A linear layer or a LayerNorm runs on the CPU kernels where those are faster.
+    """Return `module(x)`. A linear layer or a norm runs on the CPU kernels where those are faster.
 
     Any other module is called as it is, since it may call itself again, as a checkpoint does.
     """
     if torch.compiler.is_compiling() or type(x) is not Tensor or x.numel() < MIN_NUMBERS or not x.is_cpu:
         return module(x)
-    if is_traced(x) or backend not in ("auto", "numba") or not isinstance(module, nn.Linear | nn.LayerNorm):
+    if is_traced(x) or backend not in ("auto", "numba") or not isinstance(module, MODULES):
         return module(x)
     with _OnKernels():
         return module(x)
@@ -39,12 +40,28 @@ def _layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    if weight is None or weight.shape != input.shape[-1:] or not input.dtype == weight.dtype == torch.float32:
+    if weight is None or not _fits_the_kernel(input, weight):
         return F.layer_norm(input, normalized_shape, weight, bias, eps)
     return norm(input, weight, bias, is_centred=True, eps=eps)
 
 
-REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {F.linear: linear, F.layer_norm: _layer_norm}
+def _rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    if eps is None or weight is None or not _fits_the_kernel(input, weight):
+        return F.rms_norm(input, list(normalized_shape), weight, eps)
+    return norm(input, weight, eps=eps)
+
+
+def _fits_the_kernel(input: Tensor, weight: Tensor) -> bool:
+    return weight.shape == input.shape[-1:] and input.dtype == weight.dtype == torch.float32
+
+
+REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
+    F.linear: linear,
+    F.layer_norm: _layer_norm,
+    F.rms_norm: _rms_norm,
+}
 
 
 class _OnKernels(TorchFunctionMode):

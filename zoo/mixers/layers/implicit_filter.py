@@ -1,7 +1,7 @@
 """Hyena's implicit filter, which Orchid and M2 share.
 
     t = n / (seq_len − 1)
-    h[n] = exp(−δ t) ⊙ MLP([t, cos(2π f n / seq_len), −sin(2π f n / seq_len)])
+    h[n] = (exp(−δ t) + shift) ⊙ MLP([t, cos(2π f n / seq_len), −sin(2π f n / seq_len)])
 
 The MLP has three hidden layers with `sin(ω ⊙ ·)`, and `δ` is spread evenly over the channels.
 Stretched by `s`, the taps are `h[n / s] / s`: the same shape over `s` times the length, with the same sum.
@@ -39,6 +39,8 @@ class FilterOptions:
     decay: tuple[float, float]
     stretch: float = 1.0
     kind: FilterKind = "implicit"
+    shift: float = 0.0
+    positions: int | None = None
 
     def __post_init__(self) -> None:
         check_positive(filter_width=self.width, filter_frequency=self.frequency, filter_stretch=self.stretch)
@@ -47,10 +49,19 @@ class FilterOptions:
             raise InputError(f"filter_features must be odd and at least 3, not {self.features}.")
         if len(self.decay) != 2 or not min(self.decay) >= 0:
             raise InputError(f"filter_decay must be two rates of at least 0, not {self.decay}.")
+        check_positive(filter_positions=self.positions)
+        if not self.shift >= 0:
+            raise InputError(f"filter_shift must be at least 0, not {self.shift}.")
+        if self.kind == "bands" and (self.shift or self.positions):
+            raise InputError("filter_shift and filter_positions shape an implicit filter, and not filter_kind=bands.")
+        if self.positions and self.stretch != 1:
+            raise InputError("A filter with filter_positions is stored lag by lag, so it takes no filter_stretch.")
         object.__setattr__(self, "decay", tuple(self.decay))  # a config gives a list, which has no hash
 
     def build(self, dim: int, seq_len: int) -> "ImplicitFilter | BandFilter":
-        return BandFilter(dim, seq_len, self.stretch) if self.kind == "bands" else ImplicitFilter(dim, seq_len, self)
+        if self.kind == "bands":
+            return BandFilter(dim, seq_len, self.stretch)
+        return (StoredFilter if self.positions else ImplicitFilter)(dim, seq_len, self)
 
     def reset_skip(self, skip: Tensor) -> None:
         """Draw `β`. Beside bands it starts at 0, since it passes every frequency."""
@@ -73,7 +84,7 @@ def _features_and_window(
     t = n / max(seq_len - 1, 1)
     angle = n * (2 * math.pi / seq_len) * torch.linspace(1e-4, bands - 1, bands, dtype=dtype, device=device)
     rates = torch.linspace(*options.decay, dim, dtype=dtype, device=device)
-    return torch.cat([t, angle.cos(), -angle.sin()], dim=-1), torch.exp(-rates * t) / options.stretch
+    return torch.cat([t, angle.cos(), -angle.sin()], dim=-1), (torch.exp(-rates * t) + options.shift) / options.stretch
 
 
 _kept_features_and_window = device_constant(_features_and_window)
@@ -95,17 +106,50 @@ class ImplicitFilter(FullPrecision):
     def forward(self, length: int, backend: str = "auto") -> Tensor:
         """The taps, (D, L), in at least float32: half precision cannot tell positions apart."""
         dtype, device = working_dtype(self.frequency), self.frequency.device
-        is_kept = not is_traced(self.frequency) and not needs_reference() and length * self.dim <= MAX_KEPT_NUMBERS
-        constants = _kept_features_and_window if is_kept else _features_and_window
-        h, window = constants(device, length, self.seq_len, self.dim, self.options, dtype)
+        h, window = self._inputs(length, device, dtype)
         h = h.clone()  # a hook may change its input in place
         with no_autocast(device):
             for layer in self.hidden:
                 h = sine(fast_call(layer, h, backend), self.frequency, backend)
             return (fast_call(self.out, h, backend) * window).T  # it lies like the signal
 
+    def _inputs(self, length: int, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """Return the features, (L, features), and the window, (L, D)."""
+        is_kept = not is_traced(self.frequency) and not needs_reference() and length * self.dim <= MAX_KEPT_NUMBERS
+        constants = _kept_features_and_window if is_kept else _features_and_window
+        return constants(device, length, self.seq_len, self.dim, self.options, dtype)
+
     def no_weight_decay(self) -> set[str]:
         return {name for name, _ in self.named_parameters()}
+
+
+class StoredFilter(ImplicitFilter):
+    """An implicit filter whose features, `t` and `δ` are tables among its weights. They are not trained."""
+
+    def __init__(self, dim: int, seq_len: int, options: FilterOptions) -> None:
+        super().__init__(dim, seq_len, options)
+        assert options.positions is not None
+        self.features, self.times, self.rates = (  # not buffers, which a cast to half precision would round
+            nn.Parameter(self.frequency.new_empty(shape), requires_grad=False)
+            for shape in ((options.positions, options.features), (options.positions, 1), (dim,))
+        )
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if hasattr(self, "rates"):  # the base's constructor calls this before the tables exist
+            device, dtype = self.rates.device, working_dtype(self.rates)
+            features, _ = _features_and_window(device, len(self.times), self.seq_len, 1, self.options, dtype)
+            self.features.copy_(features)
+            self.times.copy_(features[:, :1])
+            self.rates.copy_(torch.linspace(*self.options.decay, self.dim, dtype=dtype, device=device))
+
+    def _inputs(self, length: int, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        lags = torch.arange(length, device=device)
+        rows = lags.clamp(max=len(self.times) - 1)
+        window = torch.exp(-self.rates.to(dtype) * self.times[rows].to(dtype)) + self.options.shift
+        return self.features[rows].to(dtype), window * (lags == rows)[:, None]
 
 
 class LongConv(nn.Module):
