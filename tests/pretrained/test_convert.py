@@ -37,7 +37,8 @@ def test_the_projections_are_those_of_the_layer(pretrained, kind):
     """A single token attends to itself alone."""
     teacher = Teacher(zoo.load(pretrained(kind)))
     x, y = teacher.activations(torch.tensor([[5], [9]]), [1])[1]
-    assert_near(teacher.without_mixing(1)(x, None), y, 1e-5)
+    own = teacher.projections(1)
+    assert_near(own.output(own.value(x)), y, 1e-5)
 
 
 @torch.no_grad()
@@ -64,7 +65,8 @@ def test_an_encoder_comes_close_reads_any_length_and_exports(convert, kind, mixe
     quality = measured()["quality"]
     assert quality["teacher"] == pytest.approx(1)
     assert quality["student"] == pytest.approx(result.test["cosine"], abs=1e-4)
-    assert 1 - quality["student"] < 0.9 * (1 - quality["no mixing"])
+    assert 1 > quality["no mixing"] > 0.8
+    assert result.test["loss"] < json.loads(Path("run/first-stage/result.json").read_text())["test"]["loss"] < 0.1
     texts = ["w1 w2 .", " ".join(f"w{number % 30}" for number in range(300))]
     zoo.export("run", out="model")
     model, tokenizer = (

@@ -34,10 +34,10 @@ from zoo.utils.registry import check_options, parameters_of
 
 OUTCOME, DAMAGE = "conversion.json", "damage.json"
 EXAMPLE = "zoo convert hf:distilbert/distilgpt2 mixer=hyena text=wiki.txt out=runs/hyena"
-TRAINER = {"batch_size": 8, "weight_decay": 0.0, "warmup_steps": 30, "head_lr": None}
-ENCODER, DECODER = {"max_steps": 2400, "eval_every": 400}, {"max_steps": 600, "eval_every": 200, "eval_examples": 64}
+TRAINER = {"batch_size": 4, "weight_decay": 0.0, "warmup_steps": 30, "head_lr": None}
+ENCODER, DECODER = {"max_steps": 4000, "eval_every": 1000}, {"max_steps": 300, "eval_every": 150, "eval_examples": 64}
 LR, AT_DIM = 7e-4, 384  # and in inverse proportion to the width
-LAYER_STEPS, LAYER_LR = 1 / 4, 1.5  # of the first stage, over those of the second
+LAYER_STEPS, LAYER_LR = 1 / 2, 1.5  # of the first stage, over those of the second
 LAYER_COST, MODEL_COST = 4, 8  # of a step, in forward passes of the teacher
 TASK_KEYS = ("task.length", "task.encoding", "task.input")
 NOT_FOR_MATCHING = ("decay_penalty", "compile", "head_lr", "target_accuracy", "patience", "schedule")

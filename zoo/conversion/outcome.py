@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from zoo.conversion.teacher import StandIn, Teacher
+from zoo.data.loader import TrainingBatches
 from zoo.runs.model import Model
 from zoo.runs.run import Run
 from zoo.runs.sizes import state_bytes
@@ -18,6 +19,7 @@ from zoo.utils.profiling import hardware, median_ms
 FORMAT = 1
 LENGTHS, LEAST_TOKENS = (16, 64, 256, 1024, 4096), 512  # short inputs are timed in a batch
 ROUNDS = 3
+FITTED_BATCHES, FITTED_EXAMPLES = 12, 4  # for the layers without mixing
 
 
 def loss_with(stand_ins: Mapping[int, StandIn], teacher: Teacher, run: Run, split: str) -> float:
@@ -29,10 +31,12 @@ def loss_with(stand_ins: Mapping[int, StandIn], teacher: Teacher, run: Run, spli
 def measure(teacher: Teacher, student: Model, run: Run) -> dict[str, Any]:
     """Return the content of `conversion.json`. It leaves both models with their positions repeated."""
     layers = student.backbone.record.layers
+    batches = TrainingBatches(run.splits["train"], run.task.augment, run.config.seed, FITTED_EXAMPLES)
+    sample = [batches[step].inputs.to(run.device) for step in range(FITTED_BATCHES)]
     losses = {
         "teacher": loss_with({}, teacher, run, "test"),
         "student": _loss(student, run, "test"),
-        "no mixing": loss_with({number: teacher.without_mixing(number) for number in layers}, teacher, run, "test"),
+        "no mixing": loss_with(teacher.without_mixing(sample, layers), teacher, run, "test"),
     }
     models = {"teacher": teacher.model, "student": student}
     states = {name: {length: state_bytes(one.backbone, length) for length in LENGTHS} for name, one in models.items()}

@@ -1,6 +1,6 @@
 """The attention layers of the pretrained model: their projections, what goes in and out, and standing in for them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,13 +13,14 @@ from zoo.models.swapping import attention_layers, family_of
 from zoo.runs.model import Model
 
 StandIn = Callable[[Tensor, Tensor | None], Tensor]  # from a layer's input and the mask to its output
+RIDGE = 0.05
 
 
 class Projection(NamedTuple):
     weight: Tensor  # (outputs, inputs)
     bias: Tensor
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
 
@@ -50,10 +51,17 @@ class Teacher:
         query, key, value = (Projection(*map(for_each_head, own)) for own in inputs)
         return Projections(query, key, value, output)
 
-    def without_mixing(self, number: int) -> StandIn:
-        """Return the layer as it would be if each token attended to itself alone."""
-        own = self.projections(number)
-        return lambda x, mask: own.output(own.value(x))
+    def without_mixing(self, batches: Sequence[Tensor], numbers: list[int]) -> dict[int, StandIn]:
+        """For each of these layers, fit the linear map of a token's own input that comes closest to its output."""
+        seen, maps = [self.activations(tokens, numbers) for tokens in batches], {}
+        for number in numbers:
+            x, y = (torch.cat([one[number][side].flatten(0, 1) for one in seen]).float() for side in (0, 1))
+            centred = x - x.mean(0)
+            gram = centred.T @ centred
+            ridge = RIDGE * gram.diagonal().median() * torch.eye(len(gram), device=gram.device)
+            weight = torch.linalg.solve(gram + ridge, centred.T @ y).T
+            maps[number] = Projection(weight, y.mean(0) - weight @ x.mean(0))
+        return dict(maps)
 
     @torch.no_grad()
     def activations(self, tokens: Tensor, numbers: list[int]) -> dict[int, tuple[Tensor, Tensor]]:

@@ -19,7 +19,7 @@ from zoo.utils.seeding import generator_for
 
 OBJECTIVE = Cosine()
 SHORTEST, LOOK_AHEAD = 8, 64  # tokens: of an example, and in which to find the start of a sentence
-PAIR_SHARE = 0.15
+PAIR_SHARE, CLOSED_SHARE = 0.15, 0.6  # of the batches, and of the pieces that get a full stop
 HELD_OUT = 256  # examples in each split
 
 
@@ -90,6 +90,9 @@ class Match(TextTask):
         template = inputs.template(texts=2 if kind < PAIR_SHARE and length >= 2 * SHORTEST else 1)
         room, texts = length - sum(map(len, template)), len(template) - 1
         parts = windows.gather(1, starts + torch.arange(room)).tensor_split(texts, dim=1)
+        if "." in (names := self.tokenizer.names or []):
+            for part in parts:
+                part[torch.rand(count, generator=generator) < CLOSED_SHARE, -1] = names.index(".")
         marks = [torch.tensor(own, dtype=torch.int64).expand(count, -1) for own in template]
         return torch.cat([marks[0], *(part for pair in zip(parts, marks[1:], strict=True) for part in pair)], dim=1)
 
