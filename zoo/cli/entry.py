@@ -134,13 +134,17 @@ options:
         """  zoo leaderboard suite=smoke
   zoo leaderboard suite=cpu cifar10.path=my_images speech.path=my_clips
   zoo leaderboard suite=smoke add=[mine] plugins=[mine.py]
+  zoo leaderboard suite=glue data=glue_data mixers=[hf:distilbert/distilbert-base-uncased,runs/converted]
   zoo leaderboard suite=paper list=true
   zoo leaderboard suite=paper hydra/launcher=submitit_slurm \\
     hydra.launcher.gpus_per_node=1 hydra.launcher.timeout_min=1440
 
 options:
   mixers=[A,B]  add=[C]  tasks=[T]                    in place of the suite's, beside them, a few of them
+  add=[hf:NAME,runs/RUN]                              rows that start from a pretrained model, or from a run
   seeds=[0,1,2]  lrs=[2e-3,6e-3]
+  pretrained_lrs=[3e-5,1e-4]                          the rates of pretrained rows; null takes that of zoo train
+  data=DIR                                            the folder of a suite's files, if it asks for one
   budget=converge|fixed                               train until runs level off, or all for trainer.max_steps
   model.OPTION=VALUE  trainer.OPTION=VALUE            for every run; a higher trainer.max_steps extends runs at the cap
   TASK.OPTION=VALUE                                   for one task, as in speech.path=DIR or mqar.trainer.max_steps=9000

@@ -8,6 +8,9 @@ from zoo.leaderboard.records import Failed, Finished, Record, last_finished
 from zoo.leaderboard.suite import TUNING_SEED, Settings, Suite
 from zoo.leaderboard.tuning import Tuning, best_at_the_end, beyond, rounds_for, tune
 from zoo.mixers.registry import MIXERS
+from zoo.models.backbone import as_specs
+from zoo.pretrained.hub import is_hub_name
+from zoo.runs.hub_folder import open_folder
 from zoo.runs.lengths import config_at_length
 from zoo.runs.migration import differences
 from zoo.runs.run import Run
@@ -75,6 +78,9 @@ class Cell:
     lengths: Sequence[int]
     target: float | None
     data: Mapping[int, DataDigest]  # by seed, where the task's data may depend on it
+    init: str | None = None  # what this row alone starts from
+    is_pretrained: bool = False
+    metric: str | None = None  # to show and rank by, where the suite names one
     _jobs: dict[tuple[float, int], Job] = field(default_factory=dict, compare=False)  # a name takes long to hash
 
     @property
@@ -137,17 +143,25 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
     for task in suite.tasks:
         for mixer in suite.mixers:
             settings = suite.settings_for(mixer, task)
-            mixers = settings["mixer"] if isinstance(settings["mixer"], list) else [settings["mixer"]]
-            needed = [owners.get(("mixer", str(name))) for name in mixers]
-            needed.append(owners.get(("task", str(settings["task"]))))
-            # A plugin is part of a run's identity, so a run names only those that it uses.
-            if own := [path for path in plugins if path in needed]:
-                settings["plugins"] = own
             try:
+                needed = [owners.get(("mixer", str(name))) for name in _mixer_names(settings)]
+                needed.append(owners.get(("task", str(settings["task"]))))
+                # A plugin is part of a run's identity, so a run names only those that it uses.
+                if own := [path for path in plugins if path in needed]:
+                    settings["plugins"] = own
                 cells.append(_cell(mixer, task, settings, suite, digests))
             except InputError as error:
                 raise InputError(f"{mixer} on {task}: {str(error).replace('task.path', f'{task}.path')}") from error
     return cells
+
+
+def _mixer_names(settings: Settings) -> list[Any]:
+    """Name the mixers that a cell's settings ask for, or else those of the run that it starts from."""
+    if "mixer" in settings:
+        return settings["mixer"] if isinstance(settings["mixer"], list) else [settings["mixer"]]
+    if not isinstance(init := settings["init"], str):
+        raise InputError(f"init takes hf:NAME or the folder of one run, and not {init!r}.")
+    return [] if is_hub_name(init) else [spec["name"] for spec in as_specs(open_folder(init).read_config()["mixer"])]
 
 
 def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict[str, DataDigest]) -> Cell:
@@ -162,13 +176,31 @@ def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict
     check_mixers_take_masks(run)
     for length in lengths:
         config_at_length(run, length)  # only to check it
-    seeds = [*suite.seeds, TUNING_SEED] if len(suite.lrs) > 1 else suite.seeds
+    is_pretrained = run.base is not None and run.base.as_base().is_pretrained
+    lrs = (suite.pretrained_lrs_for(task) or [config.trainer.lr]) if is_pretrained else suite.lrs
+    seeds = [*suite.seeds, TUNING_SEED] if len(lrs) > 1 else suite.seeds
     data = {seed: run_for(seed).config.data for seed in seeds} if config.data.loaded else {}
     target = suite.targets.get(task, config.trainer.target_accuracy)
     if target is not None and target > 1 and run.objective.primary.is_share:
         raise InputError(f"A target for accuracy is from 0 to 1, not {target:g}.")
     labels = mixer, task, suite.family_of("mixers", mixer), suite.family_of("tasks", task)
-    return Cell(*labels, settings, config, run.task.seq_len, suite.lrs, suite.seeds, lengths, target, data)
+    metric = suite.metrics.get(task)
+    if metric is not None and metric not in (reported := [own.name for own in run.objective.ranking_metrics]):
+        raise InputError(f"metrics names {metric}, and this task can be ranked by: {', '.join(reported)}.")
+    return Cell(
+        *labels,
+        settings,
+        config,
+        run.task.seq_len,
+        lrs,
+        suite.seeds,
+        lengths,
+        target,
+        data,
+        init=suite.mixers[mixer].get("init"),
+        is_pretrained=is_pretrained,
+        metric=metric,
+    )
 
 
 def _owners(plugins: Sequence[str]) -> dict[tuple[str, str], str]:

@@ -122,16 +122,21 @@ def time_task(folder: Path, cells: Sequence[Cell], *, is_estimate: bool) -> None
     keep_freed_memory()
     steps: dict[str, Callable[[], object]] = {}
     speeds: dict[str, Speed] = {}
-    first = Run.create(cells[0].settings | {"seed": cells[0].seeds[0]})
+    tokens: dict[str, float] = {}  # in a step
+    with_data: dict[str | None, Run] = {}  # by `init`, whose tokenizer decides how the data is read
     for cell in cells:
         try:
             load_plugins(cell.settings.get("plugins"))
-            steps[cell.config.name], speeds[cell.config.name] = _step_and_memory(first.with_config(cell.config))
+            if cell.init not in with_data:
+                with_data[cell.init] = Run.create(cell.settings | {"seed": cell.seeds[0]})
+            run = with_data[cell.init].with_config(cell.config)
+            tokens[cell.config.name] = cell.config.trainer.batch_size * _mean_length(run)
+            steps[cell.config.name], speeds[cell.config.name] = _step_and_memory(run)
         except Exception as error:
             speeds[cell.config.name] = Speed(**dict(classify(error)))
     try:
         for name, ms in median_ms(steps, rounds=25, seconds=TIMING_SECONDS).items():
-            speeds[name].tokens_per_second = round(1000 * first.config.trainer.batch_size * _mean_length(first) / ms)
+            speeds[name].tokens_per_second = round(1000 * tokens[name] / ms)
             speeds[name].step_ms, speeds[name].is_estimate = ms, is_estimate
     except Exception as error:
         speeds |= {name: Speed(**dict(classify(error))) for name in steps}

@@ -20,8 +20,9 @@ def render(board: Board) -> str:
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     styles, rows = plots.styles_for(board), plots.comparable_rows(board)
     tasks = [_task(task, cells, styles) for task, cells in tables.by_task(board).items()]
+    score = tables.score_name(board.cells).capitalize()
     figures = {
-        f"Accuracy against {name}, over all tasks": data_uri(svg(partial(plots.mean_score_against, styles, axis), rows))
+        f"{score} against {name}, over all tasks": data_uri(svg(partial(plots.mean_score_against, styles, axis), rows))
         for name, axis in AXES.items()
         if rows and len(tasks) > 1
     }

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
 from zoo.leaderboard.records import Board, Summary
+from zoo.leaderboard.tables import score_name
 
 MARKERS, GLYPHS = "osD^vP", "●■◆▲▼✚"
 GREY = "#9aa1ab"
@@ -43,7 +44,8 @@ def styles_for(board: Board) -> Styles:
 def learning_curves(styles: Styles, axes: Axes, cells: list[Summary]) -> None:
     _lines(styles, axes, {cell.mixer: cell.curve for cell in cells})
     axes.set(xlabel="step", xlim=(0, None))
-    _score_axis(axes, cells[0], "validation")
+    first = cells[0]
+    _score_axis(axes, first if first.chosen_by is first.primary else _by_own_metric(first), "validation")
 
 
 def score_by_length(styles: Styles, axes: Axes, cells: list[Summary]) -> None:
@@ -51,7 +53,12 @@ def score_by_length(styles: Styles, axes: Axes, cells: list[Summary]) -> None:
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.set_xlabel("length")
-    _score_axis(axes, cells[0].model_copy(update={"guessing": None}), "test")  # guessing changes with the length
+    _score_axis(axes, _by_own_metric(cells[0]), "test")  # guessing changes with the length
+
+
+def _by_own_metric(cell: Summary) -> Summary:
+    """Return the cell for an axis in the task's own metric, without the line for guessing."""
+    return cell.model_copy(update={"metric": cell.chosen_by.name, "guessing": None})
 
 
 def score_against(styles: Styles, axis: Axis, axes: Axes, cells: list[Summary]) -> None:
@@ -87,7 +94,7 @@ def mean_score_against(styles: Styles, axis: Axis, axes: Axes, rows: dict[str, l
     if axis is SPEED and axes.lines:  # `identity` would crowd the others into a corner
         axes.set_xscale("log", base=2)
         axes.xaxis.set(major_formatter="{x:,g}", minor_formatter=NullFormatter())
-    axes.set(xlabel=axis.label, ylabel="mean test accuracy")
+    axes.set(xlabel=axis.label, ylabel=f"mean test {score_name(cell for cells in rows.values() for cell in cells)}")
     axes.yaxis.set_major_formatter(_percent)
 
 

@@ -10,7 +10,8 @@ from ess.reporting.statistics import Variance, margin_of
 from zoo.leaderboard.cells import Cell
 from zoo.leaderboard.records import Audit, Averages, Board, Curve, Finished, Summary, last_finished
 from zoo.runs.sizes import short_conv_taps
-from zoo.scoring.metrics import Metric
+from zoo.scoring.metrics import SUITE_METRICS, Metric
+from zoo.utils.errors import InputError
 from zoo.utils.words import as_typed, as_words
 
 PARAMETER_MATCH = 0.15
@@ -23,7 +24,8 @@ def summarise(cells: Sequence[Cell], board: Board) -> list[Summary]:
         scored = [summary for summary in summaries if summary.task == task and summary.scores]
         _rank([summary for summary in scored if _can_be_ranked(summary)])
         for summary in scored:
-            sizes = [other.params or 0 for other in scored if other.mixer != "identity" or other is summary]
+            peers = [other for other in scored if (other.init is None) == (summary.init is None)]
+            sizes = [other.params or 0 for other in peers if other.mixer != "identity" or other is summary]
             summary.params_matched = abs((summary.params or 0) / statistics.median(sizes) - 1) <= PARAMETER_MATCH
     return summaries
 
@@ -62,6 +64,8 @@ def _summary(cell: Cell, board: Board) -> Summary:
         task_family=cell.task_family,
         short_conv=short_conv_taps(cell.config.to_dict()),
         runs=[job.name for job in cell.scored(records)],
+        init=cell.init,
+        pretrained_lrs=list(cell.lrs) if cell.is_pretrained else None,
         **_over_seeds(cell, tested),
     )
 
@@ -70,21 +74,25 @@ def _over_seeds(cell: Cell, runs: list[Finished]) -> dict[str, Any]:
     """The fields of a `Summary` that come from its scored runs."""
     if not runs:
         return {"scores": []}
-    metric, tests = runs[0].metric, [run.test for run in runs if run.test]
+    own, tests = runs[0].metric, [run.test for run in runs if run.test]
+    metric = SUITE_METRICS[cell.metric or own.name]
+    if not all(metric.name in test for test in tests):
+        raise InputError(f"An earlier release scored {cell.task} without {metric.name}. Choose another out=DIR.")
     scores = [test[metric.name] for test in tests]
     reached = [steps for run in runs if cell.target is not None and (steps := run.steps_to(cell.target))]
     curve = _mean_curve([run.curve for run in runs])
     return {
         "metric": metric.name,
+        "validation_metric": own.name,
         "scores": scores,
         "mean": _mean(scores),
         "spread": _spread(scores),
         "examples": tests[0]["examples"],
         "validation_examples": runs[0].validation.get("examples"),
-        "guessing": _mean(test.get(metric.baseline) for test in tests),
+        "guessing": _mean(map(metric.guessing_in, tests)),
         "params": runs[0].params,
         "state_bytes": runs[0].state_bytes,
-        "improving": any(run.ending is None for run in runs) if cell.converges else is_improving(curve, metric),
+        "improving": any(run.ending is None for run in runs) if cell.converges else is_improving(curve, own),
         "is_solved": len(runs) == len(cell.seeds) and all(run.ending == "solved" for run in runs),
         "reached": len(reached),
         "steps_to_target": round(statistics.mean(reached)) if len(reached) == len(cell.seeds) else None,
@@ -133,7 +141,7 @@ def _rank(summaries: list[Summary]) -> None:
 
 
 def clearly_beats(one: Summary, other: Summary) -> bool:
-    """Apply Welch's test at 95%. Seeds that share a test set agree on its luck, so its binomial noise is added."""
+    """Apply Welch's test at 95%. Seeds that share a test set agree on its luck, so its own noise is added."""
     if one.is_solved and other.is_solved:  # both were stopped at the target, so their order means nothing
         return False
     lead = one.primary.merit(one.mean - other.mean)
@@ -141,7 +149,7 @@ def clearly_beats(one: Summary, other: Summary) -> bool:
         ((cell.spread or 0) ** 2 / len(cell.scores), len(cell.scores) - 1) for cell in (one, other)
     ]
     if one.primary.is_share:
-        variances += [(cell.mean * (1 - cell.mean) / cell.examples, math.inf) for cell in (one, other)]
+        variances += [(cell.primary.sampling_variance(cell.mean, cell.examples), math.inf) for cell in (one, other)]
     return lead > margin_of(variances)
 
 

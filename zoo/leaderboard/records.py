@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
-from zoo.scoring.metrics import METRICS, Metric, primary_metric
+from zoo.scoring.metrics import SUITE_METRICS, Metric, primary_metric
 from zoo.settings.identity import identity
 from zoo.sweeps.failures import Failure
 from zoo.training.stopping import Ending
@@ -148,8 +148,11 @@ class Summary(BaseModel):
     task_family: str | None = None
     short_conv: str | None = None  # the taps of the block's, and of the mixer's own
     runs: list[str] | None = None  # the names of its scored runs
+    init: str | None = None  # what this row alone starts from
+    pretrained_lrs: list[float] | None = None  # the rates of a pretrained row, in place of the suite's `lrs`
     # The rest is set once there is a score.
     metric: str = "accuracy"
+    validation_metric: str | None = None  # of the curve, the target and the other lengths; None is `metric`
     mean: float = 0.0
     spread: float | None = None
     examples: int = 0
@@ -173,7 +176,12 @@ class Summary(BaseModel):
 
     @property
     def primary(self) -> Metric:
-        return METRICS[self.metric]
+        return SUITE_METRICS[self.metric]
+
+    @property
+    def chosen_by(self) -> Metric:
+        """The task's own metric, by which rates, stops and weights are chosen."""
+        return SUITE_METRICS[self.validation_metric or self.metric]
 
     def seconds_for(self, steps: int | None) -> float | None:
         """The time of those steps, at the speed that the mixers had when they took turns."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 
 from zoo.leaderboard.records import Budget
 from zoo.leaderboard.yaml_file import read_yaml
+from zoo.pretrained.hub import is_hub_name
 from zoo.utils.errors import InputError, unknown
 from zoo.utils.io import user_path
 from zoo.utils.words import as_typed
@@ -18,8 +19,11 @@ Settings = dict[str, Any]
 TUNING_SEED = 1000
 SET_BY_THE_SUITE = {"mixer": "mixers", "seed": "seeds", "trainer.lr": "lrs", "out": "out", "plugins": "plugins"}
 COMMAND_KEYS = ("suite", "out", "plugins", "note", "list", "estimate", "retime")
+REPLACED_KEYS = ("seeds", "lrs", "pretrained_lrs", "budget", "data")  # the command line's value replaces the file's
 GRID_EXAMPLE = "grid: {mixer.state_size: [2, 8, 32]}"
 NO_DEFAULT = "???"  # as in Hydra
+DATA_FOLDER = "${data}"  # in a task's settings, it stands for the suite's `data`
+SHAPING = ("mixer", "model")  # the sections that a row with its own `init` takes from there
 # With a constant rate, an EMA over the last tenth of the run does the work of a cooldown.
 CONVERGING = {"trainer.patience": 8, "trainer.keep": "best", "trainer.average_decay": 0.999}
 
@@ -49,6 +53,7 @@ def _flat(settings: Any) -> Any:
 
 
 Entries = Annotated[dict[str, Settings], BeforeValidator(_labelled), Field(min_length=1)]
+Rates = Annotated[list[PositiveFloat], BeforeValidator(_listed), Field(min_length=1)]
 
 
 class Suite(BaseModel):
@@ -60,11 +65,14 @@ class Suite(BaseModel):
     tasks: Entries
     budget: Budget | None = None  # None keeps that of the folder, and a new one converges
     seeds: Annotated[list[int], BeforeValidator(_listed), Field(min_length=1)] = [0, 1, 2]
-    lrs: Annotated[list[PositiveFloat], BeforeValidator(_listed), Field(min_length=1)] = [2e-3, 6e-3, 1.8e-2]
+    lrs: Rates = [2e-3, 6e-3, 1.8e-2]
+    pretrained_lrs: Rates | dict[str, Rates] | None = None  # for all tasks or by task; None is the rate of `zoo train`
+    data: str | None = None  # the folder that `DATA_FOLDER` stands for
+    metrics: dict[str, str] = {}  # to show and rank by, by task; by default the task's own
     settings: Annotated[Settings, BeforeValidator(_flat)] = {}  # for every run
     targets: dict[str, PositiveFloat] = {}  # to count steps to, by task; by default `trainer.target_accuracy`
     lengths: dict[str, Annotated[list[PositiveInt], BeforeValidator(_listed)]] = {}  # to test at, by task
-    mean: bool = False  # whether the tables show each mixer's mean accuracy over the tasks
+    mean: bool = False  # whether the tables show each mixer's mean score over the tasks
     notes: Annotated[list[str], BeforeValidator(_listed)] = []  # shown with the results
     _families: dict[str, dict[str, str]] = {}
 
@@ -74,16 +82,37 @@ class Suite(BaseModel):
 
     def expand_grids(self) -> None:
         """Replace each entry that has a `grid` by an entry for each combination of its values."""
-        self.mixers, of_mixers = _expanded(self.mixers)
+        self.mixers, of_mixers = _expanded({label: _with_init(label, own) for label, own in self.mixers.items()})
         self.tasks, sources = _expanded(self.tasks, key="task")
         self._families = {"mixers": of_mixers, "tasks": sources}
-        self.targets = {label: self.targets[own] for label, own in sources.items() if own in self.targets}
-        self.lengths = {label: self.lengths[own] for label, own in sources.items() if own in self.lengths}
+
+        def by_new_label(values: dict[str, Any]) -> dict[str, Any]:
+            return {label: values[own] for label, own in sources.items() if own in values}
+
+        self.targets, self.lengths, self.metrics = map(by_new_label, (self.targets, self.lengths, self.metrics))
+        if isinstance(self.pretrained_lrs, dict):
+            self.pretrained_lrs = by_new_label(self.pretrained_lrs)
+
+    def fill_in_data(self) -> None:
+        """Put the folder that `data` names into the tasks' settings."""
+        for settings in self.tasks.values():
+            for key, value in settings.items():
+                if isinstance(value, str) and DATA_FOLDER in value:
+                    if self.data is None:
+                        raise InputError(f"The suite {self.name} needs data=DIR, the folder of its files.")
+                    settings[key] = value.replace(DATA_FOLDER, self.data)
+
+    def pretrained_lrs_for(self, task: str) -> list[float] | None:
+        return self.pretrained_lrs.get(task) if isinstance(self.pretrained_lrs, dict) else self.pretrained_lrs
 
     def settings_for(self, mixer: str, task: str) -> Settings:
         """The settings of a cell, where the mixer's own win."""
-        own = {"mixer": mixer, **self.mixers[mixer]}
-        settings = own | {"task": task} | self.settings | self.tasks[task] | own
+        own, shared = self.mixers[mixer], {"task": task} | self.settings | self.tasks[task]
+        if "init" in own:
+            shared = {key: value for key, value in shared.items() if not _shapes_the_model(key)}
+        else:
+            own = {"mixer": mixer, **own}
+        settings = own | shared | own
         if self.budget == "fixed":
             for key in ("trainer.target_accuracy", "trainer.patience"):
                 if settings.get(key) is not None:
@@ -97,6 +126,16 @@ class Suite(BaseModel):
     def missing_keys(self, task: str) -> list[str]:
         """The keys of the command line without which a task cannot run, such as the path of its files."""
         return [key.replace("task", task, 1) for key, value in self.tasks[task].items() if value == NO_DEFAULT]
+
+
+def _with_init(label: str, settings: Settings) -> Settings:
+    """Read a label such as hf:NAME or runs/converted as the entry's `init`, unless the entry names its model."""
+    is_location = is_hub_name(label) or "/" in label or "\\" in label
+    return {"init": label} | settings if is_location and not {"mixer", "grid.init"} & set(settings) else settings
+
+
+def _shapes_the_model(key: str) -> bool:
+    return key.partition(".")[0] in SHAPING or key == "task.tokenizer"
 
 
 def suite_names() -> list[str]:
@@ -117,6 +156,7 @@ def load_suite(name: str, overrides: Mapping[str, Any]) -> Suite:
     suite = _validated({"name": path.stem} | given, f"In {path}, ")
     suite = _validated(_overridden(suite, overrides), "")
     suite.expand_grids()
+    suite.fill_in_data()
     _check_fair(suite)
     return suite
 
@@ -135,7 +175,8 @@ def _expanded(entries: dict[str, Settings], key: str = "mixer") -> tuple[dict[st
             own = ", ".join([label, *(f"{name.rpartition('.')[2]}={as_typed(value)}" for name, value in point.items())])
             if own in expanded:
                 raise InputError(f"The label {own} stands twice.")
-            expanded[own], sources[own] = ({key: label} if grid else {}) | fixed | point, label
+            is_named_by_label = bool(grid) and not (key == "mixer" and "init" in fixed | point)
+            expanded[own], sources[own] = ({key: label} if is_named_by_label else {}) | fixed | point, label
     return expanded, sources
 
 
@@ -161,7 +202,7 @@ def _overridden(suite: Suite, overrides: Mapping[str, Any]) -> dict[str, Any]:
         section, _, option = key.rpartition(".")
         task, _, inner_section = section.rpartition(".")
         named = [label for label, settings in tasks.items() if section in (label, settings.get("task"))]
-        if key in ("seeds", "lrs", "budget"):
+        if key in REPLACED_KEYS:
             fields[key] = value
         elif task in tasks and inner_section in ("model", "trainer"):
             tasks[task][f"{inner_section}.{option}"] = value
@@ -169,22 +210,27 @@ def _overridden(suite: Suite, overrides: Mapping[str, Any]) -> dict[str, Any]:
             for label in named or tasks:
                 tasks[label][f"task.{option}" if named else key] = value
         elif key not in ("mixers", "add", "tasks"):
-            keys = ["mixers", "add", "tasks", "seeds", "lrs", "budget", *COMMAND_KEYS]
+            keys = ["mixers", "add", "tasks", *REPLACED_KEYS, *COMMAND_KEYS]
             by_task = [f"{label}.{option if section else 'OPTION'}" for label in tasks]
             budgets = [f"{label}.trainer.max_steps" for label in tasks] + ["trainer.max_steps"]
             raise unknown("key", key, [*keys, "model.OPTION", "trainer.OPTION", *by_task, *budgets])
-    for label in (*_labelled(overrides.get("tasks", [])), *suite.targets, *suite.lengths):
+    with_rates = fields["pretrained_lrs"] if isinstance(fields["pretrained_lrs"], dict) else {}
+    for label in (*_labelled(overrides.get("tasks", [])), *suite.targets, *suite.lengths, *suite.metrics, *with_rates):
         if label not in tasks:
             raise unknown("task of this suite", label, tasks)
     mixers = _labelled(overrides.get("mixers", suite.mixers)) | _labelled(overrides.get("add", []))
-    fields["mixers"] = {label: suite.mixers.get(label, {}) for label in mixers}
+    fields["mixers"] = {
+        label: own or suite.mixers.get(label, {}) for label, own in mixers.items() if label != NO_DEFAULT
+    }
+    if mixers and not fields["mixers"]:
+        raise InputError(f"The suite {suite.name} needs the models to compare, as in mixers=[hf:NAME,runs/converted].")
     fields["tasks"] = {label: tasks[label] for label in _labelled(overrides.get("tasks", tasks))}
     return fields
 
 
 def _check_fair(suite: Suite) -> None:
     for label, settings in suite.mixers.items():
-        for key in settings:
+        for key in (key for key in settings if key != "init"):
             if "." not in key and key not in ("task", "model", "trainer", *SET_BY_THE_SUITE):
                 raise InputError(f"The mixer {label} has the unknown key {key!r}. Did you mean 'mixer.{key}'?")
             if key.partition(".")[0] != "mixer" or key == "mixer.dim":

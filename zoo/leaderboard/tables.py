@@ -19,7 +19,8 @@ from zoo.utils.formatting import counted, duration, not_a_formula, plain_console
 MARKS = {
     "°": "a seed was still at guessing when it met the cap",
     "†": "the chosen learning rate is at an end of the grid, so a better one may lie beyond",
-    "‡": f"more than {PARAMETER_MATCH:.0%} from the median parameter count of the mixers other than identity",
+    "‡": f"more than {PARAMETER_MATCH:.0%} from the median parameter count of the mixers other than identity. "
+    "Rows with their own init are compared among themselves",
     "*": "ESS was measured within windows",
 }
 RISING = {
@@ -133,7 +134,7 @@ def by_length(cells: list[Summary]) -> list[dict[str, Entry]]:
     return [
         {"mixer": Entry(cell.mixer, cell.mixer.casefold())}
         | {
-            f"{length:,}": Entry("–") if value is None else Entry(cell.primary.number(value), value)
+            f"{length:,}": Entry("–") if value is None else Entry(cell.chosen_by.number(value), value)
             for length, value in cell.by_length.items()
         }
         for cell in cells
@@ -177,13 +178,24 @@ def _mean_share(scores: list[float | None], cells: list[Summary]) -> Entry:
     return _entry(100 * sum(known) / len(known) if len(known) == len(cells) else None, "{:.1f}")
 
 
+def score_name(cells: Iterable[Summary]) -> str:
+    """Say "accuracy", or "score" where a task is ranked by another share, such as F1."""
+    return "score" if any(cell.primary.is_share and cell.metric != "accuracy" for cell in cells) else "accuracy"
+
+
+def _span(numbers: list[int]) -> str:
+    """Write one number, or the range of several: by default, a pretrained row has a budget of its own."""
+    least, most = min(numbers), max(numbers)
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
 def caption(cells: list[Summary]) -> str:
     first = cells[0]
-    text = f"{first.steps:,} steps of {first.batch_size:,} examples."
+    text = f"{_span([cell.steps for cell in cells])} steps of {_span([cell.batch_size for cell in cells])} examples."
     if first.converges:
         text = f"At most {text}"
     if first.target is not None:
-        text += f" The target is {first.primary.show(first.target)} on validation."
+        text += f" The target is {first.chosen_by.show(first.target)} on validation."
     if first.scores:
         unit = " in %" if first.primary.is_share else ""
         text += f" Test {first.metric}{unit}, on {first.examples:,} examples."
@@ -191,6 +203,8 @@ def caption(cells: list[Summary]) -> str:
         text += f" Guessing scores {first.primary.show(first.guessing)}."
     if first.converges and first.validation_examples:
         text += f" Rates, stops and weights are chosen on {first.validation_examples:,} validation examples."
+    if first.chosen_by is not first.primary:
+        text += f" Validation goes by {first.chosen_by.name}."
     return text
 
 
@@ -219,15 +233,19 @@ def notes(board: Board) -> list[str]:
     lrs, seeds = (", ".join(f"{n:g}" for n in numbers) for numbers in (suite.lrs, suite.seeds))
     widened = ", or beyond if the best is at an end" if suite.budget == "converge" and len(suite.lrs) > 2 else ""
     tuning = f"Its learning rate is the best on validation of {lrs}{widened}, tried on a separate seed."
+    is_tuned = len(suite.lrs) > 1 and not all(cell.pretrained_lrs for cell in cells)
+    has_one_budget = all(len({cell.steps for cell in own}) == 1 for own in by_task(board).values())
+    fixed = "the same number of steps" if has_one_budget else "the steps that zoo train would give it"
     marks = {"↗": RISING[suite.budget]} | MARKS
     shown = " ".join(entry.text for cell in cells for name, entry in row(cell).items() if name != "mixer")
     trained = "; ".join(sorted({name for cell in cells for name in cell.hardware}))
     timed = "; ".join(sorted({cell.speed.hardware for cell in cells if cell.speed.hardware}))
     lines = [
-        f"A cell is the mean ± standard deviation over seeds {seeds}. " + (tuning if len(suite.lrs) > 1 else ""),
+        f"A cell is the mean ± standard deviation over seeds {seeds}. " + (tuning if is_tuned else ""),
+        _pretrained_note(cells),
         "A run stops when it has levelled off, or solved its task. Cells that solved it share a rank."
         if suite.budget == "converge"
-        else "Every run takes the same number of steps.",
+        else f"Every run takes {fixed}.",
         "In parentheses are the mean steps to the target, if every seed got there. Seconds are those of these steps."
         if any(cell.target for cell in cells)
         else "",
@@ -249,6 +267,15 @@ def notes(board: Board) -> list[str]:
     return [line.strip() for line in lines if line]
 
 
+def _pretrained_note(cells: list[Summary]) -> str:
+    if not (pretrained := [cell for cell in cells if cell.pretrained_lrs]):
+        return ""
+    is_tuned = any(len(cell.pretrained_lrs or ()) > 1 for cell in pretrained)
+    rate = "the best on validation of pretrained_lrs" if is_tuned else "not tuned"
+    names = ", ".join(dict.fromkeys(cell.mixer for cell in pretrained))
+    return f"Pretrained: {names}. Their learning rate is {rate}, and tokens/s counts each one's own tokens."
+
+
 def show(board: Board) -> None:
     console = plain_console()
     console.soft_wrap = False
@@ -262,7 +289,9 @@ def show(board: Board) -> None:
     if board.suite.mean:
         means = [{"mixer": Entry(mixer), "mean": scores["mean"][0]} for mixer, scores in overview(board).items()]
         console.print(
-            "\nMean test accuracy over the tasks, in %.", _terminal_table(means, [False] * len(means)), sep="\n"
+            f"\nMean test {score_name(board.cells)} over the tasks, in %.",
+            _terminal_table(means, [False] * len(means)),
+            sep="\n",
         )
     console.print("", *notes(board), "", sep="\n")
 
@@ -288,11 +317,12 @@ def markdown_overview(board: Board) -> str:
 
 def markdown_headline(board: Board) -> str:
     """The overview, with what a reader needs who sees nothing else."""
-    about = f"Test accuracy in %, over {len(board.suite.seeds)} seeds. Bold is clearly the best."
+    about = f"Test {score_name(board.cells)} in %, over {len(board.suite.seeds)} seeds. Bold is clearly the best."
     if board.suite.budget == "converge":
         about += " Runs go on until they level off or solve the task."
     else:
-        about += f" Steps: {', '.join(f'{task} {cells[0].steps:,}' for task, cells in by_task(board).items())}."
+        steps = (f"{task} {_span([cell.steps for cell in cells])}" for task, cells in by_task(board).items())
+        about += f" Steps: {', '.join(steps)}."
     if targets := {cell.task: f"{100 * cell.target:g}%" for cell in board.cells if cell.target}:
         about += f" In parentheses are the steps to a target: {', '.join(map(' '.join, targets.items()))}."
     if any(cell.improving for cell in board.cells):

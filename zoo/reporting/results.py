@@ -89,11 +89,14 @@ def _runs_of_board(board: Board, folder: Path) -> Iterator[_Found]:
             config = run.config and upgrade_config(run.config)
             seed = config["seed"] if config else int(run.job.rpartition(" ")[2])
             columns = {"mixer": cell.family or cell.mixer, "task": cell.task_family or cell.task, "seed": seed}
-            columns |= _scores(run) | {f"{cell.metric}@{length}": score for length, score in run.by_length.items()}
+            columns |= _scores(run) | {
+                f"{cell.chosen_by.name}@{length}": score for length, score in run.by_length.items()
+            }
             columns |= {"short_conv": config and short_conv_taps(config), "steps": run.steps, "seconds": run.seconds}
             columns |= {"tokens_per_second": cell.speed.tokens_per_second, "peak_mib": cell.speed.peak_mib}
             columns |= _ess(run.ess.model_dump()["forward"])
-            yield _Found(config, columns | {"lr_is_tuned": len(board.suite.lrs) > 1, "path": str(folder / RUNS / name)})
+            is_tuned = len(cell.pretrained_lrs or board.suite.lrs) > 1
+            yield _Found(config, columns | {"lr_is_tuned": is_tuned, "path": str(folder / RUNS / name)})
 
 
 def _scored_runs(board: Board, cell: Summary) -> Iterator[tuple[str, Finished]]:

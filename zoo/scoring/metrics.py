@@ -13,6 +13,7 @@ class Metric:
     name: str  # its key in a split's scores
     is_share: bool  # of right answers: from 0 to 1, higher is better, and shown in percent. Else it is an error
     baseline: str  # the key of what a rule scores that ignores the question
+    is_correlation: bool = False  # it is shown as a share is, but may fall to -1, and guessing scores 0
 
     def show(self, value: float) -> str:
         return f"{value:.1%}" if self.is_share else self.number(value)
@@ -33,6 +34,14 @@ class Metric:
         That is 2% of an error. For a share it is a point, and above 90% a tenth of what is left.
         """
         return min(0.01, (1 - value) / 10) if self.is_share else 0.02 * abs(value)
+
+    def sampling_variance(self, value: float, examples: int) -> float:
+        """Estimate the noise that the choice of test examples adds. A correlation's is that of balanced classes."""
+        return (1 - value**2 if self.is_correlation else value * (1 - value)) / examples
+
+    def guessing_in(self, scores: Mapping[str, float]) -> float | None:
+        """Return what guessing scores on the split that has these scores."""
+        return 0.0 if self.is_correlation else scores.get(self.baseline)
 
     def best(self, values: Iterable[float]) -> float:
         return max(values, key=self.merit)
@@ -58,6 +67,10 @@ MICRO_F1 = Metric("micro_f1", is_share=True, baseline="baseline_micro_f1")
 RMSE = Metric("rmse", is_share=False, baseline="baseline_rmse")
 # Scores are ranked by the first that they have.
 METRICS = {metric.name: metric for metric in (MICRO_F1, ACCURACY, RMSE, LOSS)}
+F1 = Metric("f1", is_share=True, baseline="baseline_f1")
+MCC = Metric("mcc", is_share=True, baseline="baseline_mcc", is_correlation=True)
+SPEARMAN = Metric("spearman", is_share=True, baseline="baseline_spearman", is_correlation=True)
+SUITE_METRICS = METRICS | {metric.name: metric for metric in (F1, MCC, SPEARMAN)}  # a suite may rank by any of these
 
 
 def primary_metric(scores: Mapping[str, float]) -> Metric:

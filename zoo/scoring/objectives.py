@@ -30,6 +30,11 @@ class Objective(ABC):
         """The significant digits with which a prediction is written."""
         return 8
 
+    @property
+    def ranking_metrics(self) -> tuple[Metric, ...]:
+        """The metrics among its scores that a suite can rank by."""
+        return (self.primary,)
+
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over scored targets."""

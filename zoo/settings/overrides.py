@@ -11,7 +11,7 @@ from zoo.settings import hydra_adapter
 from zoo.utils.errors import InputError
 
 SETTING = re.compile(r"\+{0,2}([A-Za-z_](?:[\w./-]| \b)*)=(.*)", re.DOTALL)  # a suite's label may hold spaces
-VERBATIM_KEYS = ("audio", "image", "init", "note", "out", "prompt", "suite", "text")
+VERBATIM_KEYS = ("audio", "data", "image", "init", "note", "out", "prompt", "suite", "text")
 
 
 class Axis(list[Any]):

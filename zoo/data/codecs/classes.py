@@ -14,7 +14,7 @@ from torch import Tensor
 
 from zoo.data.codecs.class_names import NamedTargets
 from zoo.data.splits import SPLITS
-from zoo.scoring.metrics import MICRO_F1
+from zoo.scoring.metrics import F1, MCC, MICRO_F1, Metric
 from zoo.scoring.objectives import Classification, MetricSums
 from zoo.utils.errors import InputError
 from zoo.utils.formatting import some_of
@@ -22,7 +22,14 @@ from zoo.utils.formatting import some_of
 
 @dataclass(frozen=True, kw_only=True)
 class Classes(Classification, NamedTargets):
-    """One class for each record. The baseline always names the split's largest class."""
+    """One class for each record. The baseline always names the split's largest class.
+
+    Of two classes, `f1` is that of the second, such as 1 beside 0. Its baseline always names that class.
+    """
+
+    @property
+    def ranking_metrics(self) -> tuple[Metric, ...]:
+        return (self.primary, MCC, F1) if len(self.names) == 2 else (self.primary, MCC)
 
     def with_names(self, cells: list[bytes], counts: np.ndarray, columns: Sequence[str]) -> NamedTargets:
         """Return the codec of these cells, which is `Labels` if any has more names than one, or none."""
@@ -73,6 +80,9 @@ class Classes(Classification, NamedTargets):
         largest, classes = rows[3].max() / len(true), np.count_nonzero(rows[3])
         scores = {"macro_f1": float(rows[2].mean()), "mcc": matthews_correlation(true, predicted)}
         scores["baseline_macro_f1"] = float(2 * largest / (1 + largest) / classes)
+        if len(self.names) == 2:
+            scores["f1"] = float(metrics.f1_score(true, predicted, zero_division=0))
+            scores["baseline_f1"] = float(2 * true.mean() / (1 + true.mean()))
         if len(self.names) == classes == 2:
             scores["auroc"] = float(metrics.roc_auc_score(true, kept[:, 1].nan_to_num().numpy()))
         return scores | {"details": _by_class([self.names[number] for number in present.tolist()], rows)}

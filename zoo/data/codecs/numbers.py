@@ -13,7 +13,7 @@ from zoo.data.codecs.base import TargetCodec
 from zoo.data.codecs.cells import array_in, number_in
 from zoo.data.codecs.series import mean_and_std
 from zoo.data.sources.rows import Row
-from zoo.scoring.metrics import RMSE
+from zoo.scoring.metrics import RMSE, SPEARMAN, Metric
 from zoo.scoring.objectives import Regression
 from zoo.utils.errors import InputError
 
@@ -29,6 +29,10 @@ class Numbers(Regression, TargetCodec):
     std: tuple[float, ...] = ()
 
     primary = RMSE
+
+    @property
+    def ranking_metrics(self) -> tuple[Metric, ...]:
+        return RMSE, SPEARMAN
 
     @property
     def digits(self) -> int:
@@ -84,8 +88,17 @@ class Numbers(Regression, TargetCodec):
             return {"rmse": np.sqrt(mse) * std, "mae": np.abs(errors).mean(0) * std, "r2": r2}
 
         each = scores(errors) | {f"baseline_{key}": values for key, values in scores(true).items()}  # the mean is 0
+        each["spearman"] = np.array(list(map(spearman_correlation, true.T, kept.numpy().T)))
         details = {name: {key: float(each[key][n]) for key in each} for n, name in enumerate(self.names)}
         return {key: float(values.mean()) for key, values in each.items()} | {"details": details}
 
     def _values(self, cells: Sequence[bytes]) -> np.ndarray:
         return np.frombuffer(b"".join(cells)).reshape(len(cells), len(self.names))
+
+
+def spearman_correlation(true: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the correlation of the ranks, or 0 where a side is constant or not finite, and so has no order."""
+    from scipy.stats import spearmanr
+
+    has_order = all(np.isfinite(side).all() and side.min() < side.max() for side in (true, predicted))
+    return float(spearmanr(true, predicted).statistic) if has_order else 0.0
