@@ -12,9 +12,11 @@ from sklearn import metrics
 
 import zoo
 from tests.helpers import board_in
+from tests.pretrained.test_published_mixers import save_mamba
 from zoo.data.codecs.numbers import spearman_correlation
 from zoo.leaderboard import running
 from zoo.leaderboard.suite import load_suite
+from zoo.reporting.grouping import points_of
 from zoo.runs.run import Run
 from zoo.utils.errors import InputError
 
@@ -80,6 +82,12 @@ def test_a_converted_run_is_a_row_and_its_rates_are_tried(board, pretrained, fil
     assert "best on validation of pretrained_lrs" in out
     again = board("mixers=[./converted]", pretrained_lrs={"pairs": [1e-4, 1e-3]})[1]
     assert again["./converted"]["runs"] == cells["student"]["runs"]
+
+
+def test_a_report_keeps_a_published_mixer_in_the_panel_of_its_task(board):
+    save_mamba("mamba", "mamba")
+    board("add=[hf:mamba]")
+    assert [point.panel for point in points_of(zoo.results("board"), ["state_bytes"])] == ["pairs", "pairs"]
 
 
 def test_a_task_is_shown_by_the_metric_that_the_suite_names(board):

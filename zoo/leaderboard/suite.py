@@ -89,7 +89,9 @@ class Suite(BaseModel):
         def by_new_label(values: dict[str, Any]) -> dict[str, Any]:
             return {label: values[own] for label, own in sources.items() if own in values}
 
-        self.targets, self.lengths, self.metrics = map(by_new_label, (self.targets, self.lengths, self.metrics))
+        self.targets = by_new_label(self.targets)
+        self.lengths = by_new_label(self.lengths)
+        self.metrics = by_new_label(self.metrics)
         if isinstance(self.pretrained_lrs, dict):
             self.pretrained_lrs = by_new_label(self.pretrained_lrs)
 

@@ -42,6 +42,9 @@ def varying(runs: pd.DataFrame) -> list[str]:
         derived.add("model.mlp_ratio")
     if "trainer.patience" in runs and runs["trainer.patience"].notna().all():
         derived |= {"trainer.max_steps"} if (runs["trainer.schedule"] == "constant").all() else set()  # it is a cap
+    if "init" in keys and "task.token_dropout" in keys:  # a published mixer brings its own
+        by_start = runs.groupby("init", dropna=False)["task.token_dropout"].nunique()
+        derived |= {"task.token_dropout"} if (by_start <= 1).all() else set()
     if runs["lr_is_tuned"].all():
         derived.add("trainer.lr")
     return [key for key in keys if key not in derived]
