@@ -56,11 +56,11 @@ def jacobian_ess(
     check_direction(direction)
     positions = checked_cuts(x.shape[1] // 2 if cuts is None else cuts, x.shape[1])
     real = torch.ones(x.shape[:2], dtype=torch.bool) if mask is None else mask.bool()
-    passed_mask = real if mask is not None and _takes_mask(function) else None
     found = torch.full((2, len(x), len(positions)), torch.nan, dtype=torch.float64)  # figures, and their errors
     with left_as_found(function) if isinstance(function, nn.Module) else nullcontext():
         for sample in (real.sum(1) > 1).nonzero()[:, 0].tolist():
-            on_copies = partial(_call, function, None if passed_mask is None else passed_mask[sample])
+            on_copies = partial(_call, function, {} if mask is None else _mask_keyword(function, real[sample]))
+            _check_samples_are_apart(on_copies, x[sample])
             jacobian = Jacobian(on_copies, x[sample], replace(THOROUGH, target=error), int(min(memory, sys.maxsize)))
             found[:, sample] = at_cuts(jacobian, real[sample], positions, direction, seed=(seed, sample))
     values, errors = found.to(x.device)
@@ -74,16 +74,29 @@ def jacobian_ess(
     return (values, errors) if return_error else values
 
 
-def _call(function: Callable[..., Any], mask: Tensor | None, copies: Tensor) -> Tensor:
-    return first_output(function(copies) if mask is None else function(copies, mask=mask.repeat(len(copies), 1)))
+def _call(function: Callable[..., Any], masks: dict[str, Tensor], copies: Tensor) -> Tensor:
+    return first_output(function(copies, **{name: mask.repeat(len(copies), 1) for name, mask in masks.items()}))
 
 
-def _takes_mask(function: Callable[..., Any]) -> bool:
+def _mask_keyword(function: Callable[..., Any], real: Tensor) -> dict[str, Tensor]:
+    """Return the padding mask as the function takes it, if it does. In torch's Transformers, `mask` is another."""
     try:
         parameters = inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
     except ValueError:  # a built-in function has no signature
-        return False
-    return "mask" in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        return {}
+    if "src_key_padding_mask" in parameters:
+        return {"src_key_padding_mask": ~real}
+    takes_mask = "mask" in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    return {"mask": real} if takes_mask else {}
+
+
+def _check_samples_are_apart(on_copies: Callable[[Tensor], Tensor], x: Tensor) -> None:
+    """Refuse a function whose output for one sample depends on another, as when it reads (L, B, D)."""
+    with torch.enable_grad():  # as for the derivatives, since some layers take a fused path without
+        same, other = (on_copies(torch.stack([x, second]).requires_grad_()).detach()[0] for second in (x, -2 * x))
+    if (same - other).nan_to_num().abs().max() > 1e-3 * same.nan_to_num().abs().max():
+        fix = "Turn dropout off, and build torch's layers with batch_first=True."
+        raise AuditError(f"The function's output for one sample depends on the others, or on chance. {fix}")
 
 
 def _check_arguments(function: Any, x: Tensor, mask: Tensor | None, error: float, memory: int) -> None:

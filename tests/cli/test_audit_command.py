@@ -12,8 +12,8 @@ import transformers
 import ess
 import zoo
 from tests.helpers import TINY, write_clips, write_images
-from zoo.analysis.audit.pretrained import _max_tokens
 from zoo.analysis.audit.runs import _can_penalise
+from zoo.hf.positions import position_limit
 from zoo.runs.run import Run
 
 
@@ -203,4 +203,4 @@ def test_the_real_limits_of_roberta_and_xlnet():
     sizes = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
     roberta = transformers.RobertaModel(transformers.RobertaConfig(**sizes, max_position_embeddings=514))
     xlnet = transformers.XLNetModel(transformers.XLNetConfig(vocab_size=9, d_model=8, n_layer=1, n_head=2))
-    assert (_max_tokens(roberta), _max_tokens(xlnet)) == (512, None)
+    assert (position_limit(roberta), position_limit(xlnet)) == (512, None)

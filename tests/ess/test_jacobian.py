@@ -218,3 +218,13 @@ def test_a_layer_that_cannot_be_measured_is_named_with_the_reason():
     assert "On one sample alone" in ess.audit(nn.Sequential(gla, AcrossTheBatch(8)), x).unmeasured["1"]
     slow = ess.audit(nn.Sequential(gla, nn.GRU(8, 8, batch_first=True)), x, seconds=0.01)
     assert "method=jacobian" in slow.unmeasured["1"]
+
+
+def test_torchs_transformer_needs_its_batch_first_and_gets_its_padding_mask():
+    x, mask = torch.randn(1, 12, 8, dtype=torch.float64), torch.arange(12)[None] < 9
+    with pytest.raises(ValueError, match="batch_first=True"):
+        ess.jacobian_ess(torch.nn.TransformerEncoderLayer(8, 2, 16).double(), x)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    stack = torch.nn.TransformerEncoder(layer, 1, enable_nested_tensor=False).double()
+    padded, alone = ess.jacobian_ess(stack, x, mask=mask, cuts=[4]), ess.jacobian_ess(stack, x[:, :9], cuts=[4])
+    assert padded.item() == pytest.approx(alone.item(), rel=0.02)

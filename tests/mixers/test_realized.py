@@ -54,6 +54,15 @@ def convolution(mixer, a, b):
     return ess.Convolution(mixer.kernel, mode=mode, pre_gate=a[..., 0])
 
 
+def decaying(mixer, a, b, time=torch.arange):
+    """Its kernel is as long as the input."""
+    return ess.Convolution((-mixer.kernel[:, :1].abs() / 4 * time(a.shape[2])).exp(), pre_gate=a[..., 0])
+
+
+def stretched(mixer, a, b):
+    return decaying(mixer, a, b, lambda length: torch.arange(length) / length)
+
+
 def matrix(mixer, a, b):
     return ess.Dense((a @ b.mT).tril(0 if mixer.causal else a.shape[2]) / a.shape[2] ** (not mixer.causal))
 
@@ -73,6 +82,7 @@ MIXERS = {
     "matrix transitions": lambda causal: Described(rotating, 4, causal),
     "convolution": lambda causal: Described(convolution, causal=causal),
     "shared convolution": lambda causal: Described(convolution, 2, causal),
+    "decaying convolution": lambda causal: Described(decaying),
     "matrix": lambda causal: Described(matrix, 2, causal),
     "own convolution": lambda causal: WithConv(recurrence, causal=causal),
     "own positions": hidden_at_first,
@@ -117,12 +127,20 @@ def test_decoding_gives_what_forward_does(make, short_conv):
     assert_near(torch.cat(outputs, dim=1), block(x, mask), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["minGRU", "linear attention", "matrix transitions", "convolution"])
+@pytest.mark.parametrize(
+    "name", ["minGRU", "linear attention", "matrix transitions", "convolution", "decaying convolution"]
+)
 def test_a_token_and_a_padded_batch_take_one_call(name):
     mixer, x = MIXERS[name](True), torch.randn(3, 9, DIM)
     mixer.step(x[:, :1], mixer.step(x)[1])
     mixer(x, torch.arange(9) < torch.tensor([[3], [5], [9]]))
-    assert mixer.lengths == [9, 1, 9]
+    assert [length for length in mixer.lengths if length < 100] == [9, 1, 9]  # the others make taps
+
+
+@torch.no_grad()
+def test_a_kernel_that_depends_on_the_length_is_not_carried():
+    mixer, x = Described(stretched), torch.randn(1, 9, DIM)
+    assert_near(mixer.step(x[:, 4:], mixer.step(x[:, :4])[1])[0], mixer(x)[:, 4:], 1e-5)
 
 
 def test_the_audit_takes_a_mask_and_sees_the_state():

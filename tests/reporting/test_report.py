@@ -1,4 +1,5 @@
 import csv
+import shutil
 from itertools import product
 
 import pandas as pd
@@ -39,6 +40,7 @@ def table_of(**axes):
         ),
         ({"task.pairs": [4, 8]}, "state_bytes", {("mqar, pairs=4", "gla"), ("mqar, pairs=8", "gla")}),
         ({"task.pairs": [4, 8]}, "task.pairs", {("mqar", "gla")}),
+        ({"mixer.seq_len": [8, 9]}, "mixer", {("mqar", "gla, seq_len=8"), ("mqar", "gla, seq_len=9")}),
         ({"plugins": ["old", "new"]}, "mixer", {("mqar", "gla, plugins=old"), ("mqar", "gla, plugins=new")}),
     ],
 )
@@ -73,6 +75,11 @@ def test_a_sweep_becomes_a_table_and_a_figure(zoo_command, in_tmp):
     assert len(list(csv.DictReader((in_tmp / "figure/runs.csv").open()))) == 4
     for wrong, message in [("x=stat_bytes", "Did you mean 'state_bytes'"), ("y=mixer", "must be a number")]:
         assert message in zoo_command("report", "sweep", wrong, "out=figure")[2]
+    (in_tmp / "figure/runs.csv").unlink()
+    assert "would be overwritten" in zoo_command("report", "sweep", "out=figure")[2]
+    edited = shutil.copytree(runs.path[0], "edited") + "/result.json"
+    (in_tmp / edited).write_text((in_tmp / edited).read_text().replace('"loss": ', '"loss": 1'))
+    assert list(zoo.results("sweep", "edited")["repeat"]) == [1, 1, 1, 1, 2]
     assert "no finished run" in zoo_command("report", "figure", "out=figure")[2]
 
 
@@ -96,6 +103,10 @@ def test_grids_of_mixers_and_tasks_give_lines_and_points(zoo_command, in_tmp):
     assert f"=gla, state_size=4 {mean:.1f}" in " ".join(printed.split())
     zoo_command("report", "board", "out=figure")
     assert {row["mixer"] for row in csv.DictReader((in_tmp / "figure/runs.csv").open())} == {"'=gla"}
+    (in_tmp / "twice.yaml").write_text(
+        yaml.safe_dump(suite | {"tasks": {"mqar": {"task.pairs": 2, "grid": {"task.pairs": [4]}}}})
+    )
+    assert "both in its grid and beside it" in zoo_command("leaderboard", "suite=twice.yaml")[2]
     assert "seeds=[0,1,2]" in zoo_command("leaderboard", "suite=grid.yaml", "seeds=3")[2]
 
 

@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+import ess
 import zoo
 from tests.helpers import SIX, TINY
 from zoo.runs.model import count_parameters
@@ -36,3 +38,20 @@ def test_the_blocks_short_convolution_replaces_that_of_the_preset():
 )
 def test_state_bytes_counts_what_the_model_must_keep(spec, numbers):
     assert state_bytes(zoo.Backbone(spec | {"seq_len": 20}, dim=16, depth=3), 20) == 4 * 3 * numbers
+
+
+def test_a_plugins_nested_convolution_counts_and_a_broken_plugin_has_no_figure(own_registries):
+    @zoo.register_mixer("mine")
+    class Mine(zoo.Mixer):
+        def __init__(self, dim, seq_len):
+            super().__init__(dim, seq_len)
+            self.local = torch.nn.Sequential(torch.nn.Conv1d(dim, dim, 8))
+
+        def realize(self, x):
+            values = x.mT[..., None]
+            return ess.Realization({"h": (ess.Recurrence(values, values, values), values)}, None)
+
+    backbone = zoo.Backbone("mine", dim=16, depth=1)
+    assert state_bytes(backbone, 20) == 4 * 16 * (1 + 7)
+    Mine.realize = None
+    assert state_bytes(backbone, 20) is None

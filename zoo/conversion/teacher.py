@@ -53,15 +53,16 @@ class Teacher:
 
     def without_mixing(self, batches: Sequence[Tensor], numbers: list[int]) -> dict[int, StandIn]:
         """For each of these layers, fit the linear map of a token's own input that comes closest to its output."""
-        seen, maps = [self.activations(tokens, numbers) for tokens in batches], {}
+        seen = [self.activations(tokens, numbers) for tokens in batches]
+        maps: dict[int, StandIn] = {}
         for number in numbers:
             x, y = (torch.cat([one[number][side].flatten(0, 1) for one in seen]).float() for side in (0, 1))
             centred = x - x.mean(0)
             gram = centred.T @ centred
             ridge = RIDGE * gram.diagonal().median() * torch.eye(len(gram), device=gram.device)
             weight = torch.linalg.solve(gram + ridge, centred.T @ y).T
-            maps[number] = Projection(weight, y.mean(0) - weight @ x.mean(0))
-        return dict(maps)
+            maps[number] = Projection(weight, y.mean(0) - weight @ x.mean(0)).__call__
+        return maps
 
     @torch.no_grad()
     def activations(self, tokens: Tensor, numbers: list[int]) -> dict[int, tuple[Tensor, Tensor]]:

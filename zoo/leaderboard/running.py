@@ -14,7 +14,7 @@ from zoo.leaderboard.jobs import failed, keep, run_job, time_task
 from zoo.leaderboard.progress import OUTPUTS, Progress, publish
 from zoo.leaderboard.records import Board, last_finished
 from zoo.leaderboard.suite import COMMAND_KEYS, Suite, load_suite, suite_names
-from zoo.runs.migration import earlier_name
+from zoo.runs.migration import earlier_name, upgrade_config
 from zoo.settings.options import convert
 from zoo.sweeps.launcher import Launcher, is_launcher_key
 from zoo.training.distributed import refuse_several_processes
@@ -151,7 +151,7 @@ def _check_caps(cells: Sequence[Cell], records: Records, folder: Path) -> None:
         steps, cell = max(past, key=lambda pair: pair[0])
         raise InputError(
             f"In {folder}, {cell.mixer} has taken {steps:,} steps on {cell.task}, more than the cap. "
-            f"Add {shlex.quote(f'{cell.task}.trainer.max_steps={steps}')} or more, or choose another out=DIR."
+            f"Add {shlex.quote(f'{cell.task_family}.trainer.max_steps={steps}')} or more, or choose another out=DIR."
         )
 
 
@@ -160,6 +160,7 @@ def _drop_stale(cells: Sequence[Cell], board: Board) -> None:
     for cell in cells:
         for job in cell.possible_jobs():
             if job.config.plugins and (record := board.runs.pop(earlier_name(job.config), None)):
+                record.config = record.config and upgrade_config(record.config)
                 board.runs.setdefault(job.name, record)
             if job.name in board.runs and not job.is_described_by(board.runs[job.name]):
                 del board.runs[job.name]

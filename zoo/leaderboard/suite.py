@@ -156,6 +156,11 @@ def load_suite(name: str, overrides: Mapping[str, Any]) -> Suite:
         raise InputError(f"{path} must hold a mapping with mixers and tasks.")
     given = {key: value for key, value in stored.items() if value is not None}
     suite = _validated({"name": path.stem} | given, f"In {path}, ")
+    for label, entry in (*suite.mixers.items(), *suite.tasks.items()):
+        if twice := [key for key in entry if f"grid.{key}" in entry]:
+            raise InputError(
+                f"In {path}, {label} has {twice[0]} both in its grid and beside it. Remove one of the two."
+            )
     suite = _validated(_overridden(suite, overrides), "")
     suite.expand_grids()
     suite.fill_in_data()

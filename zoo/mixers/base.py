@@ -86,7 +86,7 @@ class Mixer(nn.Module):
         return self._mix(self.realize(x, mask))  # type: ignore[operator]
 
     def _of_chunk(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Realization:
-        return with_lasting_taps(self.realize(x, mask), chunk)  # type: ignore[operator]
+        return with_lasting_taps(self, self.realize(x, mask), x, chunk)  # type: ignore[operator]
 
     def _mix(self, realization: Realization) -> Tensor:
         branches = realization.branches.items()
@@ -215,9 +215,9 @@ class StructuredMixer(Mixer, ABC):
 
 
 def _decoding_trial(mixer: Mixer, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the outputs from a prompt and the tokens after it, and from the whole sequence."""
-    slot, prompt = Slot(None), x.shape[1] - 4
-    return torch.cat([mixer(chunk, slot=slot) for chunk in x.split([prompt, 1, 1, 2], dim=1)], dim=1), mixer(x)
+    """Return the outputs from chunks of several sizes, and from the whole sequence."""
+    slot, chunks = Slot(None), x.split([1, 1, 2, x.shape[1] - 8, 1, 1, 2], dim=1)
+    return torch.cat([mixer(chunk, slot=slot) for chunk in chunks], dim=1), mixer(x)
 
 
 def backend_of(mixer: nn.Module) -> BackendName:

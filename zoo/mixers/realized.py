@@ -6,7 +6,7 @@ Both are fast if its features at a position depend on that position alone. A tri
 import copy
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -67,14 +67,18 @@ def per_span(layer: Callable[[Tensor, Tensor], Tensor], x: Tensor, mask: Tensor)
     return y
 
 
-def with_lasting_taps(realization: Realization, chunk: Chunk) -> Realization:
-    """Give each convolution the same taps in every chunk, so that its decoder does not start anew."""
+def with_lasting_taps(mixer: Any, realization: Realization, x: Tensor, chunk: Chunk) -> Realization:
+    """Give each convolution the same taps in every chunk, and enough for the tokens to come."""
+
+    def taps(name: str, lags: int) -> Tensor:
+        kernel = mixer.realize(x.new_zeros(1, lags, x.shape[2])).branches[name][0].weights
+        return F.pad(kernel, (0, lags - kernel.shape[-1]))
 
     def lasting(name: str, op: Operator) -> Operator:
         if type(op) is not Convolution:
             return op
-        taps, own = op.weights, copy.copy(op)
-        own.weights = constant_taps(chunk, name, op.length, lambda lags: F.pad(taps, (0, lags - taps.shape[-1])))
+        own = copy.copy(op)
+        own.weights = constant_taps(chunk, name, op.length, partial(taps, name))
         return own
 
     branches = {name: (lasting(name, op), values) for name, (op, values) in realization.branches.items()}

@@ -1,6 +1,7 @@
 """What `zoo report` does."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ from zoo.settings.options import convert
 from zoo.utils.errors import InputError, unknown
 from zoo.utils.figures import save
 from zoo.utils.formatting import counted, not_a_formula, plain_console, show_table
-from zoo.utils.io import user_path, write_atomically
+from zoo.utils.io import read_bytes, user_path, write_atomically
 from zoo.utils.registry import check_options
 
 EXAMPLE = "zoo report leaderboards/smoke out=figure"
@@ -25,6 +26,7 @@ def report(folders: Sequence[str], settings: Mapping[str, Any]) -> None:
     if not folders or "out" not in settings:
         raise InputError(f"Name some folders of runs, and one to write, as in: {EXAMPLE}")
     table, out = results(*folders), user_path(convert("out", settings["out"], str))
+    _check_replaces_only_a_report(out)
     x, y = settings.get("x") or _default_x(table), convert("y", settings.get("y"), str | None)
     xs = convert("x", x if isinstance(x, list) else [x], list[str])
     for column in xs:
@@ -46,7 +48,19 @@ def report(folders: Sequence[str], settings: Mapping[str, Any]) -> None:
     for column in [*xs, *filter(None, [y])]:
         if (lacking := int(table[column].isna().sum())) and not is_setting(column):
             say(f"The figure leaves out {counted(lacking, 'run')} without {column}.")
+    if "total_ess" in (*xs, y) and table["ess"][table["total_ess"].notna()].isna().nunique() > 1:
+        say("Mixers without realize have their total_ess from the Jacobian, which includes their projections.")
     say(f"\nWrote figure.pdf, figure.png, table.tex and runs.csv to {out}. A band spans the seeds.")
+
+
+def _check_replaces_only_a_report(out: Path) -> None:
+    runs = out / "runs.csv"
+    if not (runs.is_file() and read_bytes(runs).startswith(b"name,mixer,task,seed,")):
+        for name in ("figure.pdf", "figure.png", "table.tex", "runs.csv"):
+            if (out / name).exists():
+                raise InputError(
+                    f"{out / name} is not from zoo report, and would be overwritten. Choose another out=DIR."
+                )
 
 
 def _default_x(table: pd.DataFrame) -> str:

@@ -47,7 +47,8 @@ def varying(runs: pd.DataFrame) -> list[str]:
         derived |= {"task.token_dropout"} if (by_start <= 1).all() else set()
     if runs["lr_is_tuned"].all():
         derived.add("trainer.lr")
-    return [key for key in keys if key not in derived]
+    kept = [key for key in keys if key not in derived]
+    return keys if runs.duplicated(["mixer", "task", "seed", *kept]).any() else kept
 
 
 def short_name(key: str) -> str:

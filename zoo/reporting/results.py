@@ -23,7 +23,7 @@ from zoo.utils.words import as_typed
 
 ESS_COLUMNS = {"ess": "entropy", "total_ess": "total", "tss": "tss"}
 SECTIONS = ("mixer", "task", "model", "trainer")
-SOURCES = ("plugins", "data", "init", "teacher")  # short hashes, which tell runs with equal settings apart
+SOURCES = ("plugins", "data", "init", "teacher", "layers", "repeat")  # these tell runs with equal settings apart
 
 
 class _Found(NamedTuple):
@@ -51,7 +51,9 @@ def results(*folders: PathLike) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows)
     settings = [column for column in table if is_setting(column)]
-    table = table.drop_duplicates(["mixer", "task", "seed", "steps", *settings], ignore_index=True)
+    same_run = ["mixer", "task", "seed", *settings]
+    table = table.drop_duplicates([*same_run, "steps", "loss"], ignore_index=True)
+    table["repeat"] = table.groupby(same_run, dropna=False).cumcount() + 1  # as after an edit that no hash covers
     return table[[column for column in table if column not in settings] + sorted(settings, key=_section_number)]
 
 
@@ -96,7 +98,8 @@ def _runs_of_board(board: Board, folder: Path) -> Iterator[_Found]:
             columns |= {"tokens_per_second": cell.speed.tokens_per_second, "peak_mib": cell.speed.peak_mib}
             columns |= _ess(run.ess.model_dump()["forward"])
             is_tuned = len(cell.pretrained_lrs or board.suite.lrs) > 1
-            yield _Found(config, columns | {"lr_is_tuned": is_tuned, "path": str(folder / RUNS / name)})
+            path = folder / RUNS / name
+            yield _Found(config, columns | {"lr_is_tuned": is_tuned, "path": str(path) if path.exists() else None})
 
 
 def _scored_runs(board: Board, cell: Summary) -> Iterator[tuple[str, Finished]]:
@@ -131,6 +134,7 @@ def _settings(config: dict[str, Any] | None, columns: Mapping[str, Any]) -> dict
         "teacher": config.get("teacher"),
     }
     hashes = {key: hashlib.sha256(repr(value).encode()).hexdigest()[:6] for key, value in sources.items() if value}
+    settings |= {"layers": config["pretrained"]["layers"]} if config.get("pretrained") else {}
     return {
         key: as_typed(value) if isinstance(value, list | dict) else value for key, value in settings.items()
     } | hashes

@@ -1,5 +1,6 @@
 """The sizes by which models are compared fairly: their parameters, and the state that they must keep."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from ess.auditing.capture import branches_of, left_as_found
 from ess.operators import Operator, Product, Softmax, StateSpace
-from zoo.mixers.base import Mixer
+from zoo.mixers.base import Mixer, StructuredMixer
 from zoo.models import Backbone
 from zoo.models.backbone import as_specs
 from zoo.runs.model import build_model, count_parameters
@@ -41,18 +42,17 @@ def with_parameter_count(config: RunConfig, task: Task) -> RunConfig:
     return with_units(1 + round((wanted - least) / (more - least)))
 
 
-def state_bytes(backbone: Any, length: int) -> int:
-    """Count what the model must keep, in float32, to go on from the last position of one example of this length."""
+def state_bytes(backbone: Any, length: int) -> int | None:
+    """Count what the model must keep, in float32, to go on after one example of this length. None is unknown."""
     x = next(backbone.parameters()).new_zeros(1, length, backbone.dim)
     with left_as_found(backbone):
-        if isinstance(backbone, Backbone):
-            blocks: Any = backbone.blocks
-            numbers = sum(_past_of_short_convs(block, length) + _state_of(block.mixer, x) for block in blocks)
-        else:
-            numbers = backbone.attention_state(length) + sum(
-                _state_of(mixer, x) for mixer in backbone.mixers().values()
-            )
-    return FLOAT32_BYTES * numbers
+        try:
+            numbers = sum(_state_of(mixer, x) for mixer in backbone.mixers().values())
+        except Exception:  # training may call neither a user's `realize` nor `step`, and no run is lost over them
+            return None
+    if isinstance(backbone, Backbone):
+        return FLOAT32_BYTES * (numbers + sum(_past_of_convs(block.children(), length) for block in backbone.blocks))
+    return FLOAT32_BYTES * (numbers + backbone.attention_state(length))
 
 
 def short_conv_taps(stored: Stored) -> str:
@@ -61,23 +61,21 @@ def short_conv_taps(stored: Stored) -> str:
     return " + ".join(taps for taps in (str(stored["model"]["short_conv"]), own) if taps != "0") or "none"
 
 
-def _past_of_short_convs(module: nn.Module, length: int) -> int:
-    convs = (child for child in module.children() if isinstance(child, nn.Conv1d))
+def _past_of_convs(modules: Iterable[nn.Module], length: int) -> int:
+    convs = (module for module in modules if isinstance(module, nn.Conv1d))
     return sum(min((conv.kernel_size[0] - 1) * conv.dilation[0], length) * conv.in_channels for conv in convs)
 
 
 def _state_of(mixer: Mixer, x: Tensor) -> int:
     """Count by the mixer's operators, or else by what its `step` returns. With neither, it keeps every input."""
-    try:
-        if hasattr(mixer, "realize"):
-            branches = branches_of(mixer.realize(x)).values()  # type: ignore[operator]
-            beside = _past_of_short_convs(mixer, x.shape[1]) + getattr(mixer, "state_beside_operators", 0)
-            return beside + sum(_state_of_operator(*branch) for branch in branches)
-        if type(mixer).step is not Mixer.step:
-            tensors = [leaf for leaf in tree_leaves(mixer.step(x)[1]) if isinstance(leaf, Tensor)]
-            return sum(tensor.numel() * (1 + tensor.is_complex()) for tensor in tensors)
-    except Exception:  # training calls neither, and a trained run must not be lost over a fault in them
-        pass
+    if hasattr(mixer, "realize"):
+        branches = branches_of(mixer.realize(x)).values()  # type: ignore[operator]
+        parts = mixer.children() if isinstance(mixer, StructuredMixer) else mixer.modules()  # ours nest only filters
+        beside = _past_of_convs(parts, x.shape[1]) + getattr(mixer, "state_beside_operators", 0)
+        return beside + sum(_state_of_operator(*branch) for branch in branches)
+    if type(mixer).step is not Mixer.step:
+        tensors = [leaf for leaf in tree_leaves(mixer.step(x)[1]) if isinstance(leaf, Tensor)]
+        return sum(tensor.numel() * (1 + tensor.is_complex()) for tensor in tensors)
     return x.numel()
 
 

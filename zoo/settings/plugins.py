@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zoo.utils.errors import InputError
 from zoo.utils.io import read_text, user_path
@@ -53,8 +53,22 @@ def _load(path: Path) -> Plugin:
 
 
 def _code_of(source: str) -> str:
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
-            node.body = node.body[1:]
-    return ast.unparse(tree)
+    return repr(_as_lists(ast.parse(source)))
+
+
+def _as_lists(node: Any) -> Any:
+    """Return a syntax tree without docstrings. Empty fields are left out, since each version of Python adds some."""
+    if isinstance(node, list):
+        return [_as_lists(item) for item in node if not _is_prose(item)]
+    if not isinstance(node, ast.AST):
+        return node
+    if isinstance(node, ast.JoinedStr):  # some versions add empty texts to an f-string
+        node.values = [part for part in node.values if getattr(part, "value", None) != ""]
+    return [
+        type(node).__name__,
+        *((name, _as_lists(own)) for name, own in ast.iter_fields(node) if own not in (None, [])),
+    ]
+
+
+def _is_prose(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
