@@ -60,6 +60,19 @@ def test_the_tutorial_goes_from_a_file_to_the_figure(zoo_command, in_tmp):
     }
 
 
+@pytest.mark.parametrize(
+    ("right", "slip", "message"),
+    [
+        ("F.logsigmoid(-gate)", "torch.sigmoid(-gate)", "log_decay of min_gru is above 0"),
+        ("[..., 0].mT))", ".reshape(len(x), x.shape[1], -1)))", "depend on later tokens"),
+    ],
+)
+def test_a_slip_in_realize_is_refused_before_training(zoo_command, in_tmp, right, slip, message):
+    (in_tmp / "mine.py").write_text(example("own-mixer.md")[0].replace(right, slip), encoding="utf-8")
+    status, _, error = zoo_command("train", "mixer=min_gru", "plugins=mine.py", *words(TINY))
+    assert (status, message in error) == (2, True)
+
+
 def test_a_run_that_knows_its_plugin_by_the_whole_text_is_not_trained_again(zoo_command, in_tmp, monkeypatch):
     (in_tmp / "my_mixer.py").write_text(example("own-mixer.md")[0], encoding="utf-8")
     commands = [

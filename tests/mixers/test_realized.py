@@ -160,7 +160,10 @@ def test_it_compiles_as_one_graph():
     [
         (lambda self, x: x, "must return an ess.Realization"),
         (lambda self, x: ess.Realization({"y": (x, x)}, None), r"must be \(operator, values\)"),
-        (lambda self, x: ess.Realization({"y": (ess.Dense(torch.eye(5)), x)}, None), r"here \(2, 1, 5, any\)"),
+        (
+            lambda self, x: ess.Realization({"y": (ess.Dense(torch.eye(5)), x)}, None),
+            r"here \(2, groups, 5, channels\)",
+        ),
         (lambda self, x: ess.Realization({"y": (ess.Dense(torch.eye(3)), x[:, None])}, None), "length 3, not 5"),
         (None, "must define realize or forward"),
     ],

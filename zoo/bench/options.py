@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple, get_args
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from zoo.mixers import Mixer, create_mixer
+from zoo.mixers import Mixer, create_mixer, registry
 from zoo.models.backbone import as_specs
 from zoo.runs.devices import start_accelerator
 from zoo.settings.options import complete
+from zoo.settings.plugins import load_plugins
 from zoo.settings.resolve import resolve
 from zoo.settings.schema import Spec
 from zoo.utils.errors import InputError
@@ -76,7 +77,13 @@ def plan_from(settings: Mapping[str, Any]) -> Plan:
     options = _options({key: value for key, value in settings.items() if key in own_keys})
     if settings.get("mixers") == []:
         raise InputError("mixers is empty. Name at least one, as in mixers=[orchid,attention].")
-    entries = as_specs(settings.get("mixers", MIXERS))
+    load_plugins(settings.get("plugins"))
+    own = (
+        [name for name in registry.MIXERS.names() if not registry.MIXERS.is_built_in(name)]
+        if settings.get("plugins")
+        else []
+    )
+    entries = as_specs(settings.get("mixers", [*own, *MIXERS]))
     config = resolve({"mixer": entries, "trainer.device": "cuda" if torch.cuda.is_available() else "cpu"} | shared)
     if config.trainer.device == "mps":
         raise InputError("zoo bench times a CPU or a CUDA device, and not mps. Use trainer.device=cpu.")

@@ -39,8 +39,12 @@ def run(command: str, words: Sequence[str], multirun: bool) -> None:
     names, settings = parse_words(words)
     for key, values in settings.items():
         if isinstance(values, Axis) and not multirun and command != "leaderboard":
-            fix = "Add -m for a sweep, or give" if command == "train" else "Give"
-            raise InputError(f"{key} has several values. {fix} a list in brackets: {key}={as_typed(values)}")
+            fix = (
+                "Add -m for a sweep. If the option takes a list, give"
+                if command == "train"
+                else "If the option takes a list, give"
+            )
+            raise InputError(f"{key} has several values. {fix} it in brackets: {key}={as_typed(values)}")
     commands = {
         "list": list_,
         "train": sweep if multirun else train,

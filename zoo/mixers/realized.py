@@ -50,8 +50,9 @@ def _check(realization: Any, x: Tensor, name: str) -> None:
         if not isinstance(op, Operator):
             raise InputError(f"The branch {branch!r} of {name} must be (operator, values), as in (ess.Dense(T), v).")
         if values.ndim != 4 or values.shape[::2] != x.shape[:2] or op.groups not in (1, values.shape[1]):
-            wanted = f"(batch, groups, length, channels), here ({len(x)}, {op.groups}, {x.shape[1]}, any)"
-            raise InputError(f"The values of {branch!r} in {name} must be {wanted}, not {tuple(values.shape)}.")
+            wanted = f"(batch, groups, length, channels), here ({len(x)}, groups, {x.shape[1]}, channels)"
+            order = f"The operator's tensors have the same order, and give it {op.groups} groups."
+            raise InputError(f"The values of {branch!r} in {name} must be {wanted}, not {tuple(values.shape)}. {order}")
         if op.length != x.shape[1]:
             fix = "Its tensors are (batch, groups, length, ...), and ess.Convolution takes length=."
             raise InputError(f"The operator of {branch!r} in {name} has length {op.length}, not {x.shape[1]}. {fix}")

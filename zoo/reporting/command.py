@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from zoo.reporting.figure import draw
-from zoo.reporting.grouping import points_of, varying
-from zoo.reporting.results import is_setting, results
+from zoo.reporting.grouping import points_of, short_name, varying
+from zoo.reporting.results import SOURCES, is_setting, results
 from zoo.reporting.table import as_latex, rows_of
 from zoo.scoring.metrics import primary_metric
 from zoo.settings.options import convert
@@ -28,11 +28,9 @@ def report(folders: Sequence[str], settings: Mapping[str, Any]) -> None:
     table, out = results(*folders), user_path(convert("out", settings["out"], str))
     _check_replaces_only_a_report(out)
     x, y = settings.get("x") or _default_x(table), convert("y", settings.get("y"), str | None)
-    xs = convert("x", x if isinstance(x, list) else [x], list[str])
-    for column in xs:
-        _check_column(table, "x", column)
+    xs = [_column(table, "x", name) for name in convert("x", x if isinstance(x, list) else [x], list[str])]
     if y is not None:
-        _check_column(table, "y", y)
+        y = _column(table, "y", y)
         if not pd.api.types.is_numeric_dtype(table[y]):
             raise InputError(f"y must be a number, such as accuracy, and {y} is not. Put it on the other axis: x={y}")
     points = points_of(table, xs)
@@ -48,6 +46,10 @@ def report(folders: Sequence[str], settings: Mapping[str, Any]) -> None:
     for column in [*xs, *filter(None, [y])]:
         if (lacking := int(table[column].isna().sum())) and not is_setting(column):
             say(f"The figure leaves out {counted(lacking, 'run')} without {column}.")
+    if (table["short_conv"][table["mixer"] != "identity"].dropna() == "none").nunique() > 1:
+        say(
+            "Only some of these mixers have a short convolution, which can decide a task. model.short_conv=3 gives all one."
+        )
     if "total_ess" in (*xs, y) and table["ess"][table["total_ess"].notna()].isna().nunique() > 1:
         say("Mixers without realize have their total_ess from the Jacobian, which includes their projections.")
     say(f"\nWrote figure.pdf, figure.png, table.tex and runs.csv to {out}. A band spans the seeds.")
@@ -66,14 +68,18 @@ def _check_replaces_only_a_report(out: Path) -> None:
 def _default_x(table: pd.DataFrame) -> str:
     """Choose the state, or else the one setting that was swept."""
     lines = [runs for _, runs in table.groupby(["task", "mixer"])]
-    swept = {key for runs in lines for key in varying(runs)}
+    swept = {key for runs in lines for key in varying(runs) if key not in SOURCES}
     if len(swept) == 1 and all(runs["state_bytes"].nunique() <= 1 for runs in lines):
         return swept.pop()
     return "state_bytes" if table["state_bytes"].notna().any() else "mixer"
 
 
-def _check_column(table: pd.DataFrame, axis: str, column: str) -> None:
+def _column(table: pd.DataFrame, axis: str, name: str) -> str:
+    """Return the column of that name, or the one setting that ends so, as `trainer.lr` does for `lr`."""
+    settings = [column for column in table if is_setting(column) and short_name(column) == name]
+    column = settings[0] if name not in table and len(settings) == 1 else name
     if column not in table:
         raise unknown(axis, column, table.columns)
     if table[column].isna().all():
         raise InputError(f"None of these runs has {column}. Choose another {axis}=.")
+    return column

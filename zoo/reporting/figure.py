@@ -23,7 +23,7 @@ def draw(points: Sequence[Point], xs: Sequence[str], ys: Mapping[str, str]) -> F
     panels = [(panel, x) for panel in ys for x in xs]
     across = len(xs) if len(xs) > 1 else 2 if len(panels) == 4 else min(len(panels), PANELS_IN_A_ROW)
     down, width = -(-len(panels) // across), TEXT_WIDTH if across > 1 else TEXT_WIDTH * 0.55
-    styles = styles_for(point.line for point in points)
+    styles = styles_for(sorted(point.line for point in points))  # the same mixers get the same colours in any figure
     fit = max(int(width * CHARACTERS_PER_INCH / (max(map(len, styles)) + 6)), 1)
     legend_rows = -(-(len(styles) + 1) // fit)
     with paper_style():
@@ -31,7 +31,7 @@ def draw(points: Sequence[Point], xs: Sequence[str], ys: Mapping[str, str]) -> F
         for number, (panel, x) in enumerate(panels):
             axes = figure.add_subplot(down, across, number + 1)
             _draw_panel(axes, [point for point in points if point.panel == panel], x, ys[panel], styles)
-            axes.set_title(panel if len(ys) > 1 else "")
+            axes.set_title(panel)
         entries = {label: line for axes in figure.axes for line in axes.lines if (label := line.get_gid())}
         labels = sorted(entries, key=lambda label: label not in styles)
         columns = -(-len(labels) // legend_rows)

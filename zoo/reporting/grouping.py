@@ -30,6 +30,7 @@ def points_of(table: pd.DataFrame, xs: Sequence[str]) -> list[Point]:
                 keys = sorted(varying(of_mixer), key=_place)
                 for line, of_line in _split(mixer, of_mixer, _needed(of_mixer, keys, exact, xs)):
                     along = varying(of_line)
+                    of_line = of_line.sort_values([key for key in along if of_line[key].dtype != object], kind="stable")
                     points += [Point(panel, line, dict(runs.iloc[0][along]), runs) for runs in _groups(of_line, along)]
     return points
 

@@ -11,12 +11,15 @@ import pandas as pd
 from zoo.leaderboard.board import DATA, read_board
 from zoo.leaderboard.jobs import RUNS
 from zoo.leaderboard.records import Board, Finished, Summary, last_finished
+from zoo.mixers.registry import MIXERS
+from zoo.models.backbone import as_specs
 from zoo.runs.folder import CONFIG, FIRST_STAGE, RESULT, RunFolder
 from zoo.runs.migration import upgrade_config
 from zoo.runs.sizes import short_conv_taps
 from zoo.settings.identity import INCIDENTAL, flat_settings
 from zoo.settings.naming import names_by_settings
 from zoo.settings.plugins import PathLike
+from zoo.tasks import TASKS
 from zoo.utils.errors import InputError
 from zoo.utils.io import user_path
 from zoo.utils.words import as_typed
@@ -127,8 +130,10 @@ def _settings(config: dict[str, Any] | None, columns: Mapping[str, Any]) -> dict
         return {}
     left_out = {*columns, *(f"trainer.{name}" for name in INCIDENTAL)}
     settings = {key: value for key, value in flat_settings(config).items() if key not in left_out}
+    names = [(MIXERS, spec["name"]) for spec in as_specs(config["mixer"])] + [(TASKS, config["task"]["name"])]
+    is_built_in = all(name in registry and registry.is_built_in(name) for registry, name in names)
     sources = {
-        "plugins": sorted(plugin["sha256"] for plugin in config["plugins"]),
+        "plugins": not is_built_in and sorted(plugin["sha256"] for plugin in config["plugins"]),
         "data": config["data"],
         "init": config.get("init") and config["init"]["sha256"],
         "teacher": config.get("teacher"),

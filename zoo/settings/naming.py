@@ -39,7 +39,8 @@ def names_by_settings(configs: list[dict[str, Any]]) -> list[str]:
 def _differing(run: Settings, runs: list[Settings]) -> Settings:
     """Return the run's mixer, and its settings that differ among comparable runs, with the seed last."""
     differing = {"mixer": run["mixer"]}
-    for key in sorted(run.keys() - set(DIGESTS), key=lambda key: (key == "seed", key)):
+    derived = ["model.mlp_ratio"] if run.get("model.parameters") else []
+    for key in sorted(run.keys() - {*DIGESTS, *derived}, key=lambda key: (key == "seed", key)):
         owner = next((name for name in ("mixer", "task") if key != name and key.startswith(name)), None)
         if _varies(key, [other for other in runs if owner is None or other[owner] == run[owner]]):
             differing[key] = run[key]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ess import Recurrence
 from ess.auditing.check import disagreement
 from zoo.mixers.base import Mixer, takes_mask, takes_no_mask
 from zoo.mixers.penalty import DecayPenalty
@@ -46,10 +47,15 @@ def check_users_mixers(run: Run) -> None:
     for spec in run.config.users_mixers:
         name = spec.name
         mixer, x = _with_inputs(spec, run, run.task.seq_len)
+        is_realized = type(mixer).forward is Mixer.forward
+        if is_realized:
+            _check_decays(mixer, x, name)
         if mixer.causal and _reads_later_tokens(mixer, x):
             leak = f"The mixer {name} has causal=True, but its outputs depend on later tokens"
             if run.task.causal:
                 raise InputError(f"{leak}, so on this task it would read its targets.")
+            if is_realized:
+                raise InputError(f"{leak}. Check its reshapes and its readout, or give it causal=False.")
             warnings.warn(f"{leak}. Give it causal=False, or hide them.", stacklevel=1)
         if spec.get("causal") is False and x.shape[1] > 1 and not _reads_later_tokens(mixer, x):
             fix = "Pass causal on to its operator, or add mixer.causal=true if it is meant to be one-way."
@@ -64,6 +70,14 @@ def check_users_mixers(run: Run) -> None:
         if not agrees:
             message = f"The realize of {name} does not give what its forward does, so it cannot be audited."
             warnings.warn(message, stacklevel=1)
+
+
+def _check_decays(mixer: Any, x: Tensor, name: str) -> None:
+    for op, _ in mixer.realize(x).branches.values():
+        if isinstance(op, Recurrence) and op.log_decay.real.max() > 0:
+            raise InputError(
+                f"The log_decay of {name} is above 0, so its state would grow. Give the decay's logarithm."
+            )
 
 
 def _with_inputs(spec: Spec, run: Run, length: int) -> tuple[Mixer, Tensor]:
