@@ -30,7 +30,7 @@ ENCODERS: dict[str, dict[str, Any]] = {
     "orchid-short": {"mixer": "orchid"} | SHORT,
     "no-conditioning-short": {"mixer": {"name": "orchid", "conditioning": "none"}} | SHORT,
     "m2-short": {"mixer": "m2"} | SHORT,
-    "identity-short": {"mixer": "identity"} | SHORT,
+    "no-mixing-short": {"mixer": {"name": "attention", "window": 1, "short_conv": 0, "rotary": False}} | SHORT,
 }
 DECODERS: dict[str, dict[str, Any]] = {
     "hyena-half": {"mixer": "hyena", "keep": 3},

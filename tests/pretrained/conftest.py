@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", ".", *(f"w{number}" for number in range(35))]
 ENCODER = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
@@ -23,7 +23,10 @@ SIZES = {
 def tokenizer_for(kind):
     inner = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, "[UNK]"))
     inner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    if kind == "llama":
+        inner.post_processor = processors.TemplateProcessing("[CLS] $A", "[CLS] $A [CLS] $B", [("[CLS]", 2)])
     if kind in ("gpt2", "llama"):
+        inner.pre_tokenizer = pre_tokenizers.Split(Regex(r"\S+|\n"), "removed", invert=True)  # a line end is a token
         return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="[SEP]")
     inner.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     names = ["input_ids", *["token_type_ids"] * (kind == "bert"), "attention_mask"]

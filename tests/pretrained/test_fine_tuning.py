@@ -1,5 +1,7 @@
 import json
+import random
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ import zoo
 from tests.helpers import assert_near
 from zoo.utils.errors import InputError
 
-TEXTS = ["w1 w2 w3 .", "w4 w5 w6 w7 w8 w9 ."]
+TEXTS = ["w1 [SEP] w3 .", "w4 w5 w6 w7 w8 w9 ."]
 
 
 def on_pairs(name, files, task="classify", **trainer):
@@ -53,21 +55,22 @@ def test_the_head_has_its_own_rate_and_the_embeddings_stay(pretrained, files, in
     assert moved["backbone.model.embeddings.word_embeddings.weight"] == 0
 
 
-@pytest.mark.parametrize(("kind", "task"), [("bert", "classify"), ("distilbert", "regress")])
+@pytest.mark.parametrize(("kind", "task"), [("bert", "classify"), ("distilbert", "regress"), ("gpt2", "classify")])
 def test_an_export_reads_a_pair_as_the_run_does(pretrained, files, in_tmp, kind, task):
     on_pairs(pretrained(kind), files, task)
     zoo.export("run", out="model")
     (model, tokenizer), run = loaded("model", transformers.AutoModelForSequenceClassification), zoo.load("run")
-    expected = run(*run.preprocess(pd.DataFrame({"a": TEXTS, "b": ["w9", "w8 w7"]}), with_mask=True))
-    inputs = tokenizer(TEXTS, ["w9", "w8 w7"], padding=True, return_tensors="pt")
+    expected = run(*run.preprocess(pd.DataFrame({"a": [TEXTS[1], "w1"], "b": ["w9", "w8 w7"]}), with_mask=True))
+    inputs = tokenizer([TEXTS[1], "w1"], ["w9", "w8 w7"], padding=True, return_tensors="pt")
     assert_near(model(**inputs).logits, expected.float(), 1e-5)
     assert model(**inputs, labels=torch.tensor([0, 1]) * (1.0 if task == "regress" else 1)).loss > 0
 
 
-def test_a_long_pair_is_refused_or_cut_as_transformers_cuts_it(pretrained, files, in_tmp):
-    long = pd.DataFrame({"a": [" ".join(["w1"] * 60)], "b": ["w2 w3"]})
+@pytest.mark.parametrize("second", [2, 40, 70])
+def test_a_long_pair_is_refused_or_cut_as_transformers_cuts_it(pretrained, files, in_tmp, second):
+    long = pd.DataFrame({"a": [" ".join(["w1"] * 60)], "b": [" ".join(["w2"] * second)]})
     on_pairs(pretrained("bert"), files)
-    with pytest.raises(InputError, match=r"reads at most 48\. Add task\.max_length=48"):
+    with pytest.raises(InputError, match=r"reads at most 48\. Give task\.max_length"):
         zoo.predict("run", long)
     inputs = zoo.tasks.reading.reader_of(zoo.load("run").task, zoo.tasks.reading.NewFileOptions(max_length=48))
     ((_, tokens),) = inputs.records(long)
@@ -85,7 +88,7 @@ def test_a_decoder_is_trained_on_text_and_generates(pretrained, files, zoo_comma
     model, tokenizer = loaded("model", transformers.AutoModelForCausalLM)
     tokens = model.generate(**tokenizer("w1 w2", return_tensors="pt"), max_new_tokens=6, eos_token_id=None)
     printed = zoo_command("generate", "run", "prompt=w1 w2", "tokens=6", "temperature=0")[1]
-    assert printed.split() == tokenizer.convert_ids_to_tokens(tokens[0])
+    assert printed.split() == tokenizer.convert_ids_to_tokens(tokens[0, -8:])
 
 
 @pytest.mark.parametrize(
@@ -115,3 +118,30 @@ def test_no_code_is_run_and_missing_weights_are_named(pretrained, in_tmp):
     with pytest.raises(InputError, match="Could not load"):
         zoo.load("hf:copy")
     assert not (in_tmp / "ran").exists()
+
+
+def edited_copy(name, **changes):
+    shutil.copytree(name[3:], "copy", dirs_exist_ok=True)
+    config = Path("copy/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    return "hf:copy"
+
+
+def test_a_kernel_that_the_config_names_is_not_fetched(pretrained, in_tmp, monkeypatch):
+    monkeypatch.setattr("transformers.integrations.hub_kernels.get_kernel", lambda *_, **__: pytest.fail("fetched"))
+    model = zoo.load(edited_copy(pretrained("bert"), attn_implementation="nobody/nothing"))
+    assert model.backbone.model.config._attn_implementation == "sdpa"
+
+
+def test_another_config_with_the_same_weights_is_another_run(pretrained, files, in_tmp):
+    on_pairs(edited_copy(pretrained("bert")), files)
+    with pytest.raises(InputError, match="configs differ"):
+        on_pairs(edited_copy(pretrained("bert"), hidden_act="relu"), files)
+
+
+def test_letters_that_the_tokenizer_does_not_know_are_refused(pretrained, in_tmp):
+    draw = random.Random(0)
+    sequences = ["".join(draw.choices("ACGT", k=30)) for _ in range(60)]
+    pd.DataFrame({"sequence": sequences, "label": [0, 1] * 30}).to_csv("dna.csv", index=False)
+    with pytest.raises(InputError, match="does not know most"):
+        zoo.train(init=pretrained("bert"), task={"name": "classify", "path": "dna.csv"})

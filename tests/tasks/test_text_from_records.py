@@ -75,7 +75,7 @@ def test_a_pretrained_run_embeds_records_and_predicts_none(in_tmp):
     assert vectors.shape == (60, 8)
     assert alone[0] == pytest.approx(vectors[7], abs=1e-4)
     assert vectors.std(0).min() > 0
-    with pytest.raises(ValueError, match="predicts tokens"):
+    with pytest.raises(ValueError, match="no labels to predict"):
         zoo.predict(run, path)
 
 

@@ -12,9 +12,9 @@ from pydantic import PositiveInt
 from ess.reporting.measurement import peak_ess
 from zoo.analysis.matching import MatchingStepper
 from zoo.analysis.recurrences import audit_recurrences
+from zoo.models.digest import weights_digest
 from zoo.runs.folder import Result
 from zoo.runs.run import RUN_KEYS, Run
-from zoo.runs.transfer import weights_digest
 from zoo.scoring.metrics import primary_metric
 from zoo.settings.options import complete, convert
 from zoo.settings.plugins import PathLike

@@ -8,7 +8,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from zoo.data.codecs.text import FOREIGN, Text
+from zoo.data.codecs.text import FOREIGN, ModelText, Text
 from zoo.data.sources.corpus import clean
 from zoo.models.window import first_to_read
 from zoo.runs.model import Model
@@ -49,8 +49,9 @@ def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> Iterator[str
     choose = chooser(options, _outside_the_alphabet(inputs))
     decode, columns = inputs.coder.decoder(), []
     yield spelled("".join(map(decode, tokens)))
+    start = inputs.template(texts=1)[0] if isinstance(inputs, ModelText) else []  # such as Llama's <s>
     for column in generate_tokens(
-        run.model.to(run.device), torch.tensor([tokens] * options.samples), options.tokens, choose
+        run.model.to(run.device), torch.tensor([start + tokens] * options.samples), options.tokens, choose, len(start)
     ):
         columns.append(column)
         yield spelled(decode(column[0]))
@@ -61,15 +62,18 @@ def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> Iterator[str
 
 @torch.inference_mode()
 def generate_tokens(
-    model: Model, prompts: Tensor, count: int, choose: Callable[[Tensor], Tensor]
+    model: Model, prompts: Tensor, count: int, choose: Callable[[Tensor], Tensor], marks: int = 0
 ) -> Iterator[list[int]]:
-    """Yield the next token of each of the `prompts`, (B, L), `count` times."""
+    """Yield the next token of each of the `prompts`, (B, L), `count` times. Their first `marks` start any window."""
     device, start = model.device, prompts.shape[1]
     tokens, first, read, state = torch.cat([prompts, prompts.new_empty(len(prompts), count)], dim=1), 0, 0, None
     for length in range(start, start + count):
         if (new_first := first_to_read(length, model.task.seq_len)) != first:
             first, read, state = new_first, new_first, None
-        y, state = model.backbone.step(model.encoder(tokens[:, read:length].to(device)), state)
+        chunk = tokens[:, read:length]
+        if state is None and first:
+            chunk = torch.cat([tokens[:, :marks], chunk[:, marks:]], dim=1)
+        y, state = model.backbone.step(model.encoder(chunk.to(device)), state)
         chosen = choose(model.head(y[:, -1]).cpu())
         tokens[:, length], read = chosen, length
         yield chosen.tolist()

@@ -26,18 +26,17 @@ NEVER = -30.0  # the logit of a special token. No lower: a token that is added l
 
 def convert(run: Run, inputs: Text) -> tuple[Any, Any]:
     """Return the model and its tokenizer."""
-    if run.config.pretrained:
-        return _of_transformer(run).eval(), pretrained_tokenizer(
-            inputs,
-            run.config.pretrained.special_tokens,
-            has_types=run.config.pretrained.separator is not None,
-            limit=run.model.backbone.limit,
-        )
     task, head = run.task, run.model.head.state_dict()
     schema, is_lm = task.data_schema(), bool(task.causal)
     assert schema is not None
-    kind: Kind = "classifier" if schema.targets else "lm" if is_lm else "mlm"
-    tokenizer = build_tokenizer(inputs, kind, has_lines=is_lm or (kind == "classifier" and len(schema.roles.input) > 1))
+    kind: Kind = "classifier" if schema.targets or run.config.task.name == "match" else "lm" if is_lm else "mlm"
+    has_lines = is_lm or (kind == "classifier" and len(schema.roles.input) > 1)
+    if record := run.config.pretrained:
+        own: dict[str, Any] = {"has_types": record.separator is not None, "limit": run.model.backbone.limit}
+        return _of_transformer(run).eval(), pretrained_tokenizer(
+            inputs, kind, record.special_tokens, has_lines=has_lines, **own
+        )
+    tokenizer = build_tokenizer(inputs, kind, has_lines=has_lines)
     tokens = F.pad(token_embeddings(run.model.encoder).detach(), (0, 0, 0, 1))  # a row for padding
     weights = {f"model.backbone.{name}": tensor for name, tensor in run.model.backbone.state_dict().items()}
     weights["model.embeddings.tokens.weight"] = tokens

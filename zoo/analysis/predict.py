@@ -120,8 +120,8 @@ def outputs(predictor: Predictor, data: Sequence[Data]) -> Iterator[Chunk]:
         return model.read_out(model.features(inputs, mask), mask)
 
     if schema is not None and schema.targets is None:
-        fix = "Use zoo embed or zoo generate, or train a classifier from it with init=."
-        raise InputError(f"A run on {model.task_name} predicts tokens, and nothing for a whole record. {fix}")
+        fix = "Use zoo embed, or train a classifier from it with init=."
+        raise InputError(f"A run on {model.task_name} has no labels to predict. {fix}")
     return _chunks(predictor, data, unscaled)
 
 

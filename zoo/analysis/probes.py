@@ -22,6 +22,7 @@ def probes_for(run: Run) -> list[Probe]:
     mixers = [module for module in run.model.modules() if isinstance(module, Mixer)]
     pads = schema.inputs.media != "image" and all(map(takes_mask, mixers))
     for batch, length in (*SHAPES, (1, min(run.task.seq_len, MAX_USUAL_LENGTH))):
+        length = min(length, getattr(run.model.backbone, "limit", None) or length)
         probe = {"inputs": schema.inputs.draw(batch, length, generator)}
         if pads:
             probe["mask"] = torch.arange(length) < torch.linspace(length, length // 2 + 1, batch).long()[:, None]

@@ -16,6 +16,7 @@ from zoo.conversion.teacher import Teacher
 from zoo.mixers import Mixer
 from zoo.mixers.base import call_with_mask
 from zoo.models.backbone import MixerSpec, as_specs
+from zoo.models.digest import weights_digest
 from zoo.models.swapping import FAMILY_NAMES, attention_layers
 from zoo.pretrained.hub import is_hub_name
 from zoo.runs.folder import CHECKPOINT, CONFIG, FIRST_STAGE, Result, RunFolder
@@ -110,7 +111,7 @@ def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_folder(folder: Path) -> None:
-    if (folder / CONFIG).exists() and not RunFolder(folder).read_config().get("teacher"):
+    if (folder / CONFIG).exists() and not all(map(RunFolder(folder).read_config().get, ("teacher", "pretrained"))):
         raise InputError(f"{folder} holds another run. Choose another out=DIR.")
     RunFolder(folder).check_is_run_or_empty()
 
@@ -142,7 +143,15 @@ def _teachers_run(base: Run, text: PathLike, settings: Mapping[str, Any]) -> Run
     """Return the teacher on the text, with the trainer of the second stage. The students share its data."""
     trainer = TRAINER | (DECODER if base.task.causal else ENCODER)
     trainer["lr"] = float(f"{LR * min(AT_DIM / base.config.model.dim, 4):.2g}")
-    task = {"task": "lm"} if base.task.causal else {"task": "match", "task.teacher": base.folder.reference}
+    task = (
+        {"task": "lm"}
+        if base.task.causal
+        else {
+            "task": "match",
+            "task.teacher": base.folder.reference,
+            "task.teacher_digest": weights_digest(base.model.backbone),
+        }
+    )
     own = _dotted({"trainer": trainer}) | task | {"task.path": str(user_path(text)), "task.as_text": None}
     try:
         return Run.create(own | dict(settings), base=base)

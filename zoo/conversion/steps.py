@@ -29,6 +29,7 @@ class _Converting(Stepper):
     def __init__(self, teacher: Teacher, run: Run, micro_batch_size: int) -> None:
         super().__init__(run, micro_batch_size, Regression())
         self.teacher, self.mixers = teacher, self.model.backbone.mixers()
+        self.model.backbone.reads_pairs = teacher.model.backbone.reads_pairs = True  # some batches are pairs
         self.model.eval().load_state_dict(teacher.model.state_dict(), strict=False)
 
     def lr_scale(self, name: str, weight: Tensor) -> float:

@@ -1,6 +1,6 @@
 """The config of a model in transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from transformers import PreTrainedConfig
@@ -78,6 +78,11 @@ class ZooConfig(PreTrainedConfig):
             if getattr(self, name):
                 raise InputError(f"These models do not support {name}. Leave it out.")
         super().__post_init__(**options)
+
+
+def without_hub_code(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stored config without the keys by which transformers would fetch code or kernels."""
+    return {key: value for key, value in config.items() if not key.endswith(("_implementation", "auto_map"))}
 
 
 def check_format(stored: int) -> None:

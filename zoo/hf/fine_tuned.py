@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedMode
 from transformers.loss.loss_utils import ForSequenceClassificationLoss
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from zoo.hf.config import FORMAT, check_format
+from zoo.hf.config import FORMAT, check_format, without_hub_code
 from zoo.models.heads import mean_over_positions
 from zoo.utils.errors import InputError
 
@@ -23,7 +23,7 @@ class FineTunedConfig(PreTrainedConfig):
     def __post_init__(self, **options: Any) -> None:
         check_format(self.zoo_format)
         if isinstance(self.backbone, dict):
-            self.backbone = AutoConfig.for_model(**self.backbone)
+            self.backbone = AutoConfig.for_model(**without_hub_code(self.backbone))
         super().__post_init__(**options)
 
 

@@ -80,7 +80,7 @@ class TransformersAdapter(nn.Module):
             refuse_prefix(cache, self.layer_idx)
         mask = self._padding_mask(attention_mask, hidden_states.shape[1])
         if mask is not None:
-            mask = mask.expand(len(hidden_states), -1)
+            mask = mask.expand(hidden_states.shape[0], -1)
         elif "flash" in str(self.config._attn_implementation) and options.get("position_ids") is not None:
             require((options["position_ids"].diff() > 0).all(), "A swapped model cannot take packed sequences.")
         if cache is None or not self.mixer.causal:

@@ -28,18 +28,12 @@ def build_tokenizer(inputs: Text, kind: Kind, *, has_lines: bool) -> PreTrainedT
 
     With `has_lines`, a line end between letters parts two columns or records, and is kept.
     """
-    tokenizer = _of_bytes() if inputs.tokenizer is None else Tokenizer.from_str(inputs.tokenizer)
-    own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
-    tokenizer.normalizer = normalizers.Sequence(_normalisers(inputs.letters, kind == "classifier", has_lines) + own)
-    has_marks = kind == "classifier" and isinstance(inputs, ModelText) and any(inputs.template(texts=2))
-    if not has_marks:  # such as the [SEP] that a pretrained model's tokenizer appends
-        line_end = {"id": "line", "ids": (ids := inputs.coder.encode("\n").tolist()), "tokens": ["\n"] * len(ids)}
-        tokenizer.post_processor = processors.TemplateProcessing("$A", "$A line $B", [line_end])
+    tokenizer, joins_pairs = _reading_as_the_run(inputs, kind, has_lines)
     roles, prefix = ["pad"] if kind == "lm" else ["mask", "pad"], "zoo:" if kind == "classifier" else ""
     special = {f"{role}_token": _unused_name(prefix + role, tokenizer) for role in roles}  # a text may hold "<pad>"
     tokenizer.add_special_tokens(list(special.values()))
     limit = {} if inputs.max_length is None else {"model_max_length": inputs.max_length}
-    return (ZooTokenizer if has_lines and kind == "classifier" and not has_marks else PreTrainedTokenizerFast)(
+    return (ZooTokenizer if joins_pairs else PreTrainedTokenizerFast)(
         tokenizer_object=tokenizer,
         padding_side="left" if kind == "lm" else "right",
         model_input_names=["input_ids", "attention_mask"],
@@ -78,10 +72,25 @@ def _unused_name(role: str, tokenizer: Tokenizer) -> str:
 
 
 def pretrained_tokenizer(
-    inputs: Text, special_tokens: dict[str, str], *, has_types: bool, limit: int | None
+    inputs: Text, kind: Kind, special_tokens: dict[str, str], *, has_lines: bool, has_types: bool, limit: int | None
 ) -> PreTrainedTokenizerFast:
-    """Return the tokenizer that a run took from a pretrained model. One without a padding token pads with its last."""
-    names = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
+    """Return the tokenizer that a run took from a transformer. One without a padding token pads with its last."""
+    tokenizer, joins_pairs = _reading_as_the_run(inputs, kind, has_lines)
+    names, limit = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"], inputs.max_length or limit
     options: dict[str, Any] = {"pad_token": special_tokens.get("eos_token")} | special_tokens
     options |= {"model_input_names": names} | ({"model_max_length": limit} if limit else {})
-    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(inputs.coder.content or ""), **options)
+    options["padding_side"] = "left" if kind == "lm" else "right"
+    return (ZooTokenizer if joins_pairs else PreTrainedTokenizerFast)(tokenizer_object=tokenizer, **options)
+
+
+def _reading_as_the_run(inputs: Text, kind: Kind, has_lines: bool) -> tuple[Tokenizer, bool]:
+    """Return a tokenizer that cleans and marks text as the run does, and whether a line end must join a pair."""
+    tokenizer = _of_bytes() if inputs.tokenizer is None else Tokenizer.from_str(inputs.tokenizer)
+    own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
+    tokenizer.normalizer = normalizers.Sequence(_normalisers(inputs.letters, kind == "classifier", has_lines) + own)
+    marks = inputs.template(texts=2) if isinstance(inputs, ModelText) else [[]]
+    has_marks = any(marks) if kind == "classifier" else bool(marks[0])  # a prompt must not get a closing [SEP]
+    if not has_marks:
+        line_end = {"id": "line", "ids": (ids := inputs.coder.encode("\n").tolist()), "tokens": ["\n"] * len(ids)}
+        tokenizer.post_processor = processors.TemplateProcessing("$A", "$A line $B", [line_end])
+    return tokenizer, has_lines and kind == "classifier" and not has_marks

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
+from zoo.hf.config import without_hub_code
 from zoo.hf.positions import position_limit, repeat_positions
 from zoo.hf.swapped import TransformersAdapter, changes_in, record_mixers
 from zoo.mixers import Mixer
@@ -21,8 +22,10 @@ from zoo.utils.errors import InputError
 
 def build_transformer(record: Pretrained, mixer: Mapping[str, Any], *, with_head: bool) -> Any:
     """Return the untrained model, with a decoder's head if asked for."""
-    config = AutoConfig.for_model(**deepcopy(record.config))
-    whole = (AutoModelForCausalLM if with_head else AutoModel).from_config(config, dtype=torch.float32)
+    config = AutoConfig.for_model(**deepcopy(without_hub_code(record.config)))
+    whole = (AutoModelForCausalLM if with_head else AutoModel).from_config(
+        config, dtype=torch.float32, trust_remote_code=False
+    )
     layers, spec = attention_layers(whole), {key: value for key, value in mixer.items() if key != "causal"}
     for number in record.layers:
         apply_changes(changes_in(layers[number], spec, None, number))
@@ -35,8 +38,9 @@ def build_transformer(record: Pretrained, mixer: Mapping[str, Any], *, with_head
 class TransformerBackbone(nn.Module):
     """Maps token ids, (B, L), to the last hidden states, (B, L, dim). The token embeddings are not trained."""
 
-    def __init__(self, model: Any, record: Pretrained) -> None:
+    def __init__(self, model: Any, record: Pretrained, reads_pairs: bool = False) -> None:
         super().__init__()
+        self.reads_pairs = reads_pairs  # else a separator in a text is a token like any other
         self.model, self.record, self.dim = model, record, model.config.hidden_size
         self.limit = position_limit(model)
         self.cache_name = next((name for name in ("cache", "past_key_values") if _takes(model, name)), None)
@@ -52,7 +56,7 @@ class TransformerBackbone(nn.Module):
         """Return the keywords of the model's own `forward`."""
         self.check_length(tokens.shape[1])
         arguments = {"input_ids": tokens} | ({} if mask is None else {"attention_mask": mask})
-        if self.record.separator is not None:
+        if self.reads_pairs and self.record.separator is not None:
             ends = (tokens == self.record.separator).long()
             arguments["token_type_ids"] = (ends.cumsum(1) - ends).clamp(max=1)
         return arguments
@@ -60,7 +64,7 @@ class TransformerBackbone(nn.Module):
     def check_length(self, length: int, fix: str = "task.max_length") -> None:
         if self.limit and not torch.compiler.is_compiling() and length > self.limit:
             cause = f"An input has {length:,} tokens, and {self.record.name} reads at most {self.limit:,}."
-            raise InputError(f"{cause} Add {fix}={self.limit}, or convert all its layers with zoo convert.")
+            raise InputError(f"{cause} Give {fix} at most that. Only a model without attention has no limit.")
 
     def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         mask = as_bool_mask(tokens[..., None], mask)

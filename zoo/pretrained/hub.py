@@ -9,10 +9,18 @@ from zoo.utils.errors import InputError, first_line
 from zoo.utils.io import read_text, user_path
 
 PREFIX = "hf:"
+# For `from_pretrained`. A config may name a kernel on the Hub, and None takes torch's own.
+SAFELY = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
 
 
 def is_hub_name(name: object) -> bool:
     return isinstance(name, str) and name.startswith(PREFIX)
+
+
+def absolute(name: str) -> str:
+    """Return the name by which the model is found from any folder."""
+    folder = user_path(name.removeprefix(PREFIX))
+    return f"{PREFIX}{folder.resolve()}" if folder.is_dir() else name
 
 
 @contextmanager

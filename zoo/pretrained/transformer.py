@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from zoo.hf import positions, swapped
-from zoo.pretrained.hub import loading
+from zoo.hf.config import without_hub_code
+from zoo.pretrained.hub import SAFELY, loading
 from zoo.pretrained.record import Pretrained
 from zoo.utils.errors import InputError
 from zoo.utils.formatting import some_of
@@ -24,14 +25,13 @@ class Transformer(NamedTuple):
 
 
 def read_transformer(name: str) -> Transformer:
-    safely = {"trust_remote_code": False}
     with loading(name) as (transformers, location), global_seed(0, "pooler"):  # a missing one is drawn at random
-        config = transformers.AutoConfig.from_pretrained(location, **safely)
+        config = transformers.AutoConfig.from_pretrained(location, trust_remote_code=False)
         _check_kind(name, config)
         causal = not _is_encoder(config, transformers)
         kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModel
-        whole, found = kind.from_pretrained(location, dtype=torch.float32, output_loading_info=True, **safely)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(location, **safely)
+        whole, found = kind.from_pretrained(location, dtype=torch.float32, output_loading_info=True, **SAFELY)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
     if missing := sorted(key for key in found["missing_keys"] if "pooler" not in key):
         raise InputError(f"The weights of {name} lack {some_of(missing)}.")
     model, head = whole.base_model, whole.get_output_embeddings() if causal else None
@@ -42,7 +42,7 @@ def read_transformer(name: str) -> Transformer:
     _check_outputs(name, whole, head)
     special = {role: token for role, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
     has_types = getattr(config, "type_vocab_size", 1) > 1 and any(tokenizer("a", "b").get("token_type_ids", ()))
-    stored = json.loads(config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
+    stored = without_hub_code(json.loads(config.to_json_string(use_diff=False))) | {"_name_or_path": ""}
     record = Pretrained(name, stored, causal, special, tokenizer.sep_token_id if has_types else None, [])
     return Transformer(record, model, head, tokenizer.backend_tokenizer.to_str())
 
@@ -53,7 +53,9 @@ def _check_kind(name: str, config: Any) -> None:
         or hasattr(config, swapped.RECORD)
         or hasattr(config, positions.RECORD)
     ):
-        raise InputError(f"{name} holds our own mixers. Name the run that it was exported from, without hf:.")
+        raise InputError(f"{name} was written by zoo export. Name the run that it came from, without hf:.")
+    if hasattr(config, "quantization_config"):
+        raise InputError(f"{name} is quantised, and cannot be trained here. Name the model that it was made from.")
     if config.is_encoder_decoder or config.get_text_config() is not config:
         raise InputError(
             f"{name} has several parts. Only an encoder or a decoder alone can be used, such as BERT or GPT-2."
@@ -67,9 +69,12 @@ def _is_encoder(config: Any, transformers: Any) -> bool:
 
 @torch.no_grad()
 def _check_outputs(name: str, whole: Any, head: torch.nn.Module | None) -> None:
-    """Refuse a decoder that scales or caps its logits, or whose head is more than one layer."""
+    """Refuse outputs of another width than the layers', and a decoder that scales or caps its logits."""
+    tokens = torch.arange(PROBE_LENGTH)[None] + 4
+    states = whole.base_model(tokens).last_hidden_state
+    if states.shape[2] != whole.config.hidden_size:
+        raise InputError(f"{name} projects its outputs to another width than its layers have, which is not supported.")
     if head is not None:
-        tokens = torch.arange(PROBE_LENGTH)[None] + 4
-        logits, own = whole(tokens).logits, head(whole.base_model(tokens).last_hidden_state)
+        logits, own = whole(tokens).logits, head(states)
         if logits.shape != own.shape or (logits - own).abs().max() > ROUND_OFF * logits.abs().max():
             raise InputError(f"The logits of {name} are not those of a linear head, which is not supported.")

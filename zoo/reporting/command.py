@@ -47,9 +47,7 @@ def report(folders: Sequence[str], settings: Mapping[str, Any]) -> None:
         if (lacking := int(table[column].isna().sum())) and not is_setting(column):
             say(f"The figure leaves out {counted(lacking, 'run')} without {column}.")
     if (table["short_conv"][table["mixer"] != "identity"].dropna() == "none").nunique() > 1:
-        say(
-            "Only some of these mixers have a short convolution, which can decide a task. model.short_conv=3 gives all one."
-        )
+        say("Only some mixers have a short convolution, which can decide a task. model.short_conv=3 gives all one.")
     if "total_ess" in (*xs, y) and table["ess"][table["total_ess"].notna()].isna().nunique() > 1:
         say("Mixers without realize have their total_ess from the Jacobian, which includes their projections.")
     say(f"\nWrote figure.pdf, figure.png, table.tex and runs.csv to {out}. A band spans the seeds.")

@@ -10,7 +10,7 @@ from zoo.data.codecs.text import ModelText
 from zoo.data.schema.schema import Roles, Schema
 from zoo.data.splitting.history import History
 from zoo.pretrained.checkpoint import Published
-from zoo.pretrained.hub import is_hub_name, read_config
+from zoo.pretrained.hub import absolute, is_hub_name, read_config
 from zoo.pretrained.hyenadna import read_hyenadna
 from zoo.pretrained.mamba import has_authors_layout, read_mamba
 from zoo.pretrained.record import Pretrained
@@ -43,7 +43,7 @@ class HubFolder(RunFolder):
 
     @property
     def reference(self) -> str:
-        return self.name
+        return absolute(self.name)
 
     def is_finished(self) -> bool:
         return False  # it has no result

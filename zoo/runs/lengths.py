@@ -20,6 +20,7 @@ def at_length(run: Run, length: int, examples: int | None = None, **options: Any
     """
     config = config_at_length(run, length, examples, **options)
     other = Run(config, config.create_task(), run.folder.path)
+    other.folder = run.folder
     other.load_model(keep_length=True)
     return other
 

@@ -96,7 +96,9 @@ def _transformer_parts(config: RunConfig, task: Task) -> tuple[nn.Module, nn.Mod
     assert config.pretrained is not None
     whole = build_transformer(config.pretrained, config.mixers[0], with_head=bool(task.causal))
     head = whole.get_output_embeddings() if task.causal else task.head(config.model.dim)
-    return nn.Identity(), TransformerBackbone(whole.base_model, config.pretrained), head
+    schema = task.data_schema()
+    is_on_pairs = schema is not None and schema.targets is not None and len(schema.roles.input) == 2
+    return nn.Identity(), TransformerBackbone(whole.base_model, config.pretrained, is_on_pairs), head
 
 
 def _unchanged(outputs: Tensor) -> Tensor:

@@ -21,13 +21,14 @@ from zoo.data.splitting.history import History
 from zoo.mixers.base import takes_mask
 from zoo.mixers.registry import MIXERS
 from zoo.models.backbone import as_specs
+from zoo.models.digest import weights_digest
 from zoo.runs import migration
 from zoo.runs.devices import PrivateAccelerator, is_main_process, start_accelerator
 from zoo.runs.folder import HISTORY, FollowedFolder, RunFolder, folder_in
 from zoo.runs.hub_folder import HubFolder, open_folder
 from zoo.runs.model import Model, build_model
 from zoo.runs.sizes import with_parameter_count
-from zoo.runs.transfer import Transfer, text_inputs, transfer, weights_digest
+from zoo.runs.transfer import Transfer, text_inputs, transfer
 from zoo.scoring.objectives import OBJECTIVES, Objective
 from zoo.settings.identity import PATHS
 from zoo.settings.inheritance import Base

@@ -1,9 +1,7 @@
 """Starting a model from the weights of another run."""
 
-import hashlib
 from typing import NamedTuple
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -52,11 +50,6 @@ def text_inputs(task: Task) -> Text | None:
 def token_embeddings(encoder: nn.Module) -> Tensor:
     """Return those of a task on text: a row for each token, and then one for the mask token, which `lm` lacks."""
     return next(module for module in encoder.modules() if isinstance(module, nn.Embedding)).weight
-
-
-def weights_digest(model: nn.Module) -> str:
-    weights = {name: weight.cpu().contiguous().clone() for name, weight in model.state_dict().items()}
-    return hashlib.sha256(safetensors.torch.save(weights)).hexdigest()[:16]
 
 
 def _transfer_embeddings(source: nn.Module, encoder: nn.Module, parts: Transfer) -> None:

@@ -37,6 +37,7 @@ IN_WORDS = {
     "loaded": "the task's data differs",
     "plugins": "the plugins' code differs",
     "teacher": "one was distilled from a teacher that the other was not",
+    "pretrained": "the pretrained models' configs differ",
     "init": "they start from different weights",
 }
 
@@ -48,7 +49,9 @@ def identity(stored: Stored) -> dict[str, Any]:
     if stored.get("init"):
         flat["init"] = stored["init"]["sha256"]
     if stored.get("pretrained"):
-        flat["layers"] = stored["pretrained"]["layers"]
+        record = stored["pretrained"]
+        config = {key: value for key, value in record["config"].items() if key != "transformers_version"}
+        flat |= {"layers": record["layers"], "pretrained": [config, record["separator"], record["positions"]]}
     flat |= flat_settings(stored)
     ignored = [f"trainer.{name}" for name in INCIDENTAL] + (PATHS if stored["data"] else [])
     if flat.get("trainer.schedule") == "constant":  # no step depends on the number of steps, so the run can go on

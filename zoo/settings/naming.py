@@ -9,7 +9,7 @@ from zoo.settings.identity import identity
 
 Settings = dict[str, Any]
 
-DIGESTS = ("data", "loaded", "plugins", "teacher", "init")  # of files, so they mean nothing to a reader
+DIGESTS = ("data", "loaded", "plugins", "teacher", "init", "pretrained")  # of files, so they mean nothing to a reader
 DIGEST_LENGTH = 6
 
 

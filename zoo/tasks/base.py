@@ -46,9 +46,9 @@ class Prior:
         of_base = self.base.inputs.coder.content if self.base and isinstance(self.base.inputs, Text) else None
         content = of_base or (tokenizer and read_tokenizer(tokenizer))
         kind = ModelText if self.is_pretrained else Text
-        letters = inputs.letters
-        if self.base and isinstance(self.base.inputs, ModelText) and self.base.targets is None:
-            letters = self.base.inputs.letters or letters  # to a model of DNA, all other text is unknown tokens
+        # Only a model of DNA reads text as letters. Any other tokenizer gets the text as it was written.
+        base = self.base and self.base.inputs
+        letters = base.letters if isinstance(base, ModelText) else inputs.letters
         return kind(letters=letters, max_length=inputs.max_length, tokenizer=content)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from zoo.data.codecs.base import MAX_LENGTH, EncoderOptions, TargetCodec
 from zoo.data.codecs.classes import Classes
 from zoo.data.codecs.numbers import Numbers
-from zoo.data.codecs.text import Text
+from zoo.data.codecs.text import ModelText, Text
 from zoo.data.schema.decide import decide_schema
 from zoo.data.schema.input_kinds import InputOptions
 from zoo.data.schema.schema import Roles, Schema
@@ -21,6 +21,7 @@ BATCH_SIZE, VALIDATIONS, MIN_STEPS = 32, 20, 300
 EPOCHS, AT_TOKENS = 15, 700_000  # and as one over the square root of the training tokens
 MIN_EPOCHS, MAX_EPOCHS = 3, 100
 FINE_TUNING = 4, 6  # epochs and validations, for a pretrained model
+CHECKED_RECORDS = 32
 USUAL_LENGTH = 0.95  # the quantile that sets the time scale of implicit filters
 
 
@@ -91,6 +92,8 @@ class Classify(RecordTask):
 
     def inspect_data(self) -> Findings:
         lengths = self.labelled.train_lengths
+        if isinstance(inputs := self.data_schema().inputs, ModelText):
+            inputs.check_known(self.labelled.splits["train"].sample(CHECKED_RECORDS).whole())
         epochs = np.clip(EPOCHS * math.sqrt(AT_TOKENS / int(lengths.sum())), MIN_EPOCHS, MAX_EPOCHS)
         epochs, validations = FINE_TUNING if self.prior.is_pretrained else (epochs, VALIDATIONS)
         every = math.ceil(max(epochs * len(lengths) / BATCH_SIZE, MIN_STEPS) / validations)

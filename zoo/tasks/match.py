@@ -10,6 +10,7 @@ from zoo.data.batch import Batch
 from zoo.data.codecs.text import ModelText
 from zoo.data.splits import Split
 from zoo.data.tokens import Tokens
+from zoo.models.digest import weights_digest
 from zoo.models.heads import MeanPool, mean_over_positions
 from zoo.scoring.objectives import Cosine
 from zoo.tasks.base import Splits, register_task
@@ -29,6 +30,7 @@ class Match(TextTask):
 
     Args:
         teacher: That encoder, as hf:NAME.
+        teacher_digest: The hash that its weights must have.
         path: Text files, or a folder of them.
         length: The most tokens of a piece. Short pieces are drawn more often.
         encoding: That of the text files, such as cp1252. None is UTF-8, or UTF-16 with a byte-order mark.
@@ -42,6 +44,7 @@ class Match(TextTask):
         self,
         *,
         teacher: str,
+        teacher_digest: str | None = None,
         path: Path | None = None,
         length: int = 128,
         encoding: str | None = None,
@@ -51,7 +54,7 @@ class Match(TextTask):
         super().__init__(path=path, length=length, encoding=encoding, as_text=as_text, input=input)
         if length < SHORTEST:
             raise InputError(f"length must be at least {SHORTEST}.")
-        self.teacher = teacher
+        self.teacher, self.teacher_digest = teacher, teacher_digest
 
     def encoder(self, dim: int) -> nn.Module:
         raise InputError(
@@ -72,14 +75,14 @@ class Match(TextTask):
 
         def draw(count: int, generator: torch.Generator) -> Batch:
             """Draw as many tokens as `count` of the longest pieces have, in pieces of one length."""
-            pieces = self._pieces(tokens["train"], count * self.seq_len, generator)
+            pieces = self._pieces(tokens["train"], count * self.seq_len, generator, PAIR_SHARE)
             return Batch(pieces, torch.zeros(len(pieces)))  # the step asks the teacher
 
         held_out = {name: self._held_out(tokens[name], generator_for(seed, name)) for name in ("validation", "test")}
         return {"train": draw} | held_out
 
-    def _pieces(self, tokens: Tokens, most_tokens: int, generator: torch.Generator) -> Tensor:
-        """Draw a length, and then pieces that begin a sentence. Sometimes each is a pair of texts."""
+    def _pieces(self, tokens: Tokens, most_tokens: int, generator: torch.Generator, pairs: float = 0) -> Tensor:
+        """Draw a length, and then pieces that begin a sentence. With the chance `pairs`, each is two texts."""
         place, kind = torch.rand(2, generator=generator).tolist()
         length = round(SHORTEST * (self.seq_len / SHORTEST) ** (place**1.5))
         size, count = self.seq_len + LOOK_AHEAD, max(most_tokens // length, 1)
@@ -87,7 +90,7 @@ class Match(TextTask):
         starts = torch.isin(windows[:, : LOOK_AHEAD - 1], self._sentence_ends).int().argmax(1, keepdim=True) + 1
         inputs = self.inputs
         assert isinstance(inputs, ModelText)
-        template = inputs.template(texts=2 if kind < PAIR_SHARE and length >= 2 * SHORTEST else 1)
+        template = inputs.template(texts=2 if kind < pairs and length >= 2 * SHORTEST else 1)
         room, texts = length - sum(map(len, template)), len(template) - 1
         parts = windows.gather(1, starts + torch.arange(room)).tensor_split(texts, dim=1)
         if "." in (names := self.tokenizer.names or []):
@@ -123,4 +126,7 @@ class Match(TextTask):
         from zoo.pretrained.transformer import read_transformer
 
         transformer = read_transformer(self.teacher)
-        return TransformerBackbone(transformer.model, transformer.record).eval()
+        teacher = TransformerBackbone(transformer.model, transformer.record).eval()
+        if self.teacher_digest not in (None, weights_digest(teacher)):
+            raise InputError(f"{self.teacher} has changed since it was converted, so the two cannot be compared.")
+        return teacher

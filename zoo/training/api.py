@@ -38,7 +38,12 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
     The keys are `mixer`, `task`, `model`, `trainer`, `seed`, `plugins` and `init`. `zoo list NAME` describes their
     options. The result has the run's `path`, and its scores in `validation` and `test`.
     """
-    return fit(Run.create(settings, out), settings)
+    run = Run.create(settings, out)
+    if run.config.task.name == "match":
+        raise InputError(
+            "The task match is trained by zoo convert. For a longer conversion, give that trainer.max_steps."
+        )
+    return fit(run, settings)
 
 
 def fit(run: Run, settings: Mapping[str, Any] | None, make_stepper: Callable[[Run, int], Stepper] = Stepper) -> Result:

@@ -10,7 +10,7 @@ import ess
 from ess.errors import TooManyWeightsError
 from zoo.analysis.audit.inputs import Source, audio_inputs, image_inputs, text_inputs
 from zoo.analysis.audit.options import AuditOptions
-from zoo.pretrained.hub import loading
+from zoo.pretrained.hub import SAFELY, loading
 from zoo.runs.devices import start_accelerator
 from zoo.settings.options import convert
 from zoo.settings.schema import TrainerOptions
@@ -31,7 +31,7 @@ def audit_pretrained(
     name: str, source: Source, options: AuditOptions, audit_options: Mapping[str, Any], device: Any
 ) -> ess.Report:
     with loading(name) as (transformers, location):
-        whole = transformers.AutoModel.from_pretrained(location, dtype=float32, trust_remote_code=False)
+        whole = transformers.AutoModel.from_pretrained(location, dtype=float32, **SAFELY)
     model = _part_for(source.modality, whole, name)
     inputs, tokens = _inputs(name, model, source, options)
     choice = convert("trainer.device", device, TrainerOptions.__annotations__["device"])

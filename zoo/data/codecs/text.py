@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from zoo.data.batch import Batch
 from zoo.data.codecs.base import MAX_LENGTH, Encoded, EncoderOptions, InputCodec
 from zoo.data.codecs.cells import SPREADSHEET_ERRORS
 from zoo.data.codecs.tokenizers import Bytes, Subwords
@@ -119,12 +120,26 @@ class ModelText(Text):
         texts = [self.text_in(row, [column]) for column in columns] if is_pair else [whole]
         template, parts = self.template(len(texts)), [self.coder.encode(text[: 32 * limit]) for text in texts]
         room = max(limit - sum(map(len, template)), len(parts))
-        shares = [max(room // len(parts), room - len(other)) for other in parts[::-1]] if is_pair else [room]
-        cut = [part[:share] for part, share in zip(parts, shares, strict=True)]  # the longer text loses first
+        cut = [part[:room] for part in parts]
+        if is_pair:  # as in transformers, the longer text loses first
+            shorter = int(len(parts[1]) < len(parts[0]))
+            cut[shorter] = parts[shorter][: room // 2]
+            cut[1 - shorter] = parts[1 - shorter][: room - len(cut[shorter])]
         tokens = np.concatenate([template[0], *(own for pair in zip(cut, template[1:], strict=True) for own in pair)])
         return Encoded(
             tokens[: None if whole else 0].astype(self.dtype), as_read(whole.encode(errors="replace"), columns)
         )
+
+    def check_known(self, batch: Batch) -> None:
+        """Refuse records of which the tokenizer knows less than half, since the model would see nothing of them."""
+        assert isinstance(self.coder, Subwords)
+        tokens = batch.inputs.flatten() if batch.mask is None else batch.inputs[batch.mask]
+        marks = torch.tensor([token for own in self.template(texts=2) for token in own], dtype=torch.int64)
+        if (unknown := self.coder.unknown) is not None and (
+            tokens[~torch.isin(tokens, marks)] == unknown
+        ).float().mean() > 0.5:
+            fix = "Write them as the model expects, such as with spaces between letters, or take another model."
+            raise InputError(f"The pretrained model's tokenizer does not know most of these records' words. {fix}")
 
     def template(self, texts: int) -> list[list[int]]:
         """Return the special tokens before, between and after one text or two."""

@@ -63,6 +63,12 @@ class Subwords:
             fix = "A model that came without a tokenizer.json reads only the numbers of tokens, as in '12 7'."
             raise InputError(f"The tokenizer cannot read {text[:40]!r}: {error}. {fix}") from error
 
+    @property
+    def unknown(self) -> int | None:
+        """The token of what the vocabulary lacks, if there is one."""
+        name = getattr(self.inner.model, "unk_token", None)
+        return self.inner.token_to_id(name) if name else None
+
     def template(self, texts: int) -> list[list[int]]:
         """Return the special tokens that the tokenizer puts before, between and after one text or two."""
         word = "0" if "0" in self.names else "A"  # some know only numbers
