@@ -24,7 +24,7 @@ from zoo.utils.profiling import median_ms
 from zoo.utils.system import keep_freed_memory
 
 MINILM, GPT2 = "hf:sentence-transformers/all-MiniLM-L6-v2", "hf:distilbert/distilgpt2"
-SHORT = {"trainer.max_steps": 600, "trainer.eval_every": 600}  # for the comparison of mixers
+SHORT = {"trainer.max_steps": 400, "trainer.eval_every": 400}  # for the comparison of mixers
 ENCODERS: dict[str, dict[str, Any]] = {
     "orchid": {"mixer": "orchid"},
     "orchid-short": {"mixer": "orchid"} | SHORT,
