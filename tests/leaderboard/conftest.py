@@ -14,7 +14,7 @@ def suite(in_tmp, zoo_command, own_registries):
     def run(*words, **fields):
         (in_tmp / "tiny.yaml").write_text(yaml.safe_dump(SUITE | fields, sort_keys=False), encoding="utf-8")
         code, out, errors = zoo_command("leaderboard", "suite=tiny.yaml", "out=board", *words)
-        assert "leaderboard.html" in out, errors
+        assert "leaderboard.html" in out or "estimate=true" in words, errors
         cells = board_in(in_tmp / "board")["cells"]
         assert code == (2 if {cell["status"] for cell in cells} & {"failed", "killed", "out of memory"} else 0), errors
         return out, {cell["mixer"]: cell for cell in cells}

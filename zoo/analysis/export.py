@@ -17,7 +17,12 @@ from zoo.utils.io import PARTIAL, user_path
 
 Format = Literal["transformers", "onnx"]
 CONFIG = "config.json"
-AUTO_CLASSES = {"lm": "AutoModelForCausalLM", "mlm": "AutoModelForMaskedLM", "match": "AutoModel"}
+AUTO_CLASSES = {
+    "lm": "AutoModelForCausalLM",
+    "mlm": "AutoModelForMaskedLM",
+    "match": "AutoModel",
+    "tag": "AutoModelForTokenClassification",
+}
 
 
 def export(run: PathLike, /, *, out: PathLike, format: Format = "transformers", plugins: Plugins | None = None) -> None:
@@ -56,7 +61,7 @@ def _for_onnx(run: Run, out: Path) -> str:
 def _for_transformers(run: Run, out: Path) -> str:
     inputs, task = text_inputs(run.task), run.config.task.name
     if inputs is None or not TASKS.is_built_in(task):
-        needs = "zoo export takes a run of lm or mlm, or of classify or regress on text or letters"
+        needs = "zoo export takes a run of lm or mlm, or of classify, regress or tag on text or letters"
         fix = f"Use zoo.load for this run on {task}, or add format=onnx."
         raise InputError(f"{needs}, and {run.folder.path} is none. {fix}")
     from zoo.analysis.hf_export import convert  # it needs an extra

@@ -8,13 +8,20 @@ import torch.nn.functional as F
 from zoo.data.codecs.base import TargetCodec
 from zoo.data.codecs.text import Text
 from zoo.hf.config import ZooConfig
-from zoo.hf.fine_tuned import FineTunedConfig, FineTunedForSequenceClassification
-from zoo.hf.models import ZooForCausalLM, ZooForMaskedLM, ZooForSequenceClassification, ZooPreTrainedModel
+from zoo.hf.fine_tuned import FineTunedConfig, FineTunedForSequenceClassification, FineTunedForTokenClassification
+from zoo.hf.models import (
+    ZooForCausalLM,
+    ZooForMaskedLM,
+    ZooForSequenceClassification,
+    ZooForTokenClassification,
+    ZooPreTrainedModel,
+)
 from zoo.hf.tokenizer import Kind, build_tokenizer, pretrained_tokenizer
 from zoo.models.backbone import as_specs
 from zoo.pretrained.backbone import build_transformer
 from zoo.runs.run import Run
 from zoo.runs.transfer import token_embeddings
+from zoo.utils.errors import InputError
 
 PROBLEM_TYPES: dict[str, Any] = {
     "classification": "single_label_classification",
@@ -32,6 +39,10 @@ def convert(run: Run, inputs: Text) -> tuple[Any, Any]:
     kind: Kind = "classifier" if schema.targets or run.config.task.name == "match" else "lm" if is_lm else "mlm"
     has_lines = is_lm or (kind == "classifier" and len(schema.roles.input) > 1)
     if record := run.config.pretrained:
+        if run.model.strands:
+            raise InputError(
+                "A transformer of another class cannot read both strands. Add format=onnx, or use zoo.load."
+            )
         own: dict[str, Any] = {"has_types": record.separator is not None, "limit": run.model.backbone.limit}
         return _of_transformer(run).eval(), pretrained_tokenizer(
             inputs, kind, record.special_tokens, has_lines=has_lines, **own
@@ -63,7 +74,11 @@ def convert(run: Run, inputs: Text) -> tuple[Any, Any]:
     if targets := schema.targets:
         options |= _labels(targets)
         options |= {f"target_{name}": list(getattr(targets, name, ())) for name in ("mean", "std")}
-        model = ZooForSequenceClassification(ZooConfig(**options))
+        if strands := run.model.strands:
+            options |= {"complement": [*strands.complement.tolist(), -1, -1], "mirrored": strands.mirrored.tolist()}
+        model = (ZooForTokenClassification if targets.is_by_position else ZooForSequenceClassification)(
+            ZooConfig(**options)
+        )
         weights["classifier.weight"], weights["classifier.bias"] = head["weight"], head["bias"]
     else:
         model = (ZooForCausalLM if is_lm else ZooForMaskedLM)(ZooConfig(**options))
@@ -98,7 +113,8 @@ def _of_transformer(run: Run) -> Any:
     if run.task.causal:
         model.get_output_embeddings().load_state_dict(head)
     if targets := schema.targets:
-        model = FineTunedForSequenceClassification(FineTunedConfig(backbone=model.config, **_labels(targets)))
+        kind = FineTunedForTokenClassification if targets.is_by_position else FineTunedForSequenceClassification
+        model = kind(FineTunedConfig(backbone=model.config, **_labels(targets)))
         mean, std = (torch.tensor(getattr(targets, name, [default])) for name, default in (("mean", 0), ("std", 1)))
         model.classifier.load_state_dict({"weight": head["weight"] * std[:, None], "bias": head["bias"] * std + mean})
     model.base_model.load_state_dict(run.model.backbone.model.state_dict())

@@ -1,13 +1,16 @@
 """Writing the file that `out=` names. It replaces only an earlier output that nobody has changed."""
 
+import csv
 import hashlib
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from zoo.settings.plugins import PathLike
 from zoo.utils.errors import InputError
+from zoo.utils.formatting import not_a_formula
 from zoo.utils.io import cache_folder, reading, user_path, writing_atomically
 
 MOST_REMEMBERED = 10_000
@@ -26,6 +29,18 @@ def writing_output(out: Path, suffix: str, inputs: Sequence[PathLike]) -> Iterat
         _check_is_ours(out)  # again, since the work may have taken long
         stream.flush()
         _remember(Path(stream.name))
+
+
+def write_csv(rows: Iterable[Sequence[Any]], out: Path, inputs: Sequence[PathLike], digits: int = 8) -> int:
+    """Write CSV with a byte-order mark, by which spreadsheets know UTF-8. Return the number of records."""
+    with writing_output(out, ".csv", inputs) as stream:
+        text = io.TextIOWrapper(stream, "utf-8-sig", "replace", newline="", write_through=True)
+        writer, count = csv.writer(text), -1
+        for row in rows:
+            writer.writerow(f"{cell:.{digits}g}" if isinstance(cell, float) else not_a_formula(cell) for cell in row)
+            count += 1
+        text.detach()
+    return count
 
 
 def _check_is_ours(out: Path) -> None:

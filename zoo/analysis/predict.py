@@ -1,11 +1,10 @@
 """What `zoo predict` and `zoo embed` do: a row for every record of some files or data in memory, in their order."""
 
-import csv
-import io
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,25 +12,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.analysis.output_files import writing_output
+from zoo.analysis.batched import in_chunks
+from zoo.analysis.output_files import write_csv, writing_output
+from zoo.analysis.tagging import tagged_rows
+from zoo.data.codecs.tags import Tags
 from zoo.data.sources.memory import Data
-from zoo.data.splits import by_length
 from zoo.models.heads import mean_over_positions
+from zoo.models.strands import Compute
 from zoo.ops.precision import upcast
 from zoo.runs.model import Model
 from zoo.runs.run import open_for_new_files
 from zoo.scoring.objectives import Objective
 from zoo.settings.options import complete
 from zoo.settings.plugins import PathLike, Plugins
-from zoo.tasks.reading import MAX_BATCH_TOKENS, NewFileOptions, Reader, reader_of
+from zoo.tasks.reading import NewFileOptions, Reader, SchemaReader, reader_of
 from zoo.utils.errors import InputError
-from zoo.utils.formatting import not_a_formula
 from zoo.utils.registry import parameters_of
 
 if TYPE_CHECKING:
     import pandas
-
-CHUNK_RECORDS, CHUNK_TOKENS = 2048, 2**20  # that are sorted by length together
 
 Chunk = tuple[list[str], list[Tensor | None]]  # ids, and the output for each. That of a blank record is None
 
@@ -116,13 +115,10 @@ def outputs(predictor: Predictor, data: Sequence[Data]) -> Iterator[Chunk]:
     """Yield the head's outputs. Targets keep their scaling, which the objective undoes."""
     model, schema = predictor.model, predictor.model.task.data_schema()
 
-    def unscaled(inputs: Tensor, mask: Tensor | None) -> Tensor:
-        return model.read_out(model.features(inputs, mask), mask)
-
     if schema is not None and schema.targets is None:
         fix = "Use zoo embed, or train a classifier from it with init=."
         raise InputError(f"A run on {model.task_name} has no labels to predict. {fix}")
-    return _chunks(predictor, data, unscaled)
+    return _chunks(predictor, data, model.outputs)
 
 
 def embeddings(predictor: Predictor, data: Sequence[Data]) -> np.ndarray:
@@ -130,12 +126,20 @@ def embeddings(predictor: Predictor, data: Sequence[Data]) -> np.ndarray:
         return mean_over_positions(upcast(predictor.model.features(inputs, mask)), mask)
 
     blank = torch.full((predictor.model.backbone.dim,), torch.nan)
-    return torch.cat([_stacked(rows, blank) for _, rows in _chunks(predictor, data, pooled)]).numpy()
+    return torch.cat(
+        [
+            _stacked(rows, blank)
+            for _, rows in _chunks(predictor, data, partial(predictor.model.on_both_strands, pooled))
+        ]
+    ).numpy()
 
 
 def table(predictor: Predictor, data: Sequence[Data]) -> Iterator[list[Any]]:
     """Yield the header, and then the rows. A blank record has only its id."""
     objective, labels = predictor.objective, predictor.model.labels
+    if isinstance(objective, Tags):
+        yield from chain([["id", "prediction"]], _tags(predictor, objective, data))
+        return
     for number, (ids, rows) in enumerate(outputs(predictor, data)):
         first = next((row for row in rows if row is not None), torch.zeros(len(labels or [0])))
         if first.ndim > 1:
@@ -154,6 +158,9 @@ def table(predictor: Predictor, data: Sequence[Data]) -> Iterator[list[Any]]:
 def in_words(predictor: Predictor, data: Sequence[Data]) -> Iterator[list[str]]:
     """Yield the id of each record, and its prediction as a terminal shows it."""
     objective, labels = predictor.objective, predictor.model.labels
+    if isinstance(objective, Tags):
+        yield from ([name, tags or ""] for name, tags in _tags(predictor, objective, data))
+        return
     for ids, rows in outputs(predictor, data):
         for name, row in zip(ids, rows, strict=True):
             if row is None:
@@ -170,15 +177,7 @@ def in_words(predictor: Predictor, data: Sequence[Data]) -> Iterator[list[str]]:
 
 
 def write_table(predictor: Predictor, files: Sequence[PathLike], out: Path) -> int:
-    """Write CSV, with a byte-order mark, by which spreadsheets know UTF-8. Returns the number of records."""
-    with writing_output(out, ".csv", files) as stream:
-        text = io.TextIOWrapper(stream, "utf-8-sig", "replace", newline="", write_through=True)
-        writer, count, form = csv.writer(text), -1, f".{predictor.objective.digits}g"
-        for row in table(predictor, files):
-            writer.writerow(format(cell, form) if isinstance(cell, float) else not_a_formula(cell) for cell in row)
-            count += 1
-        text.detach()
-    return count
+    return write_csv(table(predictor, files), out, files, predictor.objective.digits)
 
 
 def write_embeddings(predictor: Predictor, files: Sequence[PathLike], out: Path) -> tuple[int, ...]:
@@ -187,64 +186,45 @@ def write_embeddings(predictor: Predictor, files: Sequence[PathLike], out: Path)
     return vectors.shape
 
 
-@torch.no_grad()
-def _chunks(
-    predictor: Predictor, data: Sequence[Data], compute: Callable[[Tensor, Tensor | None], Tensor]
-) -> Iterator[Chunk]:
-    (model, reader), device, total = predictor, predictor.model.device, 0
-    empty, not_finite = [], []
-    for chunk in _records(reader, data):
-        filled = [place for place, (_, record) in enumerate(chunk) if record is not None]
-        rows: list[Tensor | None] = [None] * len(chunk)
-        for batch in by_length(torch.tensor([reader.length(chunk[place][1]) for place in filled]), MAX_BATCH_TOKENS):
-            places = [filled[index] for index in batch.tolist()]
-            inputs, mask = reader.collate([chunk[place][1] for place in places])
-            with _in_eval_mode(model):
-                results = upcast(compute(inputs.to(device), None if mask is None else mask.to(device))).cpu()
-            own = list(results)
-            if mask is not None and results.ndim > 2 and results.shape[:2] == mask.shape:  # an output at each position
-                own = [row[real] for row, real in zip(results, mask, strict=True)]
-            are_finite = results.isfinite().reshape(len(results), -1).all(1).tolist()
-            for place, result, is_finite in zip(places, own, are_finite, strict=True):
-                rows[place] = result if is_finite else None
-        empty += [name for name, record in chunk if record is None]
-        not_finite += [chunk[place][0] for place in filled if rows[place] is None]
-        total += len(chunk)
-        yield [name for name, _ in chunk], rows
-    if not total:
-        raise InputError("The files have no records." if data else "Name at least one file, or give some records.")
-    if empty:
-        warnings.warn(f"Left blank, for lack of an input: {len(empty):,}, such as {empty[0]}.", stacklevel=1)
-    if not_finite:
-        cause = "since the result is not finite, as for values far beyond those of training"
-        warnings.warn(f"Left blank, {cause}: {len(not_finite):,}, such as {not_finite[0]}.", stacklevel=1)
+def _tags(predictor: Predictor, tags: Tags, data: Sequence[Data]) -> Iterator[list[Any]]:
+    """Yield the id of each record, and its tags in a line."""
+    (model, reader), blanks = predictor, _Blanks()
+    assert isinstance(reader, SchemaReader)
+    for name, probs in tagged_rows(model, reader.schema.inputs, tags, chain.from_iterable(map(reader.rows, data))):
+        kept = blanks.checked(name, probs)
+        yield [name, None if kept is None else tags.in_a_line(kept.argmax(1).tolist())]
+    blanks.report(data)
+
+
+def _chunks(predictor: Predictor, data: Sequence[Data], compute: Compute) -> Iterator[Chunk]:
+    (model, reader), blanks = predictor, _Blanks()
+    for chunk in in_chunks(model, compute, reader, chain.from_iterable(map(reader.records, data))):
+        yield [name for name, _ in chunk], [blanks.checked(name, row) for name, row in chunk]
+    blanks.report(data)
+
+
+class _Blanks:
+    """Keeps the ids of the records that get no result."""
+
+    def __init__(self) -> None:
+        self.total, self.empty, self.not_finite = 0, list[str](), list[str]()
+
+    def checked(self, name: str, result: Any) -> Any:
+        """Return a record's result, or None if it has none that is finite."""
+        self.total += 1
+        if result is not None and np.isfinite(np.asarray(result)).all():
+            return result
+        (self.empty if result is None else self.not_finite).append(name)
+        return None
+
+    def report(self, data: Sequence[Data]) -> None:
+        if not self.total:
+            raise InputError("The files have no records." if data else "Name at least one file, or give some records.")
+        far = "since the result is not finite, as for values far beyond those of training"
+        for cause, names in (("for lack of an input", self.empty), (far, self.not_finite)):
+            if names:
+                warnings.warn(f"Left blank, {cause}: {len(names):,}, such as {names[0]}.", stacklevel=1)
 
 
 def _stacked(rows: Sequence[Tensor | None], blank: Tensor) -> Tensor:
     return torch.stack([blank if row is None else row for row in rows])
-
-
-@contextmanager
-def _in_eval_mode(model: Model) -> Iterator[None]:
-    """Turn dropout off in a model that its user is training, and on again afterwards."""
-    training = [module for module in model.modules() if module.training] if model.training else []
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
-
-
-def _records(reader: Reader, data: Sequence[Data]) -> Iterator[list[tuple[str, Any]]]:
-    chunk, tokens = [], 0
-    for source in data:
-        for name, record in reader.records(source):
-            chunk.append((name, record))
-            tokens += 0 if record is None else reader.length(record)
-            if len(chunk) == CHUNK_RECORDS or tokens >= CHUNK_TOKENS:
-                yield chunk
-                chunk, tokens = [], 0
-    if chunk:
-        yield chunk

@@ -1,6 +1,6 @@
 """What each subcommand calls and prints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,19 @@ from ess.reporting.advice import in_words
 from ess.reporting.table import comparison
 from zoo.analysis import predict as predicting
 from zoo.analysis.audit import api as auditing
+from zoo.analysis.bed import write_bed
 from zoo.analysis.distill import distill as fit_student
+from zoo.analysis.explain import ExplainOptions, explanations
 from zoo.analysis.export import export_run
 from zoo.analysis.generate import continue_prompt
+from zoo.analysis.output_files import write_csv, writing_output
 from zoo.analysis.predict import Predictor
+from zoo.analysis.score import score_table
 from zoo.analysis.truncate import smallest_rank
 from zoo.cli.listing import show_catalogue, show_options
 from zoo.cli.tune import tune
 from zoo.runs.run import Run
+from zoo.settings.options import complete
 from zoo.settings.overrides import Axis, parse_words
 from zoo.settings.plugins import load_plugins
 from zoo.sweeps.launcher import is_launcher_key
@@ -28,7 +33,7 @@ from zoo.training.logging import split_lines
 from zoo.utils.errors import InputError
 from zoo.utils.formatting import counted, plain_console, printable
 from zoo.utils.io import user_path
-from zoo.utils.registry import check_options
+from zoo.utils.registry import check_options, parameters_of
 from zoo.utils.system import keep_freed_memory
 from zoo.utils.words import as_typed
 
@@ -51,6 +56,8 @@ def run(command: str, words: Sequence[str], multirun: bool) -> None:
         "eval": evaluate,
         "predict": predict,
         "embed": embed,
+        "score": score,
+        "explain": explain,
         "generate": generate,
         "export": export,
         "audit": audit,
@@ -174,10 +181,49 @@ def _one_run(names: list[str], command: str) -> str:
 
 def predict(names: list[str], settings: Settings) -> None:
     predictor, files, out = _predictor_and_files(names, settings, "zoo predict runs/my-run new.fasta")
+    if out is not None and out.suffix.lower() == ".bed":
+        plain_console().print(f"Wrote {counted(write_bed(predictor, files, out), 'interval')} to {out}")
+        return
     if out is not None:
         plain_console().print(f"Wrote {counted(predicting.write_table(predictor, files, out), 'prediction')} to {out}")
         return
-    for words in predicting.in_words(predictor, files):
+    _print_rows(predicting.in_words(predictor, files))
+
+
+def score(names: list[str], settings: Settings) -> None:
+    if "reference" in settings:
+        settings["task.reference"] = settings.pop("reference")
+    predictor, files, out = _predictor_and_files(names, settings, "zoo score runs/my-lm new.fasta out=scores.csv")
+    rows = score_table(predictor, files)
+    if out is None:
+        _print_rows(
+            ["" if cell is None else f"{cell:.8g}" if isinstance(cell, float) else str(cell) for cell in row]
+            for row in rows
+        )
+    else:
+        plain_console().print(f"Wrote {counted(write_csv(rows, out, files), 'score')} to {out}")
+
+
+def explain(names: list[str], settings: Settings) -> None:
+    from zoo.analysis import explain_page
+
+    example, own = "zoo explain runs/my-run new.fasta out=page.html", parameters_of(ExplainOptions)
+    options = ExplainOptions(**complete("", own, {key: settings.pop(key) for key in own if key in settings}))
+    predictor, files, out = _predictor_and_files(names, settings, example)
+    if out is None:
+        raise InputError(f"Name a file for the page, as in: {example}")
+    with writing_output(out, ".html", files) as stream:
+        found = explanations(predictor, files, options)
+        page = explain_page.render(
+            found, Path(names[0]).resolve().name, is_regression=not predictor.objective.primary.is_share
+        )
+        stream.write(page.encode(errors="replace"))
+    more = " records=N takes more." * (len(found) == options.records)
+    plain_console().print(f"Explained {counted(len(found), 'record')}.{more} Open {out} in a browser.")
+
+
+def _print_rows(rows: Iterable[Sequence[str]]) -> None:
+    for words in rows:
         print(*(printable(word).replace("\n", " ") for word in words), sep="\t")
 
 

@@ -42,6 +42,7 @@ COMMANDS = {
   zoo train mixer=orchid mixer.transform=dft task.vocab=40 seed=1
   zoo train mixer=gla task=classify task.path=train.csv task.test_path=test.csv out=runs/gla
   zoo train task=regress task.path=assay.parquet task.input=sequence task.target=[ph,tm]
+  zoo train task=tag task.path=genome.fa task.annotation=genes.gff task.features=[CDS]
   zoo train mixer=[mamba,attention] model.depth=4 mixer.attention.window=32
   zoo train init=runs/pretrained task=classify task.path=train.csv
   zoo train init=hf:sentence-transformers/all-MiniLM-L6-v2 task=classify task.path=train.csv
@@ -61,18 +62,35 @@ The sections are mixer, task, model and trainer. `zoo list NAME` shows the optio
   zoo eval runs/my-run task.pairs=32      an mqar run on more pairs""",
     ),
     "predict": (
-        "predict a class or a number for every record of some files",
-        "RUN FILE_OR_DIR ... [out=FILE.csv] [task.OPTION=VALUE] [trainer.device=cpu] [plugins=[FILE.py]]",
+        "predict a class, a number or tags for every record of some files",
+        "RUN FILE_OR_DIR ... [out=FILE.csv|FILE.bed] [task.OPTION=VALUE] [trainer.device=cpu] [plugins=[FILE.py]]",
         """  zoo predict runs/my-run new.fasta out=predictions.csv    id, prediction and the probabilities
   zoo predict runs/my-run cat.png dog.jpg                  the likeliest labels, separated by tabs
   zoo predict runs/my-run new.csv task.input=dna           where a file differs from the training data
+  zoo predict runs/genes genome.fa out=genes.bed           a run of tag on a whole genome
 
-The options of task are input, id, time, format, encoding, header, max_length and channels_first.""",
+The options of task are input, id, time, reference, format, encoding, header, max_length and channels_first.""",
     ),
     "embed": (
         "give a vector for every record of some files",
         "RUN FILE_OR_DIR ... out=FILE.npy [task.OPTION=VALUE] [trainer.device=cpu] [plugins=[FILE.py]]",
         "  zoo embed runs/my-run new.fasta out=vectors.npy    (records, dim), in the files' order",
+    ),
+    "score": (
+        "give the log-likelihood of every record under a run of lm or mlm, or the effect of every variant",
+        "RUN FILE_OR_DIR ... [reference=GENOME.fa] [out=FILE.csv] [task.OPTION=VALUE] [plugins=[FILE.py]]",
+        """  zoo score runs/my-lm new.fasta out=scores.csv                         in nats
+  zoo score runs/my-lm variants.vcf reference=genome.fa out=effects.csv    ALT minus REF""",
+    ),
+    "explain": (
+        "show on one page which positions decided each prediction",
+        "RUN FILE_OR_DIR ... out=FILE.html [OPTION=VALUE] [task.OPTION=VALUE] [plugins=[FILE.py]]",
+        """  zoo explain runs/my-run new.fasta out=page.html
+
+options:
+  records=20     how many, from the start of the files
+  target=NAME    the class, label or number to explain, in place of the predicted one
+  position=N     for a run of tag: whose tag to explain, counted from 1; the middle by default""",
     ),
     "generate": (
         "continue a text with a language-model run",

@@ -15,7 +15,7 @@ import filelock
 import numpy as np
 from rich.progress import SpinnerColumn, TextColumn
 
-from zoo.data.sources.files import File, check_unchanged
+from zoo.data.sources.files import File, check_unchanged, content_digest
 from zoo.utils.errors import InputError
 from zoo.utils.formatting import transient_progress
 from zoo.utils.io import cache_folder, write_atomically, writing_atomically
@@ -69,6 +69,11 @@ def remembered(files: Sequence[File], key: object, compute: Callable[[], Any]) -
         check_unchanged(files)
         write_atomically(path, json.dumps(result))
         return result
+
+
+def digests_of(files: Sequence[File]) -> list[bytes]:
+    """Return the hash of each file's content."""
+    return list(map(bytes.fromhex, remembered(files, "digests", lambda: [content_digest(f).hex() for f in files])))
 
 
 @contextmanager

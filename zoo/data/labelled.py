@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from zoo.data.codecs.base import TargetCodec
+from zoo.data.codecs.base import InputCodec, TargetCodec
+from zoo.data.codecs.tags import Tags
 from zoo.data.records import Records
 from zoo.data.schema.schema import Schema
 from zoo.data.sources.source import Source
 from zoo.data.splits import SPLITS, TRAIN, Split
 from zoo.data.splitting import holdout
 from zoo.data.splitting.history import History
+from zoo.data.splitting.spans import by_place
 from zoo.data.splitting.splitter import HoldOut, assign_splits
+from zoo.data.windows import Windows
 
 HoldOutRule = Callable[[Records, np.ndarray], HoldOut]  # from the records, and the stratum of each
 
@@ -42,7 +45,7 @@ def split_records(
         targets = targets.fit(cells, np.stack([np.bincount(codes[own], minlength=len(cells)) for own in rows]))
     return Labelled(
         replace(records.schema, inputs=inputs, targets=targets),
-        {name: records.as_split(own, inputs, targets) for name, own in zip(SPLITS, rows, strict=True)},
+        {name: _examples(records, own, inputs, targets) for name, own in zip(SPLITS, rows, strict=True)},
         history.after(records.keys, stated, splits),
         records.lengths[rows[TRAIN]],
     )
@@ -53,6 +56,8 @@ def by_strata(most_validation: int) -> HoldOutRule:
 
     def rule(records: Records, strata: np.ndarray) -> HoldOut:
         def hold_out(rows: np.ndarray, unit: np.ndarray, missing: Sequence[int]) -> np.ndarray:
+            if records.lie_on_a_genome:
+                return by_place(records.keys.spans, records.keys.record, rows, missing)
             return holdout.by_class(unit, records.keys.record[rows], strata[rows], missing, most_validation)
 
         return hold_out
@@ -71,4 +76,10 @@ def unseen_records(source: Source, schema: Schema, history: History) -> Split:
         warnings.warn(
             f"{chosen:,} of the scored records are validation records, which chose the weights.", stacklevel=1
         )
-    return records.as_split(np.flatnonzero(records.usable), schema.inputs, schema.targets)
+    return _examples(records, np.flatnonzero(records.usable), schema.inputs, schema.targets)
+
+
+def _examples(records: Records, rows: np.ndarray, inputs: InputCodec, targets: TargetCodec) -> Split:
+    if isinstance(targets, Tags) and targets.window:
+        return Windows(records, rows, inputs, targets).in_a_row()
+    return records.as_split(rows, inputs, targets)

@@ -38,7 +38,7 @@ class Records:
         self._tables = {source: source.tables(schema.roles.known_names) for source in sources}
         data = [(s.fingerprint, s.split, str(s.root), s.options.as_key()) for s in sources]
         inputs = {name: value for name, value in schema.to_dict()["inputs"].items() if name not in FITTED}
-        reading = type(self).__name__, schema.roles, inputs, schema.targets and schema.targets.encode.__qualname__
+        reading = type(self).__name__, schema.roles, inputs, schema.targets and schema.targets.stored_form
         self.files = [file for source in sources for file in source.files]
         self.key = data, reading, purpose, only
         self.store = Store(self.files, self.key, self._stored_rows)
@@ -52,7 +52,8 @@ class Records:
         names, codes = self.groups
         groups = np.array([hashed(b"group " + name.lower()) if name else 0 for name in names])[codes]
         record, twin, whole, line, file = map(self.store.numbers, ("record", "twin", "whole", "line", "file"))
-        return Keys(record, groups, twin, whole, (line, file))
+        spans = np.stack([self.store.numbers("start"), self.store.numbers("end")], axis=1)
+        return Keys(record, groups, twin, whole, (line, file), spans)
 
     @cached_property
     def groups(self) -> tuple[list[bytes], np.ndarray]:
@@ -63,6 +64,12 @@ class Records:
     def targets(self) -> tuple[list[bytes], np.ndarray]:
         """The distinct targets, and the place of each record's among them."""
         return self.store.distinct("target")
+
+    @property
+    def lie_on_a_genome(self) -> bool:
+        """Whether their places decide the split: most bases have one, and the user has named no groups."""
+        spans = self.keys.spans
+        return (spans[:, 1] - spans[:, 0]).sum() > self.lengths.sum() / 2 and not self.keys.group.any()
 
     def stated_splits(self) -> np.ndarray:
         return np.where(self.usable, without_eval(self.store.numbers("split")), LEFT_OUT).astype(np.int8)
@@ -125,8 +132,9 @@ class Records:
             if not self.schema.inputs.max_length:
                 raise too_long(row)
             return
-        target = self.schema.targets.encode(row, roles.target)
-        array, as_read = (np.empty(0), b"") if target is None else self.schema.inputs.encode(row, roles.input)
+        (array, as_read), target = self.schema.targets.encode_record(
+            row, self.schema.inputs, roles.input, roles.target, roles.scored
+        )
         stored = {"values": array.tobytes(), "length": self.schema.inputs.length(array), "target": target or b""}
         line = longest_line_key(as_read) if array.dtype.kind == "u" and array.ndim == 1 else 0
         whole = hashed(row.start) if row.start else 0
@@ -150,6 +158,8 @@ class Records:
                     "group": (group or (by_folders and row.group) or "").encode(errors="replace"),
                     "twin": hashed(row.twin.encode(errors="replace")) if row.twin and by_folders else 0,
                     "file": file_keys.get(row.origin.file, 0),
+                    "start": row.span[0],
+                    "end": row.span[1],
                     "where": row.where.encode(errors="replace"),
                 }
                 for stored in self.encoded(row, roles):

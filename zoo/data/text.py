@@ -22,6 +22,7 @@ from zoo.data.splits import SPLITS, TRAIN
 from zoo.data.splitting import holdout
 from zoo.data.splitting.history import History, Keys
 from zoo.data.splitting.holdout import hashed
+from zoo.data.splitting.spans import RANGE, by_place, origin_of
 from zoo.data.splitting.splitter import assign_splits
 
 PIECE = 4096  # characters
@@ -63,7 +64,7 @@ class PlainText:
 class Pieces(Records):
     """The inputs of records as text, in pieces. Each record ends with a line end, and its label is not read."""
 
-    _whole = 0  # the key of the record that is being read
+    _whole = _place = 0  # the key of the record that is being read, and how far it has come on a genome
 
     def encoded(self, row: Row, roles: Roles) -> Iterator[dict[str, Any]]:
         assert isinstance(self.schema.inputs, Text)
@@ -71,10 +72,15 @@ class Pieces(Records):
         content = text.encode(errors="replace")
         if not row.is_continuation:
             self._whole = hashed(as_read(content, roles.input))
+            is_chromosome = self.schema.inputs.letters == "dna" and len(text) > PIECE and not any(row.span)
+            self._place = origin_of(str(row["id"]), text) if is_chromosome else 0
         for start in range(0, len(text), PIECE):
             piece = text[start : start + PIECE].encode(errors="replace")
             is_last = start + PIECE >= len(text) and len(text) != PART
             keys = {"record": hashed(piece), "whole": self._whole, "line": longest_line_key(piece)}
+            if self._place:
+                keys |= {"start": self._place, "end": self._place + len(piece)}
+                self._place += len(piece)
             yield {"values": piece + b"\n" * is_last, "length": len(piece)} | keys
 
 
@@ -96,6 +102,8 @@ class RecordText:
         return regrouped(self.pieces.store.array(row, np.uint8).tobytes().decode() for row in rows)
 
     def hold_out(self, rows: np.ndarray, unit: np.ndarray, missing: Sequence[int]) -> np.ndarray:
+        if self.pieces.lie_on_a_genome and (self.keys.spans[:, 1] % RANGE).max() > MAX_LENGTH:
+            return by_place(self.keys.spans, self.keys.record, rows, missing)
         return holdout.by_class(unit, self.keys.record[rows], np.zeros_like(rows), missing, MAX_VALIDATION)
 
 

@@ -24,17 +24,22 @@ Record = tuple[str, np.ndarray | None]  # an id and an array. An empty record ha
 
 def new_records(data: memory.Data, schema: Schema, options: ReadOptions) -> Iterator[Record]:
     """Yield each record of a file, of the files in a folder, or of data in memory."""
+    for name, row, roles in new_rows(data, schema, options):
+        if not row.is_continuation:
+            array = schema.inputs.encode(row, roles.input).array
+            yield name, array if array.size else None
+        elif not schema.inputs.max_length:
+            raise too_long(row)
+
+
+def new_rows(data: memory.Data, schema: Schema, options: ReadOptions) -> Iterator[tuple[str, Row, Roles]]:
+    """Yield the id of each record, its row, and the roles of its columns."""
     id_columns: dict[str, Sequence[str]] = {}  # by file
     for row, roles in _rows(data, schema, options.knowing(schema.roles.known_names)):
-        if row.is_continuation:
-            if not schema.inputs.max_length:
-                raise too_long(row)
-            continue
         if row.origin.file not in id_columns:
             id_columns[row.origin.file] = _id_columns(row, roles, schema.roles)
         name = " ".join(str(row[column]).strip() for column in id_columns[row.origin.file] if row[column] is not None)
-        array = schema.inputs.encode(row, roles.input).array
-        yield name.strip() or row.where, array if array.size else None
+        yield name.strip() or row.where, row, roles
 
 
 def _rows(data: memory.Data, schema: Schema, options: ReadOptions) -> Iterator[tuple[Row, Roles]]:

@@ -15,7 +15,7 @@ from transformers.utils.versions import require_version
 require_version("transformers>=5.25", "zoo.hf needs it: pip install --upgrade transformers")
 
 from zoo.hf.config import ZooConfig  # noqa: E402
-from zoo.hf.fine_tuned import FineTunedConfig, FineTunedForSequenceClassification  # noqa: E402
+from zoo.hf.fine_tuned import FineTunedConfig, FineTunedForSequenceClassification, FineTunedForTokenClassification  # noqa: E402
 from zoo.hf.models import (  # noqa: E402
     ZooForCausalLM,
     ZooForMaskedLM,
@@ -47,6 +47,7 @@ transformers.AutoModelForSequenceClassification.register(ZooConfig, ZooForSequen
 transformers.AutoModelForTokenClassification.register(ZooConfig, ZooForTokenClassification)
 transformers.AutoConfig.register(FineTunedConfig.model_type, FineTunedConfig)
 transformers.AutoModelForSequenceClassification.register(FineTunedConfig, FineTunedForSequenceClassification)
+transformers.AutoModelForTokenClassification.register(FineTunedConfig, FineTunedForTokenClassification)
 
 # With label smoothing, Trainer shifts the labels only for the classes that are named here.
 MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[ZooConfig.model_type] = ZooForCausalLM.__name__

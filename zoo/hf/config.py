@@ -9,7 +9,7 @@ from zoo.mixers.base import SEQ_LEN
 from zoo.models.backbone import MixerSpec
 from zoo.utils.errors import InputError
 
-FORMAT = 2  # format 1 had no `target_mean` and `target_std`, which is how a config without them reads
+FORMAT = 2  # format 1 had no scale of targets and no strands, which is how a config without them reads
 
 # What users may try, and the option that does it here.
 OUR_NAMES = {
@@ -43,6 +43,8 @@ class ZooConfig(PreTrainedConfig):
         block: Options of `zoo.Block`, such as `mlp` and `dropout`.
         target_mean: For a regression, what is added to each output, in float64.
         target_std: For a regression, what each output is multiplied by first.
+        complement: For a classifier that reads both strands of DNA: each token's complement, or -1 for no base.
+        mirrored: For such a classifier of tokens: each label as the other strand has it.
         tie_word_embeddings: Whether a language model's head shares the weight of the token embeddings.
         use_cache: Whether `generate` keeps the mixers' states.
         zoo_format: The version of the folder's layout.
@@ -62,6 +64,8 @@ class ZooConfig(PreTrainedConfig):
     block: dict[str, Any] | None = None
     target_mean: Sequence[float] = ()
     target_std: Sequence[float] = ()
+    complement: Sequence[int] = ()
+    mirrored: Sequence[int] = ()
     tie_word_embeddings: bool = False
     use_cache: bool = True
     zoo_format: int = FORMAT

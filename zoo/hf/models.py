@@ -1,5 +1,6 @@
 """Models for transformers, around `zoo.Backbone`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from zoo.hf.window import fresh_window
 from zoo.models import Backbone, Block
 from zoo.models.encoders import TextEncoder
 from zoo.models.heads import mean_over_positions
+from zoo.models.strands import BothStrands
 from zoo.ops.precision import upcast
 from zoo.scoring.objectives import IGNORE_INDEX
 from zoo.utils.errors import InputError
@@ -258,6 +260,28 @@ class ZooClassifier(ZooPreTrainedModel):
         self.classifier = nn.Linear(config.hidden_size, config.num_labels or 0)
         self.post_init()
 
+    def _classify(
+        self, read_out: Callable[[Tensor], Tensor], input_ids: Tensor | None, **arguments: Any
+    ) -> tuple[Tensor, Any]:
+        """Return the logits, from both strands if the config says so, and the hidden states of the first call."""
+        hidden_states = []
+
+        def logits_of(tokens: Tensor | None, _: Tensor | None = None) -> Tensor:
+            outputs = self.model(tokens, **arguments)
+            hidden_states.append(outputs.hidden_states)
+            return self.classifier(read_out(outputs.last_hidden_state))
+
+        if not self.config.complement:
+            return logits_of(input_ids), hidden_states[0]
+        if input_ids is None or any(
+            arguments.get(name) is not None for name in ("position_ids", "seq_idx", "cu_seq_lens_q")
+        ):
+            raise InputError("A model that reads both strands needs input_ids, with one sequence in each row.")
+        strands = BothStrands(self.config.complement, self.config.mirrored).to(input_ids.device).train(self.training)
+        return strands(
+            logits_of, input_ids, padding_mask(input_ids, arguments["attention_mask"], is_chunk=False)
+        ), hidden_states[0]
+
 
 class ZooForSequenceClassification(ZooClassifier):
     """A linear layer on the mean over real positions."""
@@ -280,14 +304,14 @@ class ZooForSequenceClassification(ZooClassifier):
             seq_idx = sequences_by_positions(position_ids, mask)
         if seq_idx is not None or options.get("cu_seq_lens_q") is not None:
             raise InputError("A classifier takes a sequence in each row. Pad the batch, and give attention_mask.")
-        outputs = self.model(input_ids, attention_mask, inputs_embeds=inputs_embeds, **options)
-        logits = self.classifier(mean_over_positions(outputs.last_hidden_state, mask))
+        options |= {"attention_mask": attention_mask, "inputs_embeds": inputs_embeds}
+        logits, hidden_states = self._classify(lambda x: mean_over_positions(x, mask), input_ids, **options)
         if self.config.problem_type == "regression" and len(self.config.target_mean) == logits.shape[1]:
             logits = logits.to(torch.float32 if logits.is_mps else torch.float64)  # a target may lie far from zero
             logits = logits * logits.new_tensor(self.config.target_std) + logits.new_tensor(self.config.target_mean)
             labels = None if labels is None else labels.to(logits)
         loss = None if labels is None else self.loss_function(labels, logits, self.config)
-        return SequenceClassifierOutput(loss=loss, logits=logits, hidden_states=outputs.hidden_states)
+        return SequenceClassifierOutput(loss=loss, logits=logits, hidden_states=hidden_states)
 
 
 class ZooForTokenClassification(ZooClassifier):
@@ -306,10 +330,10 @@ class ZooForTokenClassification(ZooClassifier):
     ) -> TokenClassifierOutput:
         if labels is not None and self.config.problem_type not in (None, "single_label_classification"):
             raise InputError(f"Each token has one class. Give problem_type=None, not {self.config.problem_type}.")
-        outputs = self.model(input_ids, attention_mask, position_ids, seq_idx, inputs_embeds, **options)
-        logits = self.classifier(outputs.last_hidden_state)
+        given = {"attention_mask": attention_mask, "position_ids": position_ids, "seq_idx": seq_idx}
+        logits, hidden_states = self._classify(lambda x: x, input_ids, inputs_embeds=inputs_embeds, **given, **options)
         loss = None if labels is None else _token_loss(logits, labels, attention_mask, options)
-        return TokenClassifierOutput(loss=loss, logits=logits, hidden_states=outputs.hidden_states)
+        return TokenClassifierOutput(loss=loss, logits=logits, hidden_states=hidden_states)
 
 
 def _token_loss(logits: Tensor, targets: Tensor, is_scored: Tensor | None, options: dict[str, Any]) -> Any:

@@ -86,7 +86,6 @@ def with_lasting_taps(mixer: Any, realization: Realization, x: Tensor, chunk: Ch
     return Realization(branches, realization.readout)
 
 
-@torch.compiler.assume_constant_result
 def passes(mixer: nn.Module, trial: Callable[[Any, Tensor], tuple[Tensor, Tensor]]) -> bool:
     """Test, once for each mixer, whether a trial gives two equal results.
 
@@ -113,6 +112,10 @@ def passes(mixer: nn.Module, trial: Callable[[Any, Tensor], tuple[Tensor, Tensor
             except Exception:  # the slow way then runs, and shows a real fault with its traceback
                 known[trial.__name__] = False
     return known[trial.__name__]
+
+
+# As `torch.compiler.assume_constant_result` does, which would import the compiler with every layer.
+vars(passes)["_dynamo_marked_constant"] = True
 
 
 def padding_trial(mixer: Any, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from zoo.data.sources.memory import Data
 from zoo.mixers.base import takes_mask
 from zoo.models import Backbone
+from zoo.models.strands import Compute
 from zoo.scoring.objectives import Objective
 from zoo.settings.schema import ModelOptions, RunConfig, Spec
 from zoo.tasks import Task
@@ -36,11 +37,20 @@ class Model(nn.Module):
                 self.encoder.weight = self.head.weight  # the head's scale suits both at the start
         else:
             self.encoder, self.backbone, self.head = _transformer_parts(config, task)
+        self.strands = task.both_strands()
         self.encoder_takes_mask, self.head_takes_mask = takes_mask(self.encoder), takes_mask(self.head)
         self.to_units: Callable[[Tensor], Tensor] = _unchanged  # `zoo.load` sets it, for scaled targets
 
     def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.to_units(self.read_out(self.features(inputs, mask), mask))
+        return self.to_units(self.outputs(inputs, mask))
+
+    def outputs(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Return the head's outputs. Targets keep their scaling, which the objective undoes."""
+        return self.on_both_strands(lambda x, mask: self.read_out(self.features(x, mask), mask), inputs, mask)
+
+    def on_both_strands(self, compute: Compute, inputs: Tensor, mask: Tensor | None) -> Tensor:
+        """Average what is computed over the two strands, if the run reads DNA so."""
+        return compute(inputs, mask) if self.strands is None else self.strands(compute, inputs, mask)
 
     def encode(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.encoder(inputs, mask=mask) if self.encoder_takes_mask and mask is not None else self.encoder(inputs)

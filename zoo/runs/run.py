@@ -328,7 +328,9 @@ def open_for_new_files(path: PathLike, settings: Mapping[str, Any]) -> tuple[New
     own = parameters_of(NewFileOptions)
     check_options("key", settings, [*(f"task.{name}" for name in own), *EVAL_KEYS])
     given = {name: settings[f"task.{name}"] for name in own if f"task.{name}" in settings}
-    others = {key: value for key, value in settings.items() if key in EVAL_KEYS}
+    others = {
+        key: value for key, value in settings.items() if key in EVAL_KEYS and key.removeprefix("task.") not in own
+    }
     return NewFileOptions(**complete("task", own, given)), Run.open(path, others)
 
 

@@ -70,7 +70,10 @@ METRICS = {metric.name: metric for metric in (MICRO_F1, ACCURACY, RMSE, LOSS)}
 F1 = Metric("f1", is_share=True, baseline="baseline_f1")
 MCC = Metric("mcc", is_share=True, baseline="baseline_mcc", is_correlation=True)
 SPEARMAN = Metric("spearman", is_share=True, baseline="baseline_spearman", is_correlation=True)
-SUITE_METRICS = METRICS | {metric.name: metric for metric in (F1, MCC, SPEARMAN)}  # a suite may rank by any of these
+SPAN_F1 = Metric("span_f1", is_share=True, baseline="baseline_span_f1")
+SUITE_METRICS = METRICS | {
+    metric.name: metric for metric in (F1, MCC, SPEARMAN, SPAN_F1)
+}  # a suite may rank by any of these
 
 
 def primary_metric(scores: Mapping[str, float]) -> Metric:

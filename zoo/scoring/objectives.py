@@ -24,6 +24,7 @@ class Objective(ABC):
     name: str  # which a run stores
     primary: Metric = LOSS
     sum_names: tuple[str, ...] = ("scored", "loss")
+    is_by_position = False  # whether a record's targets are as long as its input
 
     @property
     def digits(self) -> int:
@@ -60,8 +61,8 @@ class Objective(ABC):
         """Undo any scaling of the targets."""
         return outputs
 
-    def kept_for_report(self, outputs: Tensor) -> Tensor | None:
-        """Return what `report` needs of a batch's outputs, with a row for each example, or None without a report."""
+    def kept_for_report(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Return what `report` needs of a batch, with a row for each scored target, or None without a report."""
         return None
 
     def report(self, kept: Tensor, targets: Tensor) -> dict[str, Any]:

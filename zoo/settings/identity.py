@@ -31,7 +31,7 @@ INCIDENTAL = (
     "tensorboard",
     "quiet",
 )
-PATHS = ["task.path", "task.test_path", "task.validation_path"]
+PATHS = ["task.path", "task.test_path", "task.validation_path", "task.reference", "task.annotation"]
 IN_WORDS = {
     "data": "the data files differ",
     "loaded": "the task's data differs",

@@ -28,17 +28,18 @@ mixer:
     rotary: false, backend: auto, bigram_conv: false}
 task:
   cifar10: {patch: 4, flip: true, shift: 2, path: null, classes: null, crop: true, size: 32, positions: true, ignore: null}
-  classify: &records {format: null, encoding: null, header: null, id: null, split: null, ignore: null, time: null}
+  classify: &records {format: null, encoding: null, header: null, id: null, split: null, ignore: null, time: null,
+    reference: null, reverse_complement: null}
   regress: *records
   compression: {vocab: 16, length: 32, train_examples: null, validation_examples: 1000, test_examples: 2000,
     score_marker: false}
   fuzzy_recall: {test_keys: any}
   lm: {rare: 10, head: biased, path: null, dataset: Salesforce/wikitext/wikitext-2-raw-v1, tokenizer: null, length: 128,
     test_path: null, validation_path: null, input: null, as_text: true,
-    format: null, encoding: null, header: null, id: null, split: null, ignore: null, group: null}
+    format: null, encoding: null, header: null, id: null, split: null, ignore: null, group: null, reference: null}
   mlm: {masked: 0.3, path: null, dataset: Salesforce/wikitext/wikitext-2-raw-v1, tokenizer: null, length: 128,
     test_path: null, validation_path: null, input: null, as_text: true,
-    format: null, encoding: null, header: null, id: null, split: null, ignore: null, group: null}
+    format: null, encoding: null, header: null, id: null, split: null, ignore: null, group: null, reference: null}
   mqar: {vocab: 128, length: 64, pairs: 8, train_examples: null, validation_examples: 1000, test_examples: 2000}
   recall: {vocab: 20, length: 128, queries: 1, train_examples: null, validation_examples: 1000, test_examples: 2000}
   selective_copy: {vocab: 16, length: 256, tokens: 16, train_examples: null, validation_examples: 1000, test_examples: 2000,

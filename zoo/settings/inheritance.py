@@ -12,9 +12,21 @@ from zoo.utils.errors import InputError
 
 ENCODER_OPTIONS = ("tokenizer", "ngrams", "size", "patch", "stride")  # these pass between different tasks
 HOLDING_OUT = ("test_path", "validation_path")  # to drop these unasked could train on what they held out
-DATA_OPTIONS = ("path", "dataset", "format", "encoding", "header", "classes", *ROLES, *HOLDING_OUT)
+DATA_OPTIONS = (
+    "path",
+    "dataset",
+    "format",
+    "encoding",
+    "header",
+    "classes",
+    "reference",
+    "annotation",
+    "features",
+    *ROLES,
+    *HOLDING_OUT,
+)
 FINE_TUNING_LR, AT_DIM, MAX_FINE_TUNING_LR, HEAD_LR = 1.5e-4, 384, 6e-4, 5e-3
-FOUND_IN_DATA = ("as_text", "channels_first")
+FOUND_IN_DATA = ("as_text", "channels_first", "reverse_complement")
 
 
 class Inherited(NamedTuple):
@@ -80,7 +92,7 @@ class Base(NamedTuple):
             raise InputError(f"The model that init names has the shape of {name}. Leave {fixed[0]} out.")
         if task == "match" and "teacher" in given["task"]:
             return
-        if task not in (tasks := ["classify", "regress", *["lm"] * self.config.pretrained.causal]):
+        if task not in (tasks := ["classify", "regress", "tag", *["lm"] * self.config.pretrained.causal]):
             raise InputError(f"{name} can be trained on these tasks: {', '.join(tasks)}. Add one, as in task=classify.")
 
     def stretch(self, name: str, task: Task, seq_len: int, given: Mapping[str, Mapping[str, Any]]) -> float:

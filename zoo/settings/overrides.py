@@ -35,7 +35,7 @@ def _parse_value(key: str, text: str) -> Any:
         raise InputError(f"{key}= needs a value.")
     if text == "null" and key.endswith("_path"):
         return None
-    if key in VERBATIM_KEYS or key.endswith((".path", "_path", ".dataset")):
+    if key in VERBATIM_KEYS or key.endswith((".path", "_path", ".dataset", "reference", ".annotation")):
         return _unquote(text)
     if key == "plugins":
         return _split_list(text)

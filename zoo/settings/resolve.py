@@ -162,7 +162,7 @@ def _unknown_key(key: str, keys: list[str]) -> InputError:
     if misplaced := [known for known in keys if known.rpartition(".")[2] == option]:
         return InputError(f"Unknown key {key!r}. Did you mean {misplaced[0]!r}?")
     if key == "task.path":
-        return InputError("This task reads no files. For task.path, add task=classify, regress or lm.")
+        return InputError("This task reads no files. For task.path, add task=classify, regress, tag or lm.")
     siblings = {known for known in keys if known.rpartition(".")[0] == section}
     return unknown("key", key, siblings or {known for known in keys if "." not in known})
 

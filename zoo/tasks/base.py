@@ -14,8 +14,10 @@ from zoo.data.batch import Batch
 from zoo.data.codecs.text import ModelText, Text
 from zoo.data.codecs.tokenizers import read_tokenizer
 from zoo.data.schema.schema import Schema
+from zoo.data.sources.rows import ReadOptions
 from zoo.data.splits import SPLITS, Sampler, Split
 from zoo.data.splitting.history import History
+from zoo.models.strands import BothStrands
 from zoo.scoring.breakdown import Property
 from zoo.scoring.objectives import OBJECTIVES, Objective
 from zoo.utils.errors import InputError
@@ -137,6 +139,14 @@ class Task(ABC):
     def stated_objective(self) -> Objective | None:
         """Return what the outputs mean. None goes by the dtype of the targets."""
         return None
+
+    def both_strands(self) -> BothStrands | None:
+        """Return how the model reads DNA on both strands, if it does."""
+        return None
+
+    def for_new_files(self, options: ReadOptions) -> ReadOptions:
+        """Complete the options with which new files are read, such as by the genome of training."""
+        return options
 
     def target_properties(self, inputs: Tensor, targets: Tensor) -> dict[str, Property]:
         """Return the properties of a batch's targets by which the accuracy is also reported."""

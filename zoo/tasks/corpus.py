@@ -117,7 +117,7 @@ class TextTask(FileTask):
 
     @property
     def _asks_for_records(self) -> bool:
-        return bool(self.asked.columns or any(self.held_out.values()) or self.reading.format)
+        return bool(self.asked.columns or any(self.held_out.values()) or self.reading.format or self.reading.reference)
 
     @cached_property
     def _is_plain(self) -> bool:

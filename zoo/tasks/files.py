@@ -1,6 +1,7 @@
 """What the tasks on users' files share: their options, their sources, and what they take from a stored run."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,8 +23,9 @@ class FileTask(Task):
         dataset: In place of `path`, a data set on the Hub, as OWNER/NAME or OWNER/NAME/FOLDER.
         test_path: Your own test split. None takes what the files state, or else a tenth of the training data.
         validation_path: Likewise, for validation.
-        format: One of csv, tsv, xlsx, jsonl, parquet, fasta, fastq, ts, arff, ucr, numpy and lines. None goes by the
-            file's ending and its first lines.
+        reference: For BED intervals in `path`: their genome, as a FASTA file or a folder of those.
+        format: One of csv, tsv, xlsx, jsonl, parquet, fasta, fastq, bed, conll, ts, arff, ucr, numpy and lines. None
+            goes by the file's ending and its first lines.
         encoding: That of text files, such as cp1252. None is UTF-8, or UTF-16 with a byte-order mark.
         header: Whether a table's first row names its columns. If not, they are column1, column2 and so on.
         input: The column to read, or several. None takes `text` or `sequence`, or the column that is left.
@@ -43,6 +45,7 @@ class FileTask(Task):
         dataset: str | None = None,
         test_path: Path | None = None,
         validation_path: Path | None = None,
+        reference: Path | None = None,
         format: str | None = None,
         encoding: str | None = None,
         header: bool | None = None,
@@ -53,7 +56,7 @@ class FileTask(Task):
         ignore: str | list[str] | None = None,
     ) -> None:
         self.path, self.dataset, self.held_out = path, dataset, {"validation": validation_path, "test": test_path}
-        self.reading = read_options(format, encoding, header)
+        self.reading = replace(read_options(format, encoding, header), reference=reference)
         self.asked = Roles.named(input=input, id=id, split=split, group=group, ignore=ignore)
 
     @abstractmethod
@@ -61,6 +64,9 @@ class FileTask(Task):
 
     def take_prior(self, prior: Prior) -> None:
         self.prior = prior
+
+    def for_new_files(self, options: ReadOptions) -> ReadOptions:
+        return replace(options, reference=options.reference or self.reading.reference)
 
     def data_notes(self) -> list[str]:
         tables = [file.name for source in self.sources for file in source.formats]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +13,8 @@ from zoo.data.codecs.base import MAX_LENGTH
 from zoo.data.codecs.series import Series
 from zoo.data.schema.schema import ROLES, Roles, Schema
 from zoo.data.sources.memory import Data, is_file
-from zoo.data.sources.rows import ReadOptions
-from zoo.data.unlabelled import new_records
+from zoo.data.sources.rows import ReadOptions, Row
+from zoo.data.unlabelled import new_records, new_rows
 from zoo.tasks.base import Task
 from zoo.tasks.files import read_options
 from zoo.utils.errors import InputError
@@ -31,16 +32,22 @@ class NewFileOptions:
     header: bool | None = None
     input: str | list[str] | None = None
     target: str | list[str] | None = None
+    scored: str | None = None
     id: str | list[str] | None = None
     time: str | None = None
     group: str | None = None
     ignore: str | list[str] | None = None
     max_length: int | None = None
     channels_first: bool | None = None
+    reference: Path | None = None
+    annotation: Path | None = None
+    features: str | list[str] | None = None
 
-    @property
-    def reading(self) -> ReadOptions:
-        return read_options(self.format, self.encoding, self.header)
+    def reading(self, task: Task) -> ReadOptions:
+        own = replace(
+            read_options(self.format, self.encoding, self.header), reference=self.reference, annotation=self.annotation
+        )
+        return task.for_new_files(own.with_features(self.features))
 
     def applied_to(self, schema: Schema) -> Schema:
         """Return the schema under the names of the new files' columns."""
@@ -57,6 +64,8 @@ class NewFileOptions:
         if not roles["input"]:
             raise InputError(f"{schema.roles.input[0]} is the run's input. Name another as task.input.")
         if self.max_length is not None:
+            if schema.targets and schema.targets.is_by_position:
+                raise InputError("A run of tag reads whole records. Leave task.max_length out.")
             if not 0 < self.max_length <= MAX_LENGTH:
                 raise InputError(f"task.max_length must be from 1 to {MAX_LENGTH:,}.")
             inputs = replace(inputs, max_length=self.max_length)
@@ -79,23 +88,25 @@ class Reader(Protocol):
 
 def reader_of(task: Task, options: NewFileOptions | None = None) -> Reader:
     if (schema := task.data_schema()) is not None:
-        return (
-            _BySchema(schema, ReadOptions())
-            if options is None
-            else _BySchema(options.applied_to(schema), options.reading)
-        )
+        options = options or NewFileOptions()
+        return SchemaReader(options.applied_to(schema), options.reading(task))
     if options not in (None, NewFileOptions()):
         raise InputError("This run's task reads files by itself, and takes no options for them.")
     return _ByTask(task)
 
 
 @dataclass(frozen=True)
-class _BySchema:
+class SchemaReader:
+    """Reads new records as the run read those of training."""
+
     schema: Schema
     options: ReadOptions
 
     def records(self, data: Data) -> Iterator[tuple[str, np.ndarray | None]]:
         return new_records(data, self.schema, self.options)
+
+    def rows(self, data: Data) -> Iterator[tuple[str, Row, Roles]]:
+        return new_rows(data, self.schema, self.options)
 
     def length(self, record: np.ndarray) -> int:
         return self.schema.inputs.length(record)

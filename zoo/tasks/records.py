@@ -1,4 +1,4 @@
-"""What the tasks with one prediction for each record share."""
+"""What the tasks on records with targets share."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -20,7 +20,7 @@ from zoo.tasks.files import FileTask
 
 
 class RecordTask(FileTask):
-    """One prediction for each record. Mixers run in both directions, and the codecs give the encoder and the head."""
+    """Records with targets. Mixers run in both directions, and the codecs give the encoder and the head."""
 
     causal = False
     most_validation = 2**62

@@ -78,13 +78,13 @@ class TokenTask(TextTask):
     def _without_gaps(self, windows: Tensor, hidden: Tensor) -> Batch:
         """Make examples in which DNA's unknown base N is read but not scored, since its long runs are easy to guess."""
         batch = self.examples(windows, hidden)
-        if self.inputs.letters != "dna":
-            return batch
-        return batch._replace(targets=batch.targets.masked_fill(torch.isin(batch.targets, self._gaps), IGNORE_INDEX))
+        return batch._replace(targets=batch.targets.masked_fill(torch.isin(batch.targets, self.gaps), IGNORE_INDEX))
 
     @cached_property
-    def _gaps(self) -> Tensor:
-        """List the tokens that consist of N alone."""
+    def gaps(self) -> Tensor:
+        """The tokens of DNA that consist of N alone."""
+        if self.inputs.letters != "dna":
+            return torch.empty(0, dtype=torch.int64)
         names = self.tokenizer.names or [chr(byte) for byte in range(256)]
         return torch.tensor([token for token, name in enumerate(names) if set(name) == {"N"}], dtype=torch.int64)
 

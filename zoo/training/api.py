@@ -125,7 +125,7 @@ def evaluate_files(path: PathLike, files: Sequence[str], settings: Mapping[str, 
     schema, history = options.applied_to(schema), run.history_or_nothing()
     model, scores = run.accelerator.prepare_model(run.model, evaluation_mode=True), {}
     for file in files:
-        source = Source(user_path(file), options.reading.knowing(schema.roles.known_names), split="test")
+        source = Source(user_path(file), options.reading(run.task).knowing(schema.roles.known_names), split="test")
         split = unseen_records(source, schema, history)
         run.splits = dict.fromkeys(SPLITS, split)
         scores[file] = score_split(model, run, split, choose_micro_batch_size(run)) | run.baseline(split)

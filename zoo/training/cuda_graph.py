@@ -25,6 +25,7 @@ from torch import Tensor
 from zoo.data.batch import Batch
 from zoo.ops.dispatch import auto
 from zoo.ops.launching import next_power_of_2
+from zoo.scoring.objectives import IGNORE_INDEX
 from zoo.utils.errors import InputError, first_line
 
 WARM_UP_STEPS = 3  # for each shape. They compile and try the kernels, and make the optimizer's state
@@ -154,7 +155,7 @@ class GraphedStep:
         }
 
 
-def pad_to_few_lengths(batch: Batch, length: int, longest: int) -> Batch:
+def pad_to_few_lengths(batch: Batch, length: int, longest: int, *, has_tags: bool = False) -> Batch:
     """Pad a batch of `length` tokens at its end, to the next of 32, 48, 64, 96, 128 and so on, or to `longest`."""
     power = max(next_power_of_2(length), MIN_PADDED_LENGTH)
     between = max(power * 3 // 4, MIN_PADDED_LENGTH)
@@ -162,7 +163,8 @@ def pad_to_few_lengths(batch: Batch, length: int, longest: int) -> Batch:
     per_token = batch.inputs.shape[1] // length  # audio has several samples in a token
     inputs = F.pad(batch.inputs, (0, 0) * (batch.inputs.ndim - 2) + (0, extra * per_token))
     mask = torch.ones(batch.size, length, dtype=torch.bool) if batch.mask is None else batch.mask
-    return Batch(inputs, batch.targets, F.pad(mask, (0, extra)))
+    targets = F.pad(batch.targets, (0, extra), value=IGNORE_INDEX) if has_tags else batch.targets
+    return Batch(inputs, targets, F.pad(mask, (0, extra)))
 
 
 def _flat(rates: Tensor, microbatches: Sequence[Batch]) -> list[Tensor]:

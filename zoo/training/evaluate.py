@@ -65,8 +65,8 @@ def score_split(
             on_device = batch.to(run.device)
             outputs = model(on_device.inputs, on_device.mask)
             sums += sums_of(outputs, run, on_device)[1]
-            if (reported := objective.kept_for_report(outputs.float())) is not None:
-                kept.append((reported.cpu(), batch.targets))
+            if (reported := objective.kept_for_report(outputs.float(), on_device.targets)) is not None:
+                kept.append([tensor.cpu() for tensor in reported])
             if properties := run.task.target_properties(batch.inputs, batch.targets):
                 counts += count_by(properties, outputs, batch.targets)
         pause()

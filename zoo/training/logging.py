@@ -195,7 +195,11 @@ def _further_scores(metrics: Mapping[str, Any]) -> str:
     baselines = {"mcc": 0, "auroc": 0.5} | {
         name.removeprefix("baseline_"): value for name, value in metrics.items() if name.startswith("baseline_")
     }
-    shown = [name for name in ("f1", "macro_f1", "mcc", "auroc", "mae", "r2", "spearman", "cosine") if name in metrics]
+    shown = [
+        name
+        for name in ("span_f1", "f1", "macro_f1", "mcc", "auroc", "mae", "r2", "spearman", "cosine")
+        if name in metrics
+    ]
     beside = {name: f" (baseline {RMSE.number(value)})" for name, value in baselines.items()}
     return ", ".join(f"{name} {RMSE.number(metrics[name])}{beside.get(name, '')}" for name in shown)
 

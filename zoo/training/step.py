@@ -63,7 +63,9 @@ class Stepper:
         run, rank = self.run, self.run.accelerator.process_index
         run.objective.check(batch.targets, run.output.shape[-1])
         if self.graph is not None and self.longest is not None:
-            batch = pad_to_few_lengths(batch, run.task.padded_length(batch), self.longest)
+            batch = pad_to_few_lengths(
+                batch, run.task.padded_length(batch), self.longest, has_tags=run.objective.is_by_position
+            )
         size = max(self.micro_batch_size * run.task.seq_len // run.task.padded_length(batch), 1)
         microbatches = [part for part in batch.split(size) if self.objective.count(part.targets)]
         if not microbatches:

@@ -8,7 +8,8 @@ from zoo.data.codecs.classes import Classes, Labels
 from zoo.data.codecs.media import Audio, Image
 from zoo.data.codecs.numbers import Numbers
 from zoo.data.codecs.series import Series
+from zoo.data.codecs.tags import Tags
 from zoo.data.codecs.text import ModelText, Text
 
 INPUT_CODECS: dict[str, type[InputCodec]] = {codec.__name__: codec for codec in (Text, ModelText, Series, Image, Audio)}
-TARGET_CODECS: dict[str, type[TargetCodec]] = {codec.__name__: codec for codec in (Classes, Labels, Numbers)}
+TARGET_CODECS: dict[str, type[TargetCodec]] = {codec.__name__: codec for codec in (Classes, Labels, Numbers, Tags)}

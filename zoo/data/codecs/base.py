@@ -45,6 +45,10 @@ class InputCodec(ABC):
             raise too_long(row)
         return Encoded(array, as_read)
 
+    def positions(self, row: Row, columns: Sequence[str], by_word: bool) -> tuple[Encoded, np.ndarray]:
+        """Return a row's whole input, and the first token of each of its words, or else of its letters or steps."""
+        raise InputError(f"Tags are for letters, words or the steps of a series, and the input is {self.describe()}.")
+
     def length(self, array: np.ndarray) -> int:
         """Return the number of tokens."""
         return len(array) // self.stride
@@ -105,9 +109,26 @@ class TargetCodec(Objective):
 
     names: tuple[str, ...] = ()  # of the head's outputs
 
+    @property
+    def remark(self) -> str:
+        """What follows the name of its column, where the schema is shown."""
+        return ""
+
     @abstractmethod
     def encode(self, row: Row, columns: Sequence[str]) -> bytes | None:
         """Return what is stored of a row's target, or None where it has none."""
+
+    def encode_record(
+        self, row: Row, inputs: InputCodec, input: Sequence[str], target: Sequence[str], scored: Sequence[str]
+    ) -> tuple[Encoded, bytes | None]:
+        """Return a row's input and its target, from the columns of each. Without a target, the input is not read."""
+        cell = self.encode(row, target)
+        return Encoded(np.empty(0), b"") if cell is None else inputs.encode(row, input), cell
+
+    @property
+    def stored_form(self) -> object:
+        """What the stored bytes of a target depend on, beside its cells."""
+        return self.encode.__qualname__
 
     @abstractmethod
     def with_names(self, cells: list[bytes], counts: np.ndarray, columns: Sequence[str]) -> "TargetCodec":

@@ -1,8 +1,10 @@
 """The ways in which a cell can be read: as a name, a number or an array."""
 
+import ast
 import json
 import re
 import unicodedata
+import warnings
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +16,8 @@ from zoo.utils.errors import InputError
 
 NO_LABEL = ("", "nan", "n/a", "#n/a", "null", "<na>")  # "NA" and "None" may be classes
 SPREADSHEET_ERRORS = frozenset(("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"))
+ITEM = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|[-\d.]++|True|False|None|null|true|false|nan"""
+PRINTED_LIST = re.compile(rf"\[(\s*+({ITEM})\s*+,?)*+\s*\]")  # by Python, NumPy or JSON
 NUMBER_SEPARATORS = re.compile(r"\s*+[;,]\s*|\s+")
 
 
@@ -26,6 +30,15 @@ def label_in(row: Row, column: str) -> str | None:
     if (label := to_label(row[column])) in SPREADSHEET_ERRORS:
         raise InputError(f"{row.where}: {column} is {label}, a spreadsheet's error. Mend it, or leave it empty.")
     return label
+
+
+def listed(cell: Any) -> list[str] | None:
+    """Return the items of a list as text, also of one that was printed, or None for any other cell."""
+    if isinstance(cell, list | np.ndarray):
+        return ["" if item is None else str(item) for item in cell]
+    if not isinstance(cell, str) or not PRINTED_LIST.fullmatch(cell):
+        return None
+    return list(map(_unquoted, re.findall(ITEM, cell)))
 
 
 def number_in(row: Row, column: str) -> float:
@@ -54,6 +67,16 @@ def _label(text: str) -> str | None:
     if text.lower() in ("true", "false"):
         return text.lower()
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
+
+
+def _unquoted(item: str) -> str:
+    if item[0] not in "'\"":
+        return "" if item == "None" else item
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of an unknown escape, which stays as it is
+            return ast.literal_eval(item) if "\\" in item else item[1:-1]
+    except (SyntaxError, ValueError):
+        return item[1:-1]
 
 
 def _split(text: str, row: Row, column: str) -> Any:

@@ -1,6 +1,5 @@
 """How a cell names a class, or several labels."""
 
-import ast
 import json
 import re
 import unicodedata
@@ -14,13 +13,11 @@ from typing import Self
 import numpy as np
 
 from zoo.data.codecs.base import TargetCodec
-from zoo.data.codecs.cells import label_in, to_label
+from zoo.data.codecs.cells import label_in, listed, to_label
 from zoo.data.sources.rows import Row
 from zoo.utils.errors import InputError
 
 SWITCHES = dict.fromkeys(("1", "true", "yes", "x"), True) | dict.fromkeys(("0", "false", "no", ""), False)
-ITEM = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|[-\d.]++|True|False"""
-PRINTED_LIST = re.compile(rf"\[(\s*+({ITEM})\s*+,?)*+\s*\]")  # by Python, NumPy or JSON
 INTERVAL = re.compile(r"\[[-\d.]++, ?[-\d.]++\]")
 SHORT_NAME = 2  # up to it, case tells classes apart, as in "a" and "A"
 
@@ -43,7 +40,10 @@ class NamedTargets(TargetCodec):
         return None if (label := label_in(row, columns[0])) is None else _as_json(label)
 
     def knows(self, cell: bytes) -> bool:
-        return all(_folded(name) in self.numbers for name in self.labels_in(cell))
+        return all(self.number_of(name) is not None for name in self.labels_in(cell))
+
+    def number_of(self, name: str) -> int | None:
+        return self.numbers.get(_folded(name))
 
     def numbers_in(self, cell: bytes) -> list[int]:
         return [self.numbers[_folded(name)] for name in self.labels_in(cell)]
@@ -72,34 +72,26 @@ class NamedTargets(TargetCodec):
         is_indicators = are_switches and len(set(map(len, lists))) == 1 and len(lists[0]) > 1
         are_classes = len(intervals) == len(lists) and not is_indicators
         reader = replace(self, names=tuple(intervals) if are_classes else (), is_indicators=is_indicators)
+        return replace(reader, names=reader.spellings(cells, counts, self.names))
+
+    def spellings(self, cells: list[bytes], counts: np.ndarray, declared: Sequence[str]) -> tuple[str, ...]:
+        """Return each name of these cells in its commonest spelling. The `declared` ones come first."""
         weights: Counter[str] = Counter()
         for cell, count in zip(cells, counts.tolist(), strict=True):
-            weights.update(dict.fromkeys(reader.labels_in(cell), count))
+            weights.update(dict.fromkeys(self.labels_in(cell), count))
         spellings: dict[str, str] = {}
         for name in sorted(weights, key=lambda name: (-weights[name], name)):
             if (first := spellings.setdefault(_folded(name), name)) != name:
                 warnings.warn(f"The class {name!r} is taken for {first!r}.", stacklevel=1)
         present = set(spellings.values())
-        others = sorted(present - set(self.names), key=lambda name: (len(name) if name.isdecimal() else 0, name))
-        return replace(reader, names=(*(name for name in dict.fromkeys(self.names) if name in present), *others))
+        others = sorted(present - set(declared), key=lambda name: (len(name) if name.isdecimal() else 0, name))
+        return (*(name for name in dict.fromkeys(declared) if name in present), *others)
 
 
 def _items(value: str | list[str]) -> list[str] | None:
     """Return the items of a list, also of one that was printed, or None for any other text."""
-    if isinstance(value, list):
-        return value
-    if not PRINTED_LIST.fullmatch(value):
-        return None
-    items = map(_unquoted, re.findall(ITEM, value))
-    return [label for item in items if (label := to_label(item))]
-
-
-def _unquoted(item: str) -> str:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of an unknown escape, which stays as it is
-            return ast.literal_eval(item) if item[0] in "'\"" else item
-    except (SyntaxError, ValueError):
-        return item[1:-1]
+    items = listed(value)
+    return items if items is None or isinstance(value, list) else [label for item in items if (label := to_label(item))]
 
 
 def _is_on(row: Row, column: str) -> bool:

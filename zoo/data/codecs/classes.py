@@ -66,9 +66,9 @@ class Classes(Classification, NamedTargets):
             (self._numbered[cell],) = self.numbers_in(cell)
         return torch.tensor([self._numbered[cell] for cell in cells], dtype=torch.int64)
 
-    def kept_for_report(self, outputs: Tensor) -> Tensor:
+    def kept_for_report(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Keep the predicted class, and the second class's lead over the first."""
-        return torch.stack([outputs.argmax(-1).float(), outputs[:, 1] - outputs[:, 0]], dim=1)
+        return torch.stack([outputs.argmax(-1).float(), outputs[:, 1] - outputs[:, 0]], dim=1), targets
 
     def report(self, kept: Tensor, targets: Tensor) -> dict[str, Any]:
         from sklearn import metrics
@@ -100,6 +100,7 @@ class Labels(NamedTargets):
     """
 
     name, primary, sum_names = "multilabel", MICRO_F1, ("scored", "loss", "correct", "hits", "named")
+    remark = ", with any number of labels"
 
     def with_names(self, cells: list[bytes], counts: np.ndarray, columns: Sequence[str]) -> Self:
         return self.reading(cells, counts)
@@ -136,8 +137,8 @@ class Labels(NamedTargets):
         hits = table.sum(0).sort(descending=True).values.cumsum(0)
         return float((2 * hits / (len(table) * torch.arange(1, len(hits) + 1) + table.sum())).max())
 
-    def kept_for_report(self, outputs: Tensor) -> Tensor:
-        return outputs
+    def kept_for_report(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs, targets
 
     def report(self, kept: Tensor, targets: Tensor) -> dict[str, Any]:
         from sklearn import metrics

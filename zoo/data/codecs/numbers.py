@@ -75,8 +75,8 @@ class Numbers(Regression, TargetCodec):
         wide = outputs.to(torch.float32 if outputs.is_mps else torch.float64)
         return wide * wide.new_tensor(self.std) + wide.new_tensor(self.mean)
 
-    def kept_for_report(self, outputs: Tensor) -> Tensor:
-        return outputs
+    def kept_for_report(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs, targets
 
     def report(self, kept: Tensor, targets: Tensor) -> dict[str, Any]:
         std, true = np.array(self.std), targets.double().numpy()

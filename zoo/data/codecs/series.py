@@ -51,6 +51,10 @@ class Series(InputCodec):
         series = series[: filled[-1] + 1 if len(filled) else 0]  # NaN at the end is padding
         return Encoded(series, as_read(series))
 
+    def positions(self, row: Row, columns: Sequence[str], by_word: bool) -> tuple[Encoded, np.ndarray]:
+        encoded = self.read(row, columns)
+        return encoded, np.arange(len(encoded.array))
+
     def unpack(self, content: np.ndarray) -> np.ndarray:
         return content.view(np.float64).reshape(-1, self.channels)
 

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 
 from zoo.data.batch import Batch
 from zoo.data.codecs.base import MAX_LENGTH, Encoded, EncoderOptions, InputCodec
-from zoo.data.codecs.cells import SPREADSHEET_ERRORS
+from zoo.data.codecs.cells import SPREADSHEET_ERRORS, listed
 from zoo.data.codecs.tokenizers import Bytes, Subwords
 from zoo.data.sources.corpus import clean
 from zoo.data.sources.formats import offer_encoding
+from zoo.data.sources.formats.genomes.reference import reverse_complement
 from zoo.data.sources.rows import Media, Row
 from zoo.models.encoders import TextEncoder
 from zoo.utils.errors import EncodingError, InputError
@@ -25,6 +26,7 @@ from zoo.utils.io import read_text
 
 ALPHABETS = {"dna": "ACGTUNRYKMSWBDHVX.*?-", "protein": "ABCDEFGHIJKLMNOPQRSTUVWXYZ.*?-"}  # with IUPAC's codes
 FOREIGN = {letters: re.compile(f"[^\\n{alphabet}]") for letters, alphabet in ALPHABETS.items()}
+BLANK = "_"  # in the place of a word that has no token
 NO_TEXT = frozenset(("#N/A", "<NA>"))
 NO_LETTERS = NO_TEXT | {"NA", "N/A", "n/a", "NaN", "nan", "None", "NULL", "null", "-", "?"}
 
@@ -69,6 +71,54 @@ class Text(InputCodec):
             has = f"{foreign[0]!r}, in {text[max(foreign.start() - 10, 0) : foreign.end() + 10]!r}"
             raise InputError(f"{row.where} has {has}. This run reads {self.describe()}.")
         return text
+
+    def units(self, row: Row, column: str, by_word: bool) -> Sequence[str]:
+        """Return the words of a cell, or its letters. A list states its words, and a text is split at its spaces."""
+        if by_word and (words := listed(row[column])) is not None:
+            return [self.normalised(word) for word in words]
+        text = self.text_in(row, [column])
+        return text.split() if by_word else text
+
+    def positions(self, row: Row, columns: Sequence[str], by_word: bool) -> tuple[Encoded, np.ndarray]:
+        if len(columns) > 1:
+            raise InputError(
+                f"Tags are for one column of text, and the input has {len(columns)}. Name it as task.input."
+            )
+        units = self.units(row, columns[0], by_word)
+        content = (" ".join(units) if by_word else str(units)).encode(errors="replace")
+        tokens, firsts, is_lost = self._aligned(units, by_word)
+        if is_lost.any():  # some tokenizers drop a character without a trace
+            filled = [BLANK if lost else unit for unit, lost in zip(units, is_lost.tolist(), strict=True)]
+            tokens, firsts, is_lost = self._aligned(filled if by_word else "".join(filled), by_word)
+        if is_lost.any() or not np.diff(firsts).all():
+            cause = f"{row.where}: the tokenizer joins several {'words' if by_word else 'letters'} into one token."
+            raise InputError(f"{cause} Each needs its own, for its tag.")
+        before, after = self.template(texts=1) if len(units) else ([], [])
+        return Encoded(np.concatenate([before, tokens, after]).astype(self.dtype), content), firsts + len(before)
+
+    def template(self, texts: int) -> list[list[int]]:
+        """Return the special tokens before, between and after one text or two."""
+        return [[]] * (texts + 1)
+
+    def complement(self) -> list[int]:
+        """Return the token of each base's complement, and -1 for a token that is no base."""
+        names = self.coder.names or [chr(byte) for byte in range(256)]
+        if joined := next((name for name in names if re.fullmatch(r"\W*[ACGT]{2,}", name)), None):
+            raise InputError(f"task.reverse_complement needs a token for each base, and the tokenizer has {joined!r}.")
+        tokens = {name: token for token, name in enumerate(names) if len(name) == 1 and name in ALPHABETS["dna"]}
+        tokens.pop("U", None)  # it is read as T
+        table = [tokens.get(reverse_complement(name), tokens[name]) if name in tokens else -1 for name in names]
+        if (unknown := getattr(self.coder, "unknown", None)) is not None:  # it stands for the rarer codes
+            table[unknown] = unknown
+        return table
+
+    def _aligned(self, units: Sequence[str], by_word: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the tokens, the first of each unit, and which units have none."""
+        sizes = np.array([len(word) for word in units], np.int64) if by_word else np.ones(len(units), np.int64)
+        ends = (sizes + by_word).cumsum() - by_word
+        tokens, offsets = self.coder.with_offsets(" ".join(units) if by_word else str(units))
+        firsts = np.searchsorted(offsets[:, 1], ends - sizes, side="right")
+        return tokens, firsts, (np.append(offsets[:, 0], ends[-1:])[firsts] >= ends) | (sizes == 0)
 
     def normalised(self, *texts: str) -> str:
         if not self.letters:
@@ -142,7 +192,6 @@ class ModelText(Text):
             raise InputError(f"The pretrained model's tokenizer does not know most of these records' words. {fix}")
 
     def template(self, texts: int) -> list[list[int]]:
-        """Return the special tokens before, between and after one text or two."""
         return self._templates[texts - 1]
 
     @cached_property

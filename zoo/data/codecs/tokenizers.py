@@ -4,6 +4,7 @@ import codecs
 import hashlib
 from collections.abc import Callable
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,12 @@ class Bytes:
 
     def encode(self, text: str) -> np.ndarray:
         return np.frombuffer(text.encode(errors="replace"), np.uint8)
+
+    def with_offsets(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the tokens, and the characters at which each starts and ends, (tokens, 2)."""
+        tokens = self.encode(text)
+        ends = (tokens & 0xC0 != 0x80).cumsum()  # in UTF-8, those bits mark a character's later bytes
+        return tokens, np.stack([ends - 1, ends], axis=1)
 
     def decode(self, tokens: list[int]) -> str:
         return bytes(tokens).decode(errors="replace")
@@ -57,8 +64,16 @@ class Subwords:
         self.names = [self.inner.id_to_token(n) or "" for n in range(max(self.inner.get_vocab().values()) + 1)]
 
     def encode(self, text: str) -> np.ndarray:
+        return np.array(self._encoding(text).ids, np.int64)
+
+    def with_offsets(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return what `Bytes.with_offsets` does, for subwords."""
+        encoding = self._encoding(text)
+        return np.array(encoding.ids, np.int64), np.array(encoding.offsets, np.int64).reshape(-1, 2)
+
+    def _encoding(self, text: str) -> Any:
         try:
-            return np.array(self.inner.encode(text, add_special_tokens=False).ids, np.int64)
+            return self.inner.encode(text, add_special_tokens=False)
         except Exception as error:  # the library raises plain exceptions
             fix = "A model that came without a tokenizer.json reads only the numbers of tokens, as in '12 7'."
             raise InputError(f"The tokenizer cannot read {text[:40]!r}: {error}. {fix}") from error

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from zoo.data.cache import remembered
-from zoo.data.codecs.base import TargetCodec
+from zoo.data.codecs.base import InputCodec, TargetCodec
+from zoo.data.codecs.tags import Tags, items_in
+from zoo.data.codecs.text import Text
 from zoo.data.schema.input_kinds import InputOptions, choose_input_codec
 from zoo.data.schema.rules import GROUP_NAME, assign_roles, differs_in_words, states_a_split
 from zoo.data.schema.sample import Column, Sample, first_rows, mostly, sample_of
@@ -29,29 +31,33 @@ def decide_schema(
 ) -> Schema:
     """Return the roles and the codecs, before these are fitted. Columns keep the roles that they had in `base`."""
     inherited = Roles() if base is None else replace(base.roles, ignore=())
-    if base is not None and (
-        base.targets is None or targets is None or base.targets.primary.is_share != targets.primary.is_share
-    ):
+    if base is not None and (base.targets is None or targets is None or _kind_of(base.targets) != _kind_of(targets)):
         inherited = replace(inherited, target=())
     if inherited.takes_more_steps:
         inherited = replace(inherited, input=())
     if both := set(map(plain_name, asked.input)) & set(map(plain_name, asked.target)):
         raise InputError(f"The column {both.pop()} cannot be both an input and a target.")
+    has_tags = targets is not None and targets.is_by_position
+    if not has_tags:
+        inherited = replace(inherited, scored=())
     is_regression = targets is not None and not targets.primary.is_share
 
     def decide() -> dict[str, object]:
         sample = _training_sample(source, inherited.columns)
         paths = None if targets is None else _path_columns(source, sample)
-        assign = partial(assign_roles, sample, inherited=inherited, paths=paths)
+        assign = partial(assign_roles, sample, inherited=inherited, paths=paths, has_tags=has_tags)
         roles = decided_or_asked(assign, asked, sample, is_regression=is_regression)
         if paths is not None:
             _refuse_several_sets(source, [column for column in paths if column.name not in roles.columns])
+        inputs = choose_input_codec(sample, roles, options)
+        if isinstance(targets, Tags):
+            return Schema(roles, inputs, replace(targets, by_word=_are_tags_by_word(sample, roles, inputs))).to_dict()
         if targets is not None and not is_regression:
             _refuse_labels_by_position(sample, roles)
-        return Schema(roles, choose_input_codec(sample, roles, options)).to_dict()
+        return Schema(roles, inputs, targets).to_dict()
 
-    key = str(source.root), source.options.as_key(), asked, inherited, options, type(targets).__name__
-    return replace(Schema.from_dict(remembered(source.files, key, decide)), targets=targets)
+    key = str(source.root), source.options.as_key(), asked, inherited, options, targets
+    return Schema.from_dict(remembered(source.files, key, decide))
 
 
 def holds_plain_text(root: Path, options: ReadOptions) -> bool:
@@ -68,6 +74,23 @@ def holds_plain_text(root: Path, options: ReadOptions) -> bool:
         fix = "Add task.as_text=true to read the text, or task.as_text=false for the records."
         raise InputError(f"{root} holds text, such as {texts[0].name}, and records, such as {min(tables).name}. {fix}")
     return bool(texts) or not tables
+
+
+def _kind_of(targets: TargetCodec) -> tuple[bool, bool]:
+    return targets.primary.is_share, targets.is_by_position
+
+
+def _are_tags_by_word(sample: Sample, roles: Roles, inputs: InputCodec) -> bool:
+    """Test whether a text's tags go with its words. They do unless most records have one for each character."""
+    if not isinstance(inputs, Text) or inputs.letters:
+        return False
+    rows = [row for row in sample.rows[:200] if row[roles.target[0]] is not None]
+
+    def fitting(by_word: bool) -> int:
+        counts = (len(inputs.units(row, roles.input[0], by_word)) for row in rows)
+        return sum(len(items_in(row[roles.target[0]], n)) == n for row, n in zip(rows, counts, strict=True))
+
+    return fitting(by_word=True) >= fitting(by_word=False)
 
 
 def _training_sample(source: Source, known: list[str]) -> Sample:
@@ -106,7 +129,7 @@ def _refuse_labels_by_position(sample: Sample, roles: Roles) -> None:
     (input, *_), (target, *_) = roles.input, roles.target
     if mostly(_has_a_label_by_position(row[input], row[target]) for row in sample.rows[:200]):
         cause = f"In {sample.name}, {target} has a label for each position of {input}."
-        raise InputError(f"{cause} This task predicts for whole records.")
+        raise InputError(f"{cause} This task predicts for whole records. For those labels, use task=tag.")
 
 
 def _has_a_label_by_position(cell: object, labels: object) -> bool:

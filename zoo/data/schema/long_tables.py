@@ -23,12 +23,14 @@ class _Series:
     first: Row  # it holds the cells that are the same at every step
     roles: Roles
     steps: "array[float]" = field(default_factory=lambda: array("d"))  # the time and the channels of each, in a row
+    tags: list[list[str | None]] = field(default_factory=list)  # the cells of each step that are no channels
 
 
 class LongTables:
     """Collects rows by id. They may come in any order, and from several files of one split."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_tags: bool) -> None:
+        self.has_tags = has_tags  # whether the target changes from step to step
         self._series: dict[tuple[object, ...], _Series] = {}
 
     def add(self, row: Row, roles: Roles) -> None:
@@ -37,7 +39,9 @@ class LongTables:
         name = " ".join(map(str, parts))
         key = name, row.split, row.cells.get("file_name"), row.cells.get("folder_name")
         series = self._series.get(key) or self._series.setdefault(key, _Series(Row({}, row.origin, row.place), roles))
-        for column in (*roles.id, *roles.target, *roles.split, *roles.group):
+        if self.has_tags:
+            series.tags.append([to_label(row[column]) for column in (*roles.target, *roles.scored)])
+        for column in (*roles.id, *(() if self.has_tags else roles.target), *roles.split, *roles.group):
             if (value := to_label(row[column])) is None:
                 continue
             if (earlier := to_label(series.first.cells.setdefault(column, row[column]))) != value:
@@ -51,7 +55,9 @@ class LongTables:
         for (name, *_), series in self._series.items():
             row, roles = series.first, series.roles
             steps = np.array(series.steps).reshape(-1, 1 + len(roles.input))
-            steps = steps[steps[:, 0].argsort(kind="stable")]
+            steps = steps[order := steps[:, 0].argsort(kind="stable")]
+            for place, column in enumerate((*roles.target, *roles.scored) if self.has_tags else ()):
+                row.cells[column] = [series.tags[step][place] for step in order.tolist()]
             if not np.diff(steps[:, 0]).all():
                 cause = f"{row.where} starts the series {name!r}, which has two rows of one {roles.time[0]}."
                 raise InputError(f"{cause} Give each channel its own column, or name more columns as task.id=[a,b].")

@@ -21,7 +21,7 @@ USUAL_TARGETS = (*USUAL_NAMES["target"], "y", "description")
 
 def matched_rows(tables: Iterable[Table], schema: Schema, purpose: Purpose) -> Iterator[tuple[Row, Roles]]:
     """Yield each record with the roles of its table's own columns, and with the split that its table states."""
-    series = LongTables()
+    series = LongTables(has_tags=schema.targets is not None and schema.targets.is_by_position)
     for table in tables:
         rows = iter(table.rows())
         if not (head := first_rows(rows)):
@@ -47,10 +47,13 @@ def match(sample: Sample, schema: Schema, purpose: Purpose) -> Roles:
         roles = replace(roles, time=())  # its series may come as arrays
     roles = replace(roles, input=_inputs(sample, schema), id=tuple(name for name in roles.id if name in sample))
     if purpose == "predict":
-        return replace(roles, target=(), split=(), group=())
+        return replace(roles, target=(), scored=(), split=(), group=())
     if purpose == "score" and not all(name in sample for name in roles.group) and not schema.inputs.media:
         fix = f"Name its own with task.group=COLUMN. If all its groups are new, add task.ignore=[{roles.group[0]}]."
         raise _lacks(sample, roles.group, fix)
+    if purpose == "score" and not all(name in sample for name in roles.scored):
+        fix = f"Name its own with task.scored=COLUMN. To score all positions, add task.ignore=[{roles.scored[0]}]."
+        raise _lacks(sample, roles.scored, fix)
     return replace(
         roles,
         target=_targets(sample, roles, purpose) if schema.targets else (),

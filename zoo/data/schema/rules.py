@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from zoo.data.schema.sample import ID_NAME, Column, Sample, mostly
-from zoo.data.schema.schema import FOLDERS, ROLES, USUAL_NAMES, Roles
+from zoo.data.schema.schema import FOLDERS, ROLES, TAGGING_NAMES, USUAL_NAMES, Roles
 from zoo.data.sources.names import split_word_in
 from zoo.data.sources.rows import UNNAMED, plain_name
 from zoo.data.sources.source import FILE_NAMES
@@ -16,6 +16,7 @@ ROW_NAMES = re.compile(r"unnamed:?_?[01]|_index_level_0_")  # the nameless first
 SPLIT_NAME = re.compile(r"(.*_)?(split|k?fold)(_.*|\d*)|(is_?)?(train|test|val|valid|validation|dev|holdout)(_?set)?")
 GROUP_NAME = re.compile(r"(patient|subject|participant|speaker|user|donor|group|cluster|session)(_?(id|no|name))?")
 TIME_NAME = re.compile(r"(.*_)?(date|time|datetime|timestamp)|t|step|time_?step")
+SWITCHES = re.compile(r"(\W*+([01]|true|false)){3,}+.{0,5}", re.IGNORECASE)
 DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})[ T\d:.+Z-]*")
 
 
@@ -26,7 +27,9 @@ class Doubt(Exception):
         self.role, self.columns, self.left = role, list(columns), list(left)
 
 
-def assign_roles(sample: Sample, asked: Roles, inherited: Roles, paths: Sequence[Column] | None) -> Roles:
+def assign_roles(
+    sample: Sample, asked: Roles, inherited: Roles, paths: Sequence[Column] | None, *, has_tags: bool = False
+) -> Roles:
     """Give each column of the training data its role.
 
     Args:
@@ -34,6 +37,7 @@ def assign_roles(sample: Sample, asked: Roles, inherited: Roles, paths: Sequence
         asked: The roles that the user named.
         inherited: Those of the run that this one starts from. They hold where the table has those columns.
         paths: `file_name` and `folder_name` where they differ among the files, or None for a task without a target.
+        has_tags: Whether the target has a value for each position.
     """
     roles = {role: [_spelling(name, sample) for name in getattr(asked, role)] for role in ROLES}
 
@@ -52,6 +56,8 @@ def assign_roles(sample: Sample, asked: Roles, inherited: Roles, paths: Sequence
     offer("input", [column.name for column in left() if column.kind == "media"])
     for role, usual in USUAL_NAMES.items():
         offer(role, usual)
+    for role, usual in TAGGING_NAMES.items() if has_tags else ():
+        offer(role, usual)
     offer("target", [sample.rows[0].origin.target])
     roles["ignore"] += [column.name for column in left() if ROW_NAMES.fullmatch(plain_name(column.name))]
 
@@ -63,6 +69,8 @@ def assign_roles(sample: Sample, asked: Roles, inherited: Roles, paths: Sequence
         if len(candidates) != 1 or not roles["input"] or ID_NAME.fullmatch(candidates[0].name):
             raise Doubt("target", candidates, left())
         roles["target"] = [candidates[0].name]
+    if has_tags and not roles["scored"] and (masks := list(filter(_is_a_mask, left()))):
+        raise Doubt("scored", masks, left())
     repeating = [sample[name] for name in roles["id"] if name in sample.repeating and not roles["time"]]
     groups = repeating + [column for column in left() if _is_a_group(column, sample)]
     if times := [column for column in left() if _is_a_time(column) and not roles["time"]]:
@@ -126,6 +134,10 @@ def _is_a_group(column: Column, sample: Sample) -> bool:
     return column.name in sample.repeating or (
         column.kind != "empty" and bool(GROUP_NAME.fullmatch(plain_name(column.name)))
     )
+
+
+def _is_a_mask(column: Column) -> bool:
+    return column.kind != "empty" and mostly(SWITCHES.fullmatch(str(cell)[:200]) for cell in column.cells)
 
 
 def _is_a_time(column: Column) -> bool:

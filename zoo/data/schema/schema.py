@@ -8,7 +8,16 @@ from zoo.data.codecs import INPUT_CODECS, TARGET_CODECS
 from zoo.data.codecs.base import InputCodec, TargetCodec
 from zoo.utils.formatting import some_of
 
-ROLES = ("input", "target", "id", "time", "split", "group", "ignore")  # each is also an option, as in `task.input`
+ROLES = (
+    "input",
+    "target",
+    "scored",
+    "id",
+    "time",
+    "split",
+    "group",
+    "ignore",
+)  # each is also an option, as in `task.input`
 FOLDERS = "folders"  # in `task.ignore`, it dismisses the groups and twins that the names of folders and files state
 USUAL_NAMES = {
     "input": ("text", "sequence"),
@@ -17,6 +26,7 @@ USUAL_NAMES = {
     "split": ("split", "is_test"),
     "group": ("speaker_id",),
 }
+TAGGING_NAMES = {"input": ("tokens", "words"), "target": ("labels", "tags")}  # further ones, for `tag`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +35,7 @@ class Roles:
 
     input: tuple[str, ...] = ()
     target: tuple[str, ...] = ()
+    scored: tuple[str, ...] = ()  # says which positions have their tags scored
     id: tuple[str, ...] = ()
     time: tuple[str, ...] = ()  # with it, the rows of an id are the steps of one series
     split: tuple[str, ...] = ()
@@ -72,10 +83,7 @@ class Schema:
     def describe(self) -> str:
         """Return the roles in words, as they are shown before training."""
         roles = self.roles
-        remarks = {
-            "input": f", as {self.inputs.describe()}",
-            "target": ", with any number of labels" if self.targets and self.targets.name == "multilabel" else "",
-        }
+        remarks = {"input": f", as {self.inputs.describe()}", "target": self.targets.remark if self.targets else ""}
         shown = [role for role in ROLES if getattr(roles, role) and (role != "target" or self.targets)]
         titles = {role: "Not read" if role == "ignore" else role.capitalize() for role in shown}
         return " ".join(f"{titles[role]}: {some_of(getattr(roles, role))}{remarks.get(role, '')}." for role in shown)

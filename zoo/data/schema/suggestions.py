@@ -64,6 +64,8 @@ def _likeliest_answer(doubt: Doubt, roles: Roles, sample: Sample, is_regression:
             }
         case "target":
             return f"the target could be {names or 'id'}", {"target": [_likeliest_target(columns, is_regression)]}
+        case "scored":
+            return f"{columns[0].name} may say which positions are scored", {"scored": columns[:1]}
         case "time":
             times = [column for column in columns if column not in ids]
             has_input = roles.input or any(usual in sample for usual in USUAL_NAMES["input"])

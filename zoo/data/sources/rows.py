@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zoo.data.sources.files import File, list_files
 from zoo.data.sources.numbers import DecimalMark
 from zoo.utils.io import read_bytes
 
@@ -24,10 +25,21 @@ class ReadOptions:
     encoding: str | None = None
     header: bool | None = None
     known: frozenset[str] = frozenset()  # the plain names of columns, by which a header is found
+    reference: Path | None = None  # the genome of a BED file
+    annotation: Path | None = None  # the features of a FASTA genome
+    features: tuple[str, ...] = ()  # the kinds of those that are tagged
+
+    @property
+    def companions(self) -> list[File]:
+        """The files that are read beside the data itself."""
+        return [file for path in (self.reference, self.annotation) if path for file in list_files(path)]
+
+    def with_features(self, features: str | Sequence[str] | None) -> "ReadOptions":
+        return replace(self, features=(features,) if isinstance(features, str) else tuple(features or ()))
 
     def as_key(self) -> tuple[object, ...]:
         """Return a value whose `repr` is the same in every process."""
-        return self.format, self.encoding, self.header, sorted(self.known)
+        return self.format, self.encoding, self.header, sorted(self.known), self.companions, self.features
 
     def knowing(self, names: Iterable[str]) -> "ReadOptions":
         return replace(self, known=self.known | set(map(plain_name, names)))
@@ -42,6 +54,13 @@ class Media(NamedTuple):
 
     def read(self) -> bytes:
         return read_bytes(self.content) if isinstance(self.content, Path) else self.content
+
+
+class Coded(NamedTuple):
+    """A tag for each position, as its place among the names, or -1 for none."""
+
+    names: Sequence[str]
+    codes: np.ndarray
 
 
 class TimeFirst(np.ndarray):
@@ -67,6 +86,7 @@ class Row:
     group: str | None = None  # where a folder or a file's name states one, such as a speaker
     twin: str | None = None  # shared by files that differ only in their ending
     start: bytes | None = None  # of a series in a long table, by which it is known after it has grown
+    span: tuple[int, int] = (0, 0)  # where it lies on a genome, as `zoo.data.splitting.spans` counts
     is_continuation: bool = False  # a later part of a sequence that is too long to hold at once
     _by_plain_name: Mapping[str, Any] | None = field(default=None, repr=False)
 

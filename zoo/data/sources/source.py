@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from zoo.data.cache import remembered
+from zoo.data.cache import digests_of
 from zoo.data.sources import folders, formats
-from zoo.data.sources.files import NOTES, File, content_digest, list_files, media_kind, warn_of
+from zoo.data.sources.files import NOTES, File, list_files, media_kind, warn_of
 from zoo.data.sources.formats import BY_ENDING, FORMATS, SEQUENCES, arrays, format_of, parquet
 from zoo.data.sources.names import (
     own_name,
@@ -63,6 +63,8 @@ class Source:
         for path in held_out:
             if path != root:
                 files = [file for file in files if not f"{file.location}{os.sep}".startswith(f"{path}{os.sep}")]
+        companions = {file.location for file in options.companions}
+        files = [file for file in files if root.is_file() or file.location not in companions]
         self.lists = [file for file in files if file.name.lower() in folders.SPLIT_LISTS]
         self.formats = table_formats([file for file in files if file not in self.lists], options)
         self.media = [] if options.format else _media_in_folders(files, media, self.formats)
@@ -81,14 +83,15 @@ class Source:
     @cached_property
     def digests(self) -> list[bytes]:
         """The hash of each file's content."""
-        hexadecimal = remembered(self.files, "digests", lambda: [content_digest(file).hex() for file in self.files])
-        return list(map(bytes.fromhex, hexadecimal))
+        return digests_of(self.files)
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for file, content in zip(self.files, self.digests, strict=True):
             digest.update(file.name.encode(errors="replace") + content)
+        for content in digests_of(companions) if (companions := self.options.companions) else ():
+            digest.update(content)
         listed = [(file.name.lower(), sorted(lines)) for file, lines in folders.listed_names(self.lists).items()]
         digest.update(repr(listed).encode())
         return digest.hexdigest()[:16]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from zoo.data.splits import SPLITS, TEST, TRAIN, VALIDATION
+from zoo.data.splitting.spans import merged, overlap
 
 
 def _none() -> np.ndarray:
@@ -22,6 +23,7 @@ class Keys:
     twin: np.ndarray  # shared by records that stay together, and mean nothing outside their own data set
     whole: np.ndarray  # of the record that this is a piece of, or of the start of a series that may grow
     as_text: Sequence[np.ndarray]  # of its longest line and of its file, by which a run on plain text knows it
+    spans: np.ndarray  # (records, 2), where each lies on a genome
 
     def digest(self, stated: np.ndarray) -> np.ndarray:
         """Hash what decides the splits of a data set."""
@@ -38,19 +40,23 @@ class History:
     test: np.ndarray = field(default_factory=_none)
     digest: np.ndarray = field(default_factory=_none)  # of the last run's own records
     splits: np.ndarray = field(default_factory=_none)  # of each of those
+    spans: np.ndarray = field(default_factory=lambda: _none().reshape(0, 2))  # of the genomes that were trained on
 
     def then(self, keys_by_split: Sequence[np.ndarray]) -> "History":
         """Return the history after a run with these keys in its three splits."""
         own = [np.unique(keys[keys != 0]) for keys in keys_by_split]
         taken = np.concatenate(own)
-        held_out = (np.union1d(np.setdiff1d(getattr(self, SPLITS[n]), taken), own[n]) for n in (VALIDATION, TEST))
-        return History(np.union1d(self.train, own[TRAIN]), *held_out)
+        validation, test = (
+            np.union1d(np.setdiff1d(getattr(self, SPLITS[n]), taken), own[n]) for n in (VALIDATION, TEST)
+        )
+        return History(np.union1d(self.train, own[TRAIN]), validation, test, spans=self.spans)
 
     def after(self, keys: Keys, stated: np.ndarray, splits: np.ndarray) -> "History":
         """Return the history after a run on these records."""
         known = np.stack([keys.record, keys.group, keys.whole])
         later = self.then([known[:, splits == split].ravel() for split in (TRAIN, VALIDATION, TEST)])
-        return History(later.train, later.validation, later.test, keys.digest(stated), splits)
+        spans = merged(np.concatenate([self.spans, keys.spans[splits == TRAIN]]))
+        return History(later.train, later.validation, later.test, keys.digest(stated), splits, spans)
 
     def held_out(self, keys: Keys) -> np.ndarray:
         """Return the split in which each record, its group or its whole was held out, and else `TRAIN`."""
@@ -61,14 +67,14 @@ class History:
         return splits
 
     def has_trained_on(self, keys: Keys) -> np.ndarray:
-        """Mark the records that were trained on, or whose group was."""
+        """Mark the records that were trained on, or whose group was, or any of whose bases."""
         was_held_out = np.isin(keys.record, self.validation) | np.isin(keys.record, self.test)
-        in_part = np.isin(keys.whole, self.train) & ~was_held_out
+        in_part = np.isin(keys.whole, self.train) & ~was_held_out | overlap(keys.spans, self.spans)
         return in_part | np.any([np.isin(own, self.train) for own in (keys.record, keys.group, *keys.as_text)], axis=0)
 
     def for_another_run(self) -> "History":
         """Return the history without the last run's own splits, which another must not just take over."""
-        return History(self.train, self.validation, self.test)
+        return History(self.train, self.validation, self.test, spans=self.spans)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(b"/".join(getattr(self, split).tobytes() for split in SPLITS)).hexdigest()

@@ -8,6 +8,7 @@ import numpy as np
 from zoo.data.splits import LEFT_OUT, SPLITS, TEST, TRAIN, VALIDATION
 from zoo.data.splitting.history import History, Keys
 from zoo.data.splitting.holdout import units
+from zoo.data.splitting.spans import overlap
 from zoo.utils.errors import InputError
 
 # From some records, the unit of each, and the splits that are missing, to the split of each.
@@ -63,6 +64,9 @@ def assign_splits(
         splits[stays], is_open = split, is_open & ~stays
     if missing and len(new := np.flatnonzero(is_open)):
         splits[new] = hold_out(new, unit[new], missing)
+    is_near = overlap(keys.spans, keys.spans[splits > TRAIN]) | np.isin(keys.record, keys.record[splits > TRAIN])
+    warn("Not trained on: {} records that overlap or repeat held-out ones", (splits == TRAIN) & is_near)
+    splits[(splits == TRAIN) & is_near] = LEFT_OUT
     _check_none_is_empty(splits, is_after_a_run=bool(was_trained_on.any()))
     return splits
 

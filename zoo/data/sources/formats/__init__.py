@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from zoo.data.sources.formats import arff, arrays, delimited, fasta, jsonl, lines, parquet, ts, workbook
+from zoo.data.sources.formats import arff, arrays, conll, delimited, fasta, jsonl, lines, parquet, ts, workbook
+from zoo.data.sources.formats.genomes import annotated, features, intervals
 from zoo.data.sources.rows import UNNAMED, ReadOptions, Row, plain_name
 from zoo.utils.errors import EncodingError, InputError, MissingOptionError
 from zoo.utils.io import ending, read_text_chunks
@@ -17,13 +18,19 @@ class Format(NamedTuple):
     endings: tuple[str, ...]
 
 
+def _read_fasta(path: Path, options: ReadOptions) -> Iterator[Row]:
+    return (annotated if options.annotation else fasta).read(path, options)
+
+
 FORMATS = {
     "parquet": Format(parquet.read, (".parquet",)),
     "csv": Format(delimited.read, (".csv",)),
     "tsv": Format(delimited.read, (".tsv", ".tab")),
     "jsonl": Format(jsonl.read, (".jsonl", ".ndjson", ".json")),
-    "fasta": Format(fasta.read, (".fasta", ".fa", ".fna", ".faa", ".fas", ".ffn", ".frn")),
+    "fasta": Format(_read_fasta, fasta.ENDINGS),
     "fastq": Format(fasta.read_fastq, (".fastq", ".fq")),
+    "bed": Format(intervals.read, features.BED_ENDINGS),
+    "conll": Format(conll.read, (".conll", ".conllu", ".bio", ".iob", ".iob2")),
     "ts": Format(ts.read, (".ts",)),
     "numpy": Format(arrays.read, (".npy", ".npz")),
     "arff": Format(arff.read, (".arff",)),
@@ -36,6 +43,7 @@ SEQUENCES = ("fasta", "fastq")
 STARTS = {
     "fasta": re.compile(r"\s*+([;#].*\n\s*+)*+(>.*\n\s*+)++(([A-Za-z]{10} )++|(?=[A-Za-z*-]))[A-Za-z*-]*+ *+(\n|$)"),
     "fastq": re.compile(r"\s*+@.*\n[A-Za-z.]++\n\+"),
+    "conll": re.compile(r"\s*+(-DOCSTART-|(\S++([ \t]\S++(?=[ \t]\S))*+[ \t](O|[BIES]-\S++) *+\n){2,}+[ \t]*+\n\S)"),
 }
 UCR_NAME, NUMBERS = re.compile(r"_(TRAIN|TEST)(\.|$)"), re.compile(r"([-+\d.eE,\t ]|NaN)+\n")
 

@@ -14,6 +14,7 @@ from zoo.data.sources.rows import Origin, ReadOptions, Row
 from zoo.utils.errors import InputError
 from zoo.utils.io import MAX_LINE, read_lines, read_text_chunks
 
+ENDINGS = (".fasta", ".fa", ".fna", ".faa", ".fas", ".ffn", ".frn")
 PART = 2**22  # letters. A longer sequence, such as a chromosome, comes in several rows
 HEADER_OR_COMMENT = re.compile(r"\n[ \t\ufeff]*+([>;#].*)")
 NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.?\s-]")

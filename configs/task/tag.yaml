@@ -1,0 +1,9 @@
+# @package _global_
+# The number of steps and the size of a batch follow the data's size.
+mixer:
+  short_conv: 5
+  filter_decay: [0.0, 60.0]
+model:
+  depth: 4
+trainer:
+  keep: best

@@ -1,0 +1,109 @@
+"""A class for each letter, word or step of the user's records, or for each base of a genome."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo.data.codecs.base import MAX_LENGTH
+from zoo.data.codecs.tags import Tags
+from zoo.data.schema.schema import Roles, Schema
+from zoo.data.sources.formats.genomes.features import BED_ENDINGS, GFF_ENDINGS
+from zoo.data.sources.rows import ReadOptions
+from zoo.data.splits import TRAIN
+from zoo.data.windows import Windows
+from zoo.models.strands import BothStrands
+from zoo.tasks.base import Findings, Splits, register_task
+from zoo.tasks.own_records import FINE_TUNING, MIN_STEPS, OwnRecordTask
+from zoo.utils.errors import InputError, MissingOptionError, check_positive
+from zoo.utils.io import ending
+
+GENOME_WINDOW = 2048
+STEP_TOKENS, MIN_BATCH, MAX_BATCH = 4096, 2, 32
+EPOCHS, MAX_TOKENS = 20, 50_000_000  # of training
+VALIDATIONS, SCORED_TOKENS = 10, 2**21  # the second in a held-out split of windows
+
+
+@register_task("tag")
+class Tag(OwnRecordTask):
+    """Give a class to each letter, word or step of your records, or to each base of a genome.
+
+    Args:
+        scored: A column with a 0 or 1 for each position. Only those with a 1 are trained on and scored.
+        annotation: For a FASTA genome in `path`: the GFF, GTF or BED file that gives its tags.
+        features: The types of GFF feature, or the names in a BED file, that are tagged. Where they overlap, the first
+            wins.
+        length: Read each record in windows of this many tokens. None takes whole records, and 2,048 for a genome.
+        **records: Where the data is, and how to read it.
+    """
+
+    def __init__(
+        self,
+        *,
+        scored: str | None = None,
+        annotation: Path | None = None,
+        features: str | list[str] | None = None,
+        length: int | None = None,
+        **records: Any,
+    ) -> None:
+        super().__init__(**records)
+        check_positive(length=length)
+        if (length or 0) > MAX_LENGTH:
+            raise InputError(f"length can be at most {MAX_LENGTH:,}.")
+        if features and annotation is None:
+            raise InputError("features chooses from an annotation. Add task.annotation=FILE.")
+        if (len(self.asked.input) > 1 and self.tokenizer) or len(self.asked.target) > 1:
+            raise InputError("It takes one column of tags, for one column of text.")
+        if self.path and ending(self.path.name) in (*BED_ENDINGS, *GFF_ENDINGS):
+            raise InputError(f"Name the FASTA genome as task.path, and add task.annotation={self.path}")
+        self.asked = replace(self.asked, scored=Roles.named(scored=scored).scored)
+        self.reading = replace(self.reading, annotation=annotation).with_features(features)
+        self.new_targets = Tags(window=length or (GENOME_WINDOW if annotation else None))
+        self.other_preset = "tag_genome" if annotation else None
+
+    def new_schema(self) -> Schema:
+        formats = {format for source in self.sources for format in source.formats.values()}
+        if self.reading.annotation and formats != {"fasta"}:
+            raise InputError(f"task.annotation is for a FASTA genome, and {self.root} is none.")
+        if not self.reading.annotation and formats == {"fasta"} and not self.asked.target:
+            cause = f"{self.root} has only sequences. Name the GFF or BED file with their features."
+            raise MissingOptionError(cause, {"task.annotation": "genes.gff"})
+        return super().new_schema()
+
+    def both_strands(self) -> BothStrands | None:
+        if self.reverse_complement is None and self.reading.annotation:
+            self.reverse_complement = getattr(self.data_schema().inputs, "letters", None) == "dna"
+        if self.reverse_complement and self.tags.has_spans:
+            raise InputError("BIO tags mark a span's first base, which the other strand reads last. Use plain tags.")
+        return super().both_strands()
+
+    def for_new_files(self, options: ReadOptions) -> ReadOptions:
+        return super().for_new_files(replace(options, features=options.features or self.reading.features))
+
+    @property
+    def tags(self) -> Tags:
+        tags = self.stated_objective()
+        assert isinstance(tags, Tags)
+        return tags
+
+    def load(self, seed: int) -> Splits:
+        splits = dict(super().load(seed))
+        if self.tags.window:
+            rows = np.flatnonzero(self.labelled.history.splits == TRAIN)
+            splits["train"] = Windows(self.records, rows, self.data_schema().inputs, self.tags).draw
+        return splits
+
+    def inspect_data(self) -> Findings:
+        self.check_words_are_known()
+        window = self.tags.window or MAX_LENGTH
+        tokens, example = int(self.labelled.train_lengths.sum()), self.labelled.train_lengths.clip(max=window).mean()
+        batch_size = int(np.clip(round(STEP_TOKENS / example), MIN_BATCH, MAX_BATCH))
+        epochs, validations = FINE_TUNING if self.prior.is_pretrained else (EPOCHS, VALIDATIONS)
+        steps = max(min(epochs * tokens, MAX_TOKENS) / (batch_size * example), MIN_STEPS)
+        every = math.ceil(steps / validations)
+        trainer = {"max_steps": validations * every, "eval_every": every, "batch_size": batch_size}
+        trainer |= {"eval_examples": max(SCORED_TOKENS // window, 1)} if self.tags.window else {}
+        found = {"reverse_complement": self.both_strands() is not None}
+        return Findings(min(self.usual_length(), window), found, trainer)
