@@ -95,6 +95,28 @@ def test_a_decoder_generates_the_same_with_and_without_the_cache(convert, zoo_co
     )
 
 
+@pytest.mark.parametrize(
+    ("ratios", "words"),
+    [
+        ((0.97, 1.01, 0.99, 1.5, 3), "to within 10%, from 16 tokens on, and is clearly faster from about 400."),
+        ((0.5, 0.95, 0.8, 0.95, 1.0), "from 1,024 tokens on."),
+        ((0.5, 0.5, 0.5, 0.5, 0.8), "slower than the teacher at 4,096"),
+        ((1.2, 1.2, 1.2, 2, 3), "faster than the teacher at every length"),
+    ],
+)
+def test_a_tie_in_speed_is_called_one(ratios, words):
+    rows = [
+        {"length": n, "teacher_ms": ratio, "student_ms": 1} for n, ratio in zip(outcome.LENGTHS, ratios, strict=True)
+    ]
+    assert words in outcome.break_even_in_words({"by_length": rows})
+
+
+@pytest.mark.parametrize(("metric", "is_worse"), [("cosine", True), ("perplexity", False)])
+def test_a_student_below_the_floor_is_told_so(metric, is_worse):
+    words = outcome.quality_in_words({"metric": metric, "quality": {"teacher": 1, "student": 0.8, "no mixing": 0.9}})
+    assert ("no better than no mixing" in words) == is_worse
+
+
 def test_the_layer_that_loses_most_stays_and_the_run_is_an_ordinary_one(convert, files, zoo_command):
     convert("bert", "orchid", keep=1)
     damage = json.loads(Path("run/first-stage/damage.json").read_text())

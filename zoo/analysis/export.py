@@ -77,6 +77,8 @@ def _for_transformers(run: Run, out: Path) -> str:
     return (
         f"Wrote {out}. To load it:\n\n  import zoo.hf\n  from transformers import {auto_class}, AutoTokenizer\n\n"
         f"  model = {auto_class}.from_pretrained({name!r})\n  tokenizer = AutoTokenizer.from_pretrained({name!r})"
+    ) + "\n\nThe run cut its records. To do the same, call the tokenizer with truncation=True." * bool(
+        inputs.max_length
     )
 
 

@@ -90,6 +90,12 @@ def convert(
     say = plain_console(quiet=on_text.config.trainer.quiet).print
 
     first = _first_stage(_student(on_text, spec, numbers, folder / FIRST_STAGE))
+    try:
+        first.folder.check_holds_no_other(first.config)
+    except InputError:  # its own message would name the first stage's steps, which the user never gave
+        raise InputError(
+            f"{folder} holds a conversion with other settings or another text. Choose another out=DIR."
+        ) from None
     has_weights = any(True for one in first.untrained_model().backbone.mixers().values() for _ in one.parameters())
     if not (folder / OUTCOME).exists():
         say(_cost_in_words(teacher, first, on_text))

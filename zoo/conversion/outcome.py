@@ -18,7 +18,7 @@ from zoo.utils.profiling import hardware, median_ms
 
 FORMAT = 1
 LENGTHS, LEAST_TOKENS = (16, 64, 256, 1024, 4096), 512  # short inputs are timed in a batch
-ROUNDS = 3
+ROUNDS, CLEARLY = 3, 1.1  # the second is a ratio of speeds
 FITTED_BATCHES, FITTED_EXAMPLES = 12, 4  # for the layers without mixing
 
 
@@ -61,7 +61,13 @@ def quality_in_words(outcome: Mapping[str, Any]) -> str:
         ("Perplexity", ",.1f") if outcome["metric"] == "perplexity" else ("Cosine to the teacher's vector", ".3f")
     )
     teacher, student, floor = (format(outcome["quality"][name], form) for name in ("teacher", "student", "no mixing"))
-    return f"{what} on held-out text: {student}. The teacher has {teacher}, and {floor} with no mixing in those layers."
+    words = (
+        f"{what} on held-out text: {student}. The teacher has {teacher}, and {floor} with no mixing in those layers."
+    )
+    gain = outcome["quality"]["student"] - outcome["quality"]["no mixing"]
+    if (-gain if outcome["metric"] == "perplexity" else gain) <= 0:
+        words += "\nSo the student is no better than no mixing. Convert again, with a higher trainer.max_steps."
+    return words
 
 
 def rows_by_length(outcome: Mapping[str, Any]) -> Iterator[list[str]]:
@@ -72,16 +78,23 @@ def rows_by_length(outcome: Mapping[str, Any]) -> Iterator[list[str]]:
 
 
 def break_even_in_words(outcome: Mapping[str, Any]) -> str:
-    """Say from which length on the student is faster, by interpolating between the lengths that were timed."""
-    points = [
-        (math.log(row["length"]), math.log(row["teacher_ms"] / row["student_ms"])) for row in outcome["by_length"]
-    ]
-    if points[-1][1] < 0:
+    """Say from which length on the student is clearly faster, by interpolating between the lengths that were timed.
+
+    Around a tie, the timer's noise would move that length by a factor of ten.
+    """
+    ratios = [(row["length"], row["teacher_ms"] / row["student_ms"]) for row in outcome["by_length"]]
+    even = next(
+        (length for place, (length, _) in enumerate(ratios) if min(r for _, r in ratios[place:]) > 1 / CLEARLY), None
+    )
+    if even is None:
         return f"It is slower than the teacher at {LENGTHS[-1]:,} tokens, the longest that was timed."
-    for (shorter, loss), (longer, gain) in reversed(list(pairwise(points))):
-        if loss < 0:
-            length = math.exp(shorter + (longer - shorter) * loss / (loss - gain))
-            return f"It breaks even at about {float(f'{length:.2g}'):,.0f} tokens."
+    words = f"It breaks even, to within {CLEARLY - 1:.0%}, from {even:,} tokens on"
+    if ratios[-1][1] < CLEARLY:
+        return f"{words}."
+    for (shorter, low), (longer, high) in reversed(list(pairwise(ratios))):
+        if low < CLEARLY:
+            length = shorter * (longer / shorter) ** (math.log(CLEARLY / low) / math.log(high / low))
+            return f"{words}, and is clearly faster from about {float(f'{length:.1g}'):,.0f}."
     return "It is faster than the teacher at every length."
 
 

@@ -61,10 +61,10 @@ class TransformerBackbone(nn.Module):
             arguments["token_type_ids"] = (ends.cumsum(1) - ends).clamp(max=1)
         return arguments
 
-    def check_length(self, length: int, fix: str = "task.max_length") -> None:
+    def check_length(self, length: int, fix: str = "task.max_length", what: str = "An input") -> None:
         if self.limit and not torch.compiler.is_compiling() and length > self.limit:
-            cause = f"An input has {length:,} tokens, and {self.record.name} reads at most {self.limit:,}."
-            raise InputError(f"{cause} Give {fix} at most that. Only a model without attention has no limit.")
+            cause = f"{what} has {length:,} tokens, and {self.record.name} reads at most {self.limit:,}."
+            raise InputError(f"{cause} Add {fix}={self.limit}, or less. Only a model without attention has no limit.")
 
     def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         mask = as_bool_mask(tokens[..., None], mask)

@@ -33,6 +33,8 @@ def loading(name: str) -> Iterator[tuple[Any, str]]:
     from safetensors import SafetensorError
 
     name, logging = name.removeprefix(PREFIX), transformers.logging
+    if (name.startswith(("/", ".", "~")) or name.count("/") > 1) and not user_path(name).exists():
+        raise InputError(f"Could not load {name!r}: the folder does not exist.")
     verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -150,7 +150,8 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         if not (self.path / CONFIG).exists():
             cause = f"has no {CONFIG}" if self.path.exists() else "does not exist"
-            raise InputError(f"{self.path} is not a run folder: it {cause}. Name one that zoo train wrote.")
+            pretrained = f" For a pretrained model, write hf:{self.path}" * (self.path / "config.json").exists()
+            raise InputError(f"{self.path} is not a run folder: it {cause}. Name one that zoo train wrote.{pretrained}")
         with self._reading(CONFIG) as file:
             stored = _check_format(file, yaml.safe_load(read_text(file)))
             identity(stored)  # walks every section, so that damage is met here

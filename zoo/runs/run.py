@@ -99,11 +99,9 @@ class Run:
         return run
 
     def _check_lengths(self, transformer: Any) -> None:
-        if "length" in self.config.task:
-            transformer.check_length(self.task.seq_len, "task.length")
-        for split in self.splits.values():
-            lengths = getattr(split, "lengths", None)
-            transformer.check_length(self.task.seq_len if lengths is None else int(lengths.max()))
+        fix = "task.length" if "length" in self.config.task else "task.max_length"
+        what, length = self.task.longest_example()
+        transformer.check_length(length, fix, what)
 
     @classmethod
     def _open_base(cls, settings: Mapping[str, Any]) -> "Run":

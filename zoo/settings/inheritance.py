@@ -93,7 +93,9 @@ class Base(NamedTuple):
         if task == "match" and "teacher" in given["task"]:
             return
         if task not in (tasks := ["classify", "regress", "tag", *["lm"] * self.config.pretrained.causal]):
-            raise InputError(f"{name} can be trained on these tasks: {', '.join(tasks)}. Add one, as in task=classify.")
+            raise InputError(
+                f"The model that init names takes only these tasks: {', '.join(tasks)}. Name one, as in task=classify."
+            )
 
     def stretch(self, name: str, task: Task, seq_len: int, given: Mapping[str, Mapping[str, Any]]) -> float:
         """Return the factor by which the task of this name is a longer form of the base's."""

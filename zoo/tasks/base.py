@@ -152,6 +152,10 @@ class Task(ABC):
         """Return the properties of a batch's targets by which the accuracy is also reported."""
         return {}
 
+    def longest_example(self) -> tuple[str, int]:
+        """Return the name and the tokens of the longest example, for a model that has a limit."""
+        return "An input", self.seq_len
+
     def padded_length(self, batch: Batch) -> int:
         """Return the number of tokens in each row of a batch."""
         return self.seq_len

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from zoo.data.batch import Batch
-from zoo.data.codecs.base import EncoderOptions, TargetCodec
+from zoo.data.codecs.base import MAX_LENGTH, EncoderOptions, TargetCodec
 from zoo.data.labelled import Labelled, by_strata, split_records
 from zoo.data.records import Records
 from zoo.data.schema.schema import Schema
@@ -61,6 +61,12 @@ class RecordTask(FileTask):
         targets = self.data_schema().targets
         assert targets is not None
         return targets
+
+    def longest_example(self) -> tuple[str, int]:
+        row = int((self.records.lengths * self.records.usable).argmax())
+        return self.records.where(row), min(
+            int(self.records.lengths[row]), getattr(self.stated_objective(), "window", None) or MAX_LENGTH
+        )
 
     def padded_length(self, batch: Batch) -> int:
         return self.data_schema().inputs.length(batch.inputs[0].numpy())

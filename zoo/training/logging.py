@@ -54,7 +54,7 @@ class Display:
         if run.base is not None:
             self.say(f"Starting from {run.base.folder.path}. {run.transferred}")
             if run.task.data_schema() and len(run.base.history_or_nothing().train):
-                self.say("Nothing that it was trained on is held out, so a run from scratch may have other splits.")
+                self.say("Any record that it was trained on stays in training, so that scores are of unseen records.")
 
     def start(self, step: int) -> None:
         self.first_step = step

@@ -10,7 +10,7 @@ import ess
 from ess.errors import TooManyWeightsError
 from zoo.analysis.audit.inputs import Source, audio_inputs, image_inputs, text_inputs
 from zoo.analysis.audit.options import AuditOptions
-from zoo.pretrained.hub import SAFELY, loading
+from zoo.pretrained.hub import SAFELY, loading, read_config
 from zoo.runs.devices import start_accelerator
 from zoo.settings.options import convert
 from zoo.settings.schema import TrainerOptions
@@ -30,6 +30,9 @@ TOWERS = {
 def audit_pretrained(
     name: str, source: Source, options: AuditOptions, audit_options: Mapping[str, Any], device: Any
 ) -> ess.Report:
+    if read_config(name).get("model_type") == "hyenadna":
+        fix = "Audit a run that was fine-tuned from it, or in Python call ess.audit on the model from zoo.load."
+        raise InputError(f"zoo audit runs {name} in transformers, which cannot load HyenaDNA. {fix}")
     with loading(name) as (transformers, location):
         whole = transformers.AutoModel.from_pretrained(location, dtype=float32, **SAFELY)
     model = _part_for(source.modality, whole, name)
