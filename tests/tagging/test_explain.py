@@ -70,7 +70,8 @@ def test_the_step_that_sets_a_number_is_ranked_first(zoo_command, in_tmp):
     assert page.count("<polyline") == 5
 
 
-def test_one_tag_of_a_genome_is_explained_within_its_window(genome, gene_run, zoo_command, in_tmp):
+def test_one_tag_of_a_genome_is_explained_within_its_window(genome, gene_run, zoo_command, in_tmp, monkeypatch):
+    monkeypatch.setattr("zoo.data.sources.formats.fasta.PART", 256)  # it then comes in parts, as a real one does
     _, start, _, strand = genome.genes[9]
     ranked, page = strongest(zoo_command, in_tmp, gene_run.path, genome.fasta, f"position={start + 1}", "records=1")
     assert ranked[0][0] == start + 1

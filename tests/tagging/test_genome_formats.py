@@ -11,6 +11,7 @@ from zoo.data.sources.formats import fasta
 from zoo.data.sources.formats.genomes.reference import Reference
 from zoo.data.sources.formats.genomes.vcf import read_variants
 from zoo.data.sources.rows import ReadOptions
+from zoo.data.sources.source import sources_at
 from zoo.utils.errors import InputError
 
 LETTERS = "AACCGGTTACGNATG"
@@ -37,7 +38,8 @@ def gff(*features, name="chr1"):
 def tags_of(folder, ending, annotation, features=(), sequences=None):
     genome, path = write_fasta(folder / "genome.fa", sequences or {"chr1": LETTERS}), folder / f"genes{ending}"
     path.write_text(annotation)
-    rows = formats.read(genome, "fasta", ReadOptions(annotation=path, features=features))
+    (source,) = sources_at(genome, {}, ReadOptions(annotation=path, features=features), ())
+    rows = source.tables()[0].rows()
     return "".join("?" if code < 0 else SHORT[row["label"].names[code]] for row in rows for code in row["label"].codes)
 
 
@@ -60,6 +62,12 @@ def tags_of(folder, ending, annotation, features=(), sequences=None):
             ">>..<<.....?...",
         ),
         (".bed", "chr1\t1\t9\tCDS\t0\t+\t1\t9\t0\t2\t2,3,\t0,5,\n", (), ".++...+++..?..."),
+        (
+            ".bed",
+            "".join(f"chr1\t{n}\t{n + 5}\tNM_{n}\t0\t+\t0\t0\t0\t3\t1,1,1\t0,2,4\n" for n in (0, 6)),
+            (),
+            ">.>.>.>.>.>?...",
+        ),
     ],
 )
 def test_an_annotation_gives_each_base_its_tag(tmp_path, ending, annotation, features, expected):

@@ -81,6 +81,36 @@ def test_a_classifier_gives_both_strands_exactly_the_same(in_tmp, mixer):
     assert not zoo.predict(model[False], records).equals(zoo.predict(model[False], others))
 
 
+def test_the_other_strand_is_a_copy_also_after_init(in_tmp, zoo_command):
+    halves = [[f"{turn(random_dna(20, n))},{n % 2}\n" for n in range(100)] for turn in (str, other_strand)]
+    for name, rows in (("one.csv", halves[0]), ("other.csv", halves[1]), ("both.csv", halves[0] + halves[1])):
+        (in_tmp / name).write_text("sequence,label\n" + "".join(rows))
+    task = {"name": "classify", "reverse_complement": True}
+    splits = Run.create({"task": task | {"path": "both.csv"}}).task.data_history().splits
+    assert splits[:100].tolist() == splits[100:].tolist()
+    base = zoo.train(task=task | {"path": "one.csv"}, model=SMALL, trainer=BRIEFLY).path
+    assert "(20 examples" in zoo_command("eval", base, "other.csv")[1]
+    assert Run.create({"init": base, "task.path": "both.csv"}).task.both_strands() is not None
+
+
+def test_windows_are_those_of_training_unless_eval_names_others(gene_run, zoo_command):
+    letters = random_dna(200)
+    halves = zoo.embed(gene_run.path, [letters[:128], letters[-128:]])
+    assert zoo.embed(gene_run.path, [letters])[0] == pytest.approx(halves.mean(0), abs=1e-5)
+    size = gene_run.test["examples"]
+    assert f"({(size + 1) // 2} examples" in zoo_command("eval", gene_run.path, "task.length=256")[1]
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_a_genome_may_be_a_folder_with_an_unannotated_file_and_a_bed_file(genome, in_tmp):
+    for name, letters in (genome.letters | {"chrM": random_dna(300)}).items():
+        write_fasta(in_tmp / f"{name}.fa", {name: letters})
+    (in_tmp / "genes.bed").write_text("".join(f"{name}\t{start}\t{end}\n" for name, start, end, _ in genome.genes))
+    run = Run.create({"task": {"name": "tag", "path": in_tmp, "annotation": in_tmp / "genes.bed"}})
+    assert run.task.records.lengths.sum() == sum(map(len, genome.letters.values()))
+    assert Run.create({"task": {"name": "mlm", "path": in_tmp}}).task.inputs.letters == "dna"
+
+
 def test_both_strands_are_only_for_dna(in_tmp):
     (in_tmp / "a.csv").write_text("text,label\n" + "".join(f"word {n},{n % 2}\n" for n in range(60)))
     with pytest.raises(InputError, match="for one column of DNA, and the input is bytes of text"):

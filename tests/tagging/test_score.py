@@ -49,6 +49,7 @@ def test_a_record_gets_the_sum_over_its_known_bases(runs, zoo_command, in_tmp):
         assert causal[name] == pytest.approx(sum(after(lm, "\n" + left, c) for left, c, _ in known), abs=1e-4)
         assert masked[name] == pytest.approx(sum(between(mlm, *parts) for parts in known), abs=1e-4)
     assert pandas.isna(causal["empty"])
+    assert pandas.read_csv("scores.csv").tokens.tolist() == [7, 1, 0, 20]
     text = "\n" + records["long"]  # its last four letters are read in a second window
     expected = sum(after(lm, text[0 if n <= WINDOW else 4 : n], text[n]) for n in range(1, 21))
     assert causal["long"] == pytest.approx(expected, abs=1e-4)

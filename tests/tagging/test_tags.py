@@ -64,12 +64,22 @@ def test_a_wrong_number_of_tags_is_named(in_tmp):
         examples(path="a.csv")
 
 
+def test_the_tags_of_words_are_never_split_into_characters_or_lose_a_comma(in_tmp):
+    rows = "".join(f'"w{n} , sat","NN , VB"\n' for n in range(10, 50))
+    (in_tmp / "a.csv").write_text("text,labels\n" + rows)
+    assert as_text(path="a.csv")[0] == ("w10 , sat", "NN???,?VB??")
+    (in_tmp / "a.csv").write_text("text,labels\n" + rows + "John sat on a mat today,B-PER O\n")
+    with pytest.raises(InputError, match="line 42 has 6 words, and 2 values"):
+        examples(path="a.csv")
+
+
 CONLL = {
     "a.conll": "#\tO\nZoë\tB-P\nn{n}\tI-P\n \t\n",
     "a.txt": "-DOCSTART- -X- O\n\n# SYM O\nZoë NNP B-P\nn{n} CD I-P\n\n",
     "a.tsv": "#\tO\r\nZoë\tB-P\r\nn{n}\tI-P\r\n\r\n",
     "a.iob2": "# sent_id = {n}\n#  O\nZoë  B-P\nn{n} I-P\n\n\n",
-    "a.conllu": "# text = x\n"
+    "a.bio": "1\t#\tO\n2\tZoë\tB-P\n3\tn{n}\tI-P\n\n",
+    "a.conllu": "# checked by hand\n"
     "1\t#\t_\tO{rest}\n2-3\tjoined\t_\t_{rest}\n2\tZoë\t_\tB-P{rest}\n3\tn{n}\t_\tI-P{rest}\n\n",
 }
 

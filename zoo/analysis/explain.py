@@ -5,7 +5,7 @@ For letters, that is in silico mutagenesis. It needs no gradients, and so sees n
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from zoo.data.codecs.base import InputCodec, TargetCodec
 from zoo.data.codecs.series import Series
 from zoo.data.codecs.tags import Tags
 from zoo.data.codecs.text import BLANK, Text
+from zoo.data.schema.schema import Roles
 from zoo.data.sources.memory import Data
 from zoo.data.sources.rows import Row, TimeFirst
 from zoo.runs.model import Model
@@ -67,16 +68,27 @@ def explanations(predictor: Predictor, data: Sequence[Data], options: ExplainOpt
         raise InputError("position= chooses a tag, and this run predicts for whole records. Leave it out.")
     if options.target is not None and options.target not in targets.names:
         raise unknown("target", options.target, targets.names)
-    rows = (named for source in data for named in reader.rows(source) if not named[1].is_continuation)
+    rows = _joined(named for source in data for named in reader.rows(source))
     records = ((name, row, _as_units(row, roles.input, inputs, targets)) for name, row, roles in rows)
-    chosen = list(islice((named for named in records if len(named[2].units)), options.records))
-    if not chosen:
-        raise InputError("The files have no records.")
+    chosen = islice((named for named in records if len(named[2].units)), options.records)
     with transient_progress() as progress:
-        return [
+        found = [
             _explain(model, inputs, targets, *named, options)
             for named in progress.track(chosen, description="Explaining")
         ]
+    if not found:
+        raise InputError("The files have no records.")
+    return found
+
+
+def _joined(rows: Iterator[tuple[str, Row, Roles]]) -> Iterator[tuple[str, Row, Roles]]:
+    """Join the parts in which a chromosome is read."""
+    for _, own in groupby(rows, key=lambda named: (named[0], named[1].where)):
+        (name, row, roles), *later = own
+        if later and later[0][1].is_continuation:
+            row.cells["sequence"] += "".join(part["sequence"] for _, part, _ in later)
+            later = []
+        yield from [(name, row, roles), *later]
 
 
 def _as_units(row: Row, columns: Sequence[str], inputs: InputCodec, targets: TargetCodec) -> _Record:
@@ -95,7 +107,7 @@ def _as_units(row: Row, columns: Sequence[str], inputs: InputCodec, targets: Tar
     by_word = (
         targets.by_word if isinstance(targets, Tags) else not inputs.letters and " " in inputs.text_in(row, columns)
     )
-    parts = [list(inputs.units(row, column, by_word))[: inputs.max_length] for column in columns]
+    parts = [inputs.units(row, column, by_word)[: inputs.max_length] for column in columns]
     ends = np.cumsum([len(part) for part in parts]).tolist()
 
     def of_units(units: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
@@ -105,7 +117,9 @@ def _as_units(row: Row, columns: Sequence[str], inputs: InputCodec, targets: Tar
         )
 
     return _Record(
-        inputs.letters or ("words" if by_word else "characters"), [unit for part in parts for unit in part], of_units
+        inputs.letters or ("words" if by_word else "characters"),
+        parts[0] if len(parts) == 1 else [unit for part in parts for unit in part],
+        of_units,
     )
 
 
@@ -122,14 +136,19 @@ def _explain(
     if isinstance(targets, Tags):
         if (place := (options.position or len(units) // 2 + 1) - 1) >= len(units):
             raise InputError(f"{row.where} has {len(units):,} positions, so position= can be at most that.")
-        window = targets.window or len(units)
-        first = max(min(place - window // 2, len(units) - window), 0)
-        units, place = units[first : first + window], place - first
+        size = min(targets.window or len(units), len(units))
+        while True:  # a word may have several tokens
+            first = max(min(place - size // 2, len(record.units) - size), 0)
+            units = record.units[first : first + size]
+            if not targets.window or size == 1 or len(record.encode(units)[0]) <= targets.window:
+                break
+            size -= max(size // 8, 1)
+        place -= first
     if len(units) > MAX_POSITIONS:
         raise InputError(
             f"{row.where} has {len(units):,} positions, and at most {MAX_POSITIONS:,} are explained. Cut it."
         )
-    changes = _changes(record.kind, inputs)
+    units, changes = list(units) if isinstance(units, str) else units, _changes(record.kind, inputs)
     block = -(-len(units) * len(changes) * len(record.encode(units)[0]) // MAX_TOKENS)
 
     def variants() -> Iterator[Any]:

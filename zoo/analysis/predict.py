@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.analysis.batched import in_chunks
+from zoo.analysis.batched import in_chunks, one_by_one
 from zoo.analysis.output_files import write_csv, writing_output
-from zoo.analysis.tagging import tagged_rows
+from zoo.analysis.tagging import tagged_rows, window_starts
 from zoo.data.codecs.tags import Tags
 from zoo.data.sources.memory import Data
 from zoo.models.heads import mean_over_positions
@@ -126,12 +126,10 @@ def embeddings(predictor: Predictor, data: Sequence[Data]) -> np.ndarray:
         return mean_over_positions(upcast(predictor.model.features(inputs, mask)), mask)
 
     blank = torch.full((predictor.model.backbone.dim,), torch.nan)
-    return torch.cat(
-        [
-            _stacked(rows, blank)
-            for _, rows in _chunks(predictor, data, partial(predictor.model.on_both_strands, pooled))
-        ]
-    ).numpy()
+    compute = partial(predictor.model.on_both_strands, pooled)
+    if window := getattr(predictor.model.objective, "window", None):
+        return _stacked(list(_means_of_windows(predictor, data, compute, window)), blank).numpy()
+    return torch.cat([_stacked(rows, blank) for _, rows in _chunks(predictor, data, compute)]).numpy()
 
 
 def table(predictor: Predictor, data: Sequence[Data]) -> Iterator[list[Any]]:
@@ -200,6 +198,21 @@ def _chunks(predictor: Predictor, data: Sequence[Data], compute: Compute) -> Ite
     (model, reader), blanks = predictor, _Blanks()
     for chunk in in_chunks(model, compute, reader, chain.from_iterable(map(reader.records, data))):
         yield [name for name, _ in chunk], [blanks.checked(name, row) for name, row in chunk]
+    blanks.report(data)
+
+
+def _means_of_windows(
+    predictor: Predictor, data: Sequence[Data], compute: Compute, size: int
+) -> Iterator[Tensor | None]:
+    (model, reader), blanks = predictor, _Blanks()
+    windows = (
+        ((number, name), None if array is None else array[start : start + size])
+        for number, (name, array) in enumerate(chain.from_iterable(map(reader.records, data)))
+        for start in window_starts(0 if array is None else len(array), size)
+    )
+    for (_, name), own in groupby(one_by_one(model, compute, reader, windows), key=lambda pair: pair[0]):
+        vectors = [vector for _, vector in own]
+        yield blanks.checked(name, None if vectors[0] is None else torch.stack(vectors).double().mean(0).float())
     blanks.report(data)
 
 

@@ -47,14 +47,17 @@ def _of_records(model: Model, task: TokenTask, reader: SchemaReader, files: Sequ
             raise InputError(
                 f"{row.where} is longer than the limit of {MAX_LENGTH:,} tokens. Split it, or name parts in BED."
             )
-        return [Passage(np.append(before, tokens), len(before), len(before) + len(tokens))] if len(tokens) else []
+        return [Passage(np.append(before, tokens), max(len(before), bool(task.causal)), len(before) + len(tokens))]
+
+    def count(passage: Passage) -> int:
+        return int((~np.isin(passage.tokens[passage.start :], task.gaps.numpy())).sum())
 
     yield [*HEADER, "tokens"]
     named = ((name, passages(row, roles.input)) for file in files for name, row, roles in reader.rows(file))
-    groups = (((name, sum(one.end - one.start for one in own)), own) for name, own in named)
+    groups = (((name, count(own[0])), own) for name, own in named)
     with transient_progress() as progress:
-        for (name, count), values in progress.track(log_likelihoods(model, task, groups), description="Scoring"):
-            yield [name, values[0] if values else None, count]
+        for (name, scored), (value,) in progress.track(log_likelihoods(model, task, groups), description="Scoring"):
+            yield [name, value if scored else None, scored]
 
 
 def _start_of_a_record(inputs: Text) -> list[int]:

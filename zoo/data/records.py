@@ -140,6 +140,8 @@ class Records:
         whole = hashed(row.start) if row.start else 0
         if stored["length"] == self.schema.inputs.max_length:  # to the model, records that are cut alike are copies
             stored["twin"] = hashed(array.tobytes())
+        if other := self.schema.inputs.other_strand(as_read):  # a copy, and known to earlier runs as itself
+            stored["twin"], line = hashed(min(as_read, other)), hashed(other)
         yield stored | {"has_target": target is not None, "record": hashed(as_read), "whole": whole, "line": line}
 
     def _stored_rows(self) -> Iterator[StoredRow]:

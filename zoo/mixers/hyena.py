@@ -38,6 +38,7 @@ class Hyena(StructuredMixer):
         filter_features: The positional features that the MLP reads: an odd number, at least 3.
         filter_frequency: The initial frequency of the MLP's sine activations.
         filter_decay: The range, over channels, of the rates at which the filter's window decays.
+        filter_period: Half of the channels' filters oscillate with this period, in tokens. With 3, they follow codons.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
         filter_shift: What is added to the window, so that distant tokens never fade out. HyenaDNA has 0.05.
         filter_positions: Keep the features and the window of this many lags with the weights, as HyenaDNA does. The
@@ -58,6 +59,7 @@ class Hyena(StructuredMixer):
         filter_features: int = 5,
         filter_frequency: float = 1.0,
         filter_decay: tuple[float, float] = DECAY,
+        filter_period: float | None = None,
         filter_stretch: float = 1.0,
         filter_shift: float = 0.0,
         filter_positions: int | None = None,
@@ -75,6 +77,7 @@ class Hyena(StructuredMixer):
             filter_kind,
             filter_shift,
             filter_positions,
+            filter_period,
         )
         self.in_proj = nn.Linear(dim, (order + 1) * dim)
         self.short_conv = ShortConv((order + 1) * dim, short_conv)

@@ -37,6 +37,7 @@ class M2(StructuredMixer):
         filter_features: The positional features that the MLP reads: an odd number, at least 3.
         filter_frequency: The initial frequency of the MLP's sine activations.
         filter_decay: The range, over channels, of the rates at which the filter's window decays.
+        filter_period: Half of the channels' filters oscillate with this period, in tokens. With 3, they follow codons.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
@@ -54,13 +55,20 @@ class M2(StructuredMixer):
         filter_features: int = 5,
         filter_frequency: float = 10.0,
         filter_decay: tuple[float, float] = DECAY,
+        filter_period: float | None = None,
         filter_stretch: float = 1.0,
         backend: BackendName = "auto",
     ) -> None:
         super().__init__(dim, seq_len, causal, backend)
         check_positive(short_conv=short_conv)
         filters = FilterOptions(
-            filter_width, filter_features, filter_frequency, filter_decay, filter_stretch, filter_kind
+            filter_width,
+            filter_features,
+            filter_frequency,
+            filter_decay,
+            filter_stretch,
+            filter_kind,
+            period=filter_period,
         )
         self.in_proj = nn.Linear(dim, 3 * dim)
         self.short_conv = ShortConv(3 * dim, short_conv)

@@ -9,17 +9,18 @@ mixer:
     rotary: false, backend: auto, bigram_conv: false}
   hyena: {seq_len: 1024, causal: true, order: 2, short_conv: 3, filter_width: 64, filter_features: 5, filter_frequency: 1.0,
     filter_decay: [3.07, 15.35], backend: auto, filter_stretch: 1.0, filter_kind: implicit, filter_shift: 0.0,
-    filter_positions: null}
+    filter_positions: null, filter_period: null}
   identity: {seq_len: 1024, causal: true}
   la: {seq_len: 1024, causal: true, heads: 4, state_size: null, gate: none, s6_alpha: 16.0, short_conv: 0, rotary: false,
     backend: auto, bigram_conv: false}
   m2: {seq_len: 1024, causal: false, residual: true, short_conv: 3, filter_width: 128, filter_features: 5, filter_frequency: 10.0,
-    filter_decay: [3.07, 15.35], backend: auto, filter_stretch: 1.0, filter_kind: implicit}
+    filter_decay: [3.07, 15.35], backend: auto, filter_stretch: 1.0, filter_kind: implicit, filter_period: null}
   mamba: {seq_len: 1024, causal: true, state_size: 16, expand: 2, short_conv: 4, backend: auto, mimetic: false}
   mamba2: {seq_len: 1024, causal: true, heads: 4, groups: 1, state_size: 64, expand: 2, short_conv: 4, backend: auto}
   orchid: {seq_len: 1024, causal: false, conditioning: type1, transform: dct, sigma: identity, placement: both,
     conditioning_taps: 3, conditioning_padding: zeros, conditioning_scale: 1.0, residual: false, short_conv: 3, filter_width: 64,
-    filter_features: 5, filter_frequency: 1.0, filter_decay: [3.07, 15.35], backend: auto, filter_stretch: 1.0, filter_kind: implicit}
+    filter_features: 5, filter_frequency: 1.0, filter_decay: [3.07, 15.35], backend: auto, filter_stretch: 1.0, filter_kind: implicit,
+    filter_period: null}
   performer: {seq_len: 1024, causal: true, heads: 4, state_size: 64, short_conv: 0, feature_floor: 1.0e-6, backend: auto}
   retnet: {seq_len: 1024, causal: true, heads: 4, state_size: null, gate: fixed, s6_alpha: 16.0, short_conv: 0,
     rotary: true, backend: auto, bigram_conv: false}

@@ -32,7 +32,7 @@ class OwnRecordTask(RecordTask):
         channels_first: Whether an array is (channels, steps). None takes for time the axis that varies, or that is at
             least four times the other.
         reverse_complement: Read DNA on both strands, so that a sequence and its reverse complement get the same
-            prediction. None does so only for a genome with `annotation`.
+            prediction. None does so for a genome with `annotation`, and if the run that `init` names does.
         **files: Where the data is, and how to read it.
     """
 
@@ -70,14 +70,20 @@ class OwnRecordTask(RecordTask):
             raise InputError(f"The model that init names reads text, and the input is {schema.inputs.describe()}.")
         elif self.tokenizer:
             raise InputError(f"task.tokenizer is for text, and the input is {schema.inputs.describe()}.")
-        if self.reverse_complement:
-            _complement(schema)
-        return schema
+        return _on_both_strands(schema) if self._wants_both_strands(schema) else schema
 
     def both_strands(self) -> BothStrands | None:
-        if not self.reverse_complement:
+        inputs = self.data_schema().inputs
+        if not isinstance(inputs, Text) or not inputs.both_strands:
             return None
-        return BothStrands(_complement(self.data_schema()), getattr(self.stated_objective(), "mirrored", ()))
+        return BothStrands(inputs.complement(), getattr(self.stated_objective(), "mirrored", ()))
+
+    def _wants_both_strands(self, schema: Schema) -> bool:
+        if self.reverse_complement is not None or getattr(schema.inputs, "letters", None) != "dna":
+            return bool(self.reverse_complement)
+        return bool(
+            self.reading.annotation or (self.prior.base and getattr(self.prior.base.inputs, "both_strands", False))
+        )
 
     def usual_length(self) -> int:
         return max(int(np.quantile(self.labelled.train_lengths, USUAL_LENGTH)), 2)
@@ -91,7 +97,7 @@ class OwnRecordTask(RecordTask):
         return inputs.coder.key if isinstance(inputs, Text) else None
 
 
-def _complement(schema: Schema) -> list[int]:
+def _on_both_strands(schema: Schema) -> Schema:
     inputs, columns = schema.inputs, len(schema.roles.input)
     if not isinstance(inputs, Text) or inputs.letters != "dna" or columns > 1:
         has = inputs.describe() + (f" in {columns} columns" if columns > 1 else "")
@@ -99,4 +105,5 @@ def _complement(schema: Schema) -> list[int]:
     if inputs.max_length:
         cause = "task.max_length keeps the start of a record, which is its end on the other strand."
         raise InputError(f"{cause} With task.reverse_complement, cut the records yourself.")
-    return inputs.complement()
+    inputs.complement()  # a tokenizer that cannot do it is named before the data is read
+    return replace(schema, inputs=replace(inputs, both_strands=True))

@@ -14,7 +14,6 @@ from zoo.data.sources.formats.genomes.features import BED_ENDINGS, GFF_ENDINGS
 from zoo.data.sources.rows import ReadOptions
 from zoo.data.splits import TRAIN
 from zoo.data.windows import Windows
-from zoo.models.strands import BothStrands
 from zoo.tasks.base import Findings, Splits, register_task
 from zoo.tasks.own_records import FINE_TUNING, MIN_STEPS, OwnRecordTask
 from zoo.utils.errors import InputError, MissingOptionError, check_positive
@@ -54,30 +53,30 @@ class Tag(OwnRecordTask):
             raise InputError(f"length can be at most {MAX_LENGTH:,}.")
         if features and annotation is None:
             raise InputError("features chooses from an annotation. Add task.annotation=FILE.")
-        if (len(self.asked.input) > 1 and self.tokenizer) or len(self.asked.target) > 1:
-            raise InputError("It takes one column of tags, for one column of text.")
+        if len(self.asked.target) > 1:
+            raise InputError("It takes one column of tags as target.")
         if self.path and ending(self.path.name) in (*BED_ENDINGS, *GFF_ENDINGS):
             raise InputError(f"Name the FASTA genome as task.path, and add task.annotation={self.path}")
         self.asked = replace(self.asked, scored=Roles.named(scored=scored).scored)
         self.reading = replace(self.reading, annotation=annotation).with_features(features)
-        self.new_targets = Tags(window=length or (GENOME_WINDOW if annotation else None))
+        self.window = length or (GENOME_WINDOW if annotation else None)
+        self.new_targets = Tags(window=self.window)
         self.other_preset = "tag_genome" if annotation else None
 
     def new_schema(self) -> Schema:
         formats = {format for source in self.sources for format in source.formats.values()}
-        if self.reading.annotation and formats != {"fasta"}:
-            raise InputError(f"task.annotation is for a FASTA genome, and {self.root} is none.")
         if not self.reading.annotation and formats == {"fasta"} and not self.asked.target:
             cause = f"{self.root} has only sequences. Name the GFF or BED file with their features."
             raise MissingOptionError(cause, {"task.annotation": "genes.gff"})
         return super().new_schema()
 
-    def both_strands(self) -> BothStrands | None:
-        if self.reverse_complement is None and self.reading.annotation:
-            self.reverse_complement = getattr(self.data_schema().inputs, "letters", None) == "dna"
-        if self.reverse_complement and self.tags.has_spans:
-            raise InputError("BIO tags mark a span's first base, which the other strand reads last. Use plain tags.")
-        return super().both_strands()
+    def data_schema(self) -> Schema:
+        """Return the schema with this task's window, which `zoo eval` can change."""
+        schema = super().data_schema()
+        assert isinstance(schema.targets, Tags)
+        if schema.targets.window != self.window:
+            schema = replace(schema, targets=replace(schema.targets, window=self.window))
+        return schema
 
     def for_new_files(self, options: ReadOptions) -> ReadOptions:
         return super().for_new_files(replace(options, features=options.features or self.reading.features))
@@ -97,6 +96,8 @@ class Tag(OwnRecordTask):
 
     def inspect_data(self) -> Findings:
         self.check_words_are_known()
+        if self.tags.has_spans and self.both_strands():
+            raise InputError("BIO tags mark a span's first base, which the other strand reads last. Use plain tags.")
         window = self.tags.window or MAX_LENGTH
         tokens, example = int(self.labelled.train_lengths.sum()), self.labelled.train_lengths.clip(max=window).mean()
         batch_size = int(np.clip(round(STEP_TOKENS / example), MIN_BATCH, MAX_BATCH))
@@ -105,5 +106,4 @@ class Tag(OwnRecordTask):
         every = math.ceil(steps / validations)
         trainer = {"max_steps": validations * every, "eval_every": every, "batch_size": batch_size}
         trainer |= {"eval_examples": max(SCORED_TOKENS // window, 1)} if self.tags.window else {}
-        found = {"reverse_complement": self.both_strands() is not None}
-        return Findings(min(self.usual_length(), window), found, trainer)
+        return Findings(min(self.usual_length(), window), trainer=trainer)

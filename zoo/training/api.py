@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from zoo.data.labelled import unseen_records
-from zoo.data.sources.source import Source
+from zoo.data.sources.source import Source, checked
 from zoo.data.splits import SPLITS
 from zoo.runs.folder import Result
 from zoo.runs.lengths import at_length, with_pairs
@@ -126,7 +126,9 @@ def evaluate_files(path: PathLike, files: Sequence[str], settings: Mapping[str, 
     model, scores = run.accelerator.prepare_model(run.model, evaluation_mode=True), {}
     for file in files:
         source = Source(user_path(file), options.reading(run.task).knowing(schema.roles.known_names), split="test")
-        split = unseen_records(source, schema, history)
+        split = unseen_records(checked([source])[0], schema, history)
+        if getattr(schema.targets, "window", None):  # a genome's scores would not fit in memory
+            split = split.sample(run.config.trainer.eval_examples)
         run.splits = dict.fromkeys(SPLITS, split)
         scores[file] = score_split(model, run, split, choose_micro_batch_size(run)) | run.baseline(split)
     return scores

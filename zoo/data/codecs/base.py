@@ -49,6 +49,10 @@ class InputCodec(ABC):
         """Return a row's whole input, and the first token of each of its words, or else of its letters or steps."""
         raise InputError(f"Tags are for letters, words or the steps of a series, and the input is {self.describe()}.")
 
+    def other_strand(self, as_read: bytes) -> bytes | None:
+        """Return the other input that is the same to the model, if it reads both strands."""
+        return None
+
     def length(self, array: np.ndarray) -> int:
         """Return the number of tokens."""
         return len(array) // self.stride

@@ -156,7 +156,7 @@ class Tags(Classes):
             return cell
         if not isinstance(cell, list | np.ndarray) and label_in(row, column) is None:
             return None
-        items = items_in(cell, count)
+        items = items_in(cell, count, self.by_word)
         spellings = {item: to_label(item) for item in set(items)}
         is_blank = {item: name in (None, str(IGNORE_INDEX)) for item, name in spellings.items()}
         if len(items) < count or not all(is_blank[item] for item in items[count:]):
@@ -173,15 +173,17 @@ class Tags(Classes):
         return np.array([name in ("1", "true") for name in flags.names] + [False])[flags.codes]
 
 
-def items_in(cell: Any, count: int) -> list[str]:
+def items_in(cell: Any, count: int, by_word: bool) -> list[str]:
     """Split a cell that should have `count` values: a list, words with spaces or commas between, or characters."""
     if (items := listed(cell)) is not None:
         return items
     text = str(cell).strip()
-    items = [part.strip() for part in text.split("|")] if "|" in text else SEPARATORS.split(text)
-    characters = "".join(text.split())
-    is_joined = len(items) == 1 or (len(characters) == count and "".join(items) == characters)
-    return list(characters) if len(items) != count and is_joined else items
+    ways = [text.split(), [part.strip() for part in text.split("|")] if "|" in text else SEPARATORS.split(text)]
+    if ways[0] == ways[1] and (not by_word or text.isdecimal()):  # nothing but spaces parts it
+        ways.append(list("".join(ways[0])))
+    if len(ways[1]) == count:
+        return ways[1]
+    return min(ways, key=lambda items: abs(len(items) - count))
 
 
 def padded_tags(rows: Sequence[np.ndarray]) -> Tensor:

@@ -37,6 +37,7 @@ class Text(InputCodec):
 
     letters: str | None = None
     tokenizer: str | None = None  # the content of a `tokenizer.json`
+    both_strands: bool = False  # of DNA
 
     in_memory = "a string"
 
@@ -99,6 +100,9 @@ class Text(InputCodec):
     def template(self, texts: int) -> list[list[int]]:
         """Return the special tokens before, between and after one text or two."""
         return [[]] * (texts + 1)
+
+    def other_strand(self, as_read: bytes) -> bytes | None:
+        return reverse_complement(as_read.decode()).encode() if self.both_strands else None
 
     def complement(self) -> list[int]:
         """Return the token of each base's complement, and -1 for a token that is no base."""

@@ -88,7 +88,7 @@ def _are_tags_by_word(sample: Sample, roles: Roles, inputs: InputCodec) -> bool:
 
     def fitting(by_word: bool) -> int:
         counts = (len(inputs.units(row, roles.input[0], by_word)) for row in rows)
-        return sum(len(items_in(row[roles.target[0]], n)) == n for row, n in zip(rows, counts, strict=True))
+        return sum(len(items_in(row[roles.target[0]], n, by_word)) == n for row, n in zip(rows, counts, strict=True))
 
     return fitting(by_word=True) >= fitting(by_word=False)
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from zoo.data.cache import digests_of
+from zoo.data.cache import digests_of, remembered
 from zoo.data.sources import folders, formats
 from zoo.data.sources.files import NOTES, File, list_files, media_kind, warn_of
 from zoo.data.sources.formats import BY_ENDING, FORMATS, SEQUENCES, arrays, format_of, parquet
+from zoo.data.sources.formats.genomes.annotated import check_chromosomes
 from zoo.data.sources.names import (
     own_name,
     partition_values,
@@ -166,6 +167,8 @@ def table_formats(files: Sequence[File], options: ReadOptions) -> dict[File, str
             if file.suffix not in by_ending:
                 by_ending[file.suffix] = format_of(file.path, options)
             found[file] = by_ending[file.suffix]
+    if not options.reference and any(file.suffix not in FORMATS["bed"].endings and own for file, own in found.items()):
+        found = {file: format for file, format in found.items() if format != "bed"}  # such as a genome's annotation
     present = set(found.values())
     if "parquet" in present or "ts" in present:  # such sets come with notes in tables, or again in other formats
         left_out: set[str | None] = present - {"parquet"} if "parquet" in present else {"arff", "ucr"}
@@ -201,7 +204,21 @@ def sources_at(
 ) -> list[Source]:
     """Return the source of `task.path`, and those of the paths that are given for held-out splits."""
     given = {split: own for split, own in held_out.items() if own}
-    return [Source(own, options, media, split, list(given.values())) for split, own in [(None, path), *given.items()]]
+    return checked(
+        [Source(own, options, media, split, list(given.values())) for split, own in [(None, path), *given.items()]]
+    )
+
+
+def checked(sources: list[Source]) -> list[Source]:
+    """Return sources that are read together, if their genome fits its annotation."""
+    if (options := sources[0].options).annotation:
+        files = {file: format for source in sources for file, format in source.formats.items()}
+        if set(files.values()) != {"fasta"}:
+            raise InputError(f"task.annotation is for a FASTA genome, and {sources[0].root} is none.")
+        remembered(
+            [*files, *options.companions], "chromosomes", lambda: check_chromosomes([f.path for f in files], options)
+        )
+    return sources
 
 
 def joint_fingerprint(sources: Sequence[Source]) -> str:

@@ -22,7 +22,7 @@ class Keys:
     group: np.ndarray
     twin: np.ndarray  # shared by records that stay together, and mean nothing outside their own data set
     whole: np.ndarray  # of the record that this is a piece of, or of the start of a series that may grow
-    as_text: Sequence[np.ndarray]  # of its longest line and of its file, by which a run on plain text knows it
+    as_text: Sequence[np.ndarray]  # by which an earlier run may know it: its longest line or other strand, and its file
     spans: np.ndarray  # (records, 2), where each lies on a genome
 
     def digest(self, stated: np.ndarray) -> np.ndarray:

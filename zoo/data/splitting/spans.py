@@ -18,8 +18,8 @@ TWO_LARGEST = 0.85  # of a genome. Beyond that, its chromosomes cannot fill thre
 
 
 def origin_of(name: str, first_letters: str) -> int:
-    """Return the start of a chromosome's range. Its letters tell it from another species' of the same name."""
-    return hashed(f"{name.removeprefix('chr')} {first_letters}".encode(errors="replace")) // RANGE * RANGE
+    """Return the start of a chromosome's range. It is known by its letters, since names change and recur."""
+    return hashed((first_letters.strip("N") or name).encode(errors="replace")) // RANGE * RANGE
 
 
 def stretch_size(bases: int) -> int:

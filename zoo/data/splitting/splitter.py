@@ -64,7 +64,7 @@ def assign_splits(
         splits[stays], is_open = split, is_open & ~stays
     if missing and len(new := np.flatnonzero(is_open)):
         splits[new] = hold_out(new, unit[new], missing)
-    is_near = overlap(keys.spans, keys.spans[splits > TRAIN]) | np.isin(keys.record, keys.record[splits > TRAIN])
+    is_near = overlap(keys.spans, keys.spans[splits > TRAIN]) | np.isin(copies, copies[splits > TRAIN])
     warn("Not trained on: {} records that overlap or repeat held-out ones", (splits == TRAIN) & is_near)
     splits[(splits == TRAIN) & is_near] = LEFT_OUT
     _check_none_is_empty(splits, is_after_a_run=bool(was_trained_on.any()))

@@ -41,6 +41,7 @@ class FilterOptions:
     kind: FilterKind = "implicit"
     shift: float = 0.0
     positions: int | None = None
+    period: float | None = None
 
     def __post_init__(self) -> None:
         check_positive(filter_width=self.width, filter_frequency=self.frequency, filter_stretch=self.stretch)
@@ -50,6 +51,8 @@ class FilterOptions:
         if len(self.decay) != 2 or not min(self.decay) >= 0:
             raise InputError(f"filter_decay must be two rates of at least 0, not {self.decay}.")
         check_positive(filter_positions=self.positions)
+        if self.period is not None and (not self.period > 2 or self.kind == "bands" or self.positions):
+            raise InputError("filter_period must be above 2, and takes neither filter_kind=bands nor filter_positions.")
         if not self.shift >= 0:
             raise InputError(f"filter_shift must be at least 0, not {self.shift}.")
         if self.kind == "bands" and (self.shift or self.positions):
@@ -84,7 +87,11 @@ def _features_and_window(
     t = n / max(seq_len - 1, 1)
     angle = n * (2 * math.pi / seq_len) * torch.linspace(1e-4, bands - 1, bands, dtype=dtype, device=device)
     rates = torch.linspace(*options.decay, dim, dtype=dtype, device=device)
-    return torch.cat([t, angle.cos(), -angle.sin()], dim=-1), (torch.exp(-rates * t) + options.shift) / options.stretch
+    window = (torch.exp(-rates * t) + options.shift) / options.stretch
+    if options.period:  # the MLP is too smooth to learn so short a period
+        carrier = 2 * torch.cos((n + 0.5) % options.period * (2 * math.pi / options.period))
+        window = window * carrier.where(torch.arange(dim, device=device) % 2 == 0, 1)
+    return torch.cat([t, angle.cos(), -angle.sin()], dim=-1), window
 
 
 _kept_features_and_window = device_constant(_features_and_window)

@@ -59,6 +59,7 @@ class Orchid(StructuredMixer):
         filter_features: The positional features that the MLP reads: an odd number, at least 3. The authors' code has 3.
         filter_frequency: The initial frequency of the MLP's sine activations.
         filter_decay: The range, over channels, of the rates at which the filter's window decays.
+        filter_period: Half of the channels' filters oscillate with this period, in tokens. With 3, they follow codons.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
@@ -83,6 +84,7 @@ class Orchid(StructuredMixer):
         filter_features: int = 5,
         filter_frequency: float = 1.0,
         filter_decay: tuple[float, float] = DECAY,
+        filter_period: float | None = None,
         filter_stretch: float = 1.0,
         backend: BackendName = "auto",
     ) -> None:
@@ -104,7 +106,13 @@ class Orchid(StructuredMixer):
         if sigma != "identity" and conditioning != "type2":
             raise InputError(f"sigma={sigma} acts only with conditioning=type2.")
         filters = FilterOptions(
-            filter_width, filter_features, filter_frequency, filter_decay, filter_stretch, filter_kind
+            filter_width,
+            filter_features,
+            filter_frequency,
+            filter_decay,
+            filter_stretch,
+            filter_kind,
+            period=filter_period,
         )
         self.transform = transform
         self.in_proj = nn.Linear(dim, 3 * dim)

@@ -1,13 +1,15 @@
 """A genome and its annotation as records: long stretches of letters, with a tag for each."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from zoo.data.sources.files import warn_of
-from zoo.data.sources.formats.genomes.features import GFF_ENDINGS, Feature, read_features
+from zoo.data.sources.formats.genomes.features import GFF_ENDINGS, read_features
 from zoo.data.sources.formats.genomes.reference import Reference
 from zoo.data.sources.rows import Coded, Origin, ReadOptions, Row
 from zoo.data.splitting.spans import stretch_size
@@ -45,45 +47,59 @@ def kind_and_strand(tag: str) -> tuple[str, str]:
     return (tag[:-3], tag[-2]) if tag.endswith(("(+)", "(-)")) else (tag, "")
 
 
+def check_chromosomes(paths: Sequence[Path], options: ReadOptions) -> None:
+    """Refuse names that a genome's files and its annotation each have alone, as chr1 and 1.
+
+    One side may cover more chromosomes than the other.
+    """
+    assert options.annotation is not None
+    names = dict.fromkeys(name for path in paths for name in Reference(path, options.encoding).sizes)
+    annotated = _overview(options.annotation, options).first_lines
+    bare, strays = [name for name in names if name not in annotated], [name for name in annotated if name not in names]
+    if bare and strays:
+        cause = f"{annotated[strays[0]]} is on a chromosome that the genome does not have."
+        both = f"Only the annotation has {some_of(strays)}, and only the genome has {some_of(bare)}."
+        raise InputError(f"{cause} {both} Rename them in one file, or leave them out of one.")
+
+
+class _Overview(NamedTuple):
+    counts: Counter[str]  # of the lines of each kind
+    first_lines: dict[str, str]  # by chromosome
+    circular: set[str]
+
+
+def _overview(path: Path, options: ReadOptions) -> _Overview:
+    found = _Overview(Counter(), {}, set())
+    for where, (feature, *_) in groupby(read_features(path, options.encoding), key=lambda feature: feature.where):
+        found.counts[feature.kind] += 1
+        found.first_lines.setdefault(feature.chromosome, where)
+        if "Is_circular=true" in feature.fields[-1]:
+            found.circular.add(feature.chromosome)
+    if not found.counts:
+        raise InputError(f"{path} has no features.")
+    return found
+
+
 def _placed_features(reference: Reference, path: Path, options: ReadOptions) -> tuple[list[str], dict[str, np.ndarray]]:
     """Return the tags, and for each annotated chromosome the start, end and tag of its features.
 
     Where features overlap, the last one wins: that of the kind which the user named first, and then the longest.
     """
-    counts, annotated, circular = Counter[str](), dict[str, Feature](), set()
-    for feature in read_features(path, options.encoding):
-        counts[feature.kind] += 1
-        annotated.setdefault(feature.chromosome, feature)
-        if "Is_circular=true" in feature.fields[-1]:
-            circular.add(feature.chromosome)
-    _check_chromosomes(reference, annotated, path)
+    counts, annotated, circular = _overview(path, options)
+    warn_of(f"sequences that {path} does not mention", [name for name in reference.sizes if name not in annotated])
     kinds, numbers = _kinds(counts, path, options), {NO_FEATURE: 0}
-    placed = defaultdict[str, list[tuple[int, ...]]](list)
+    placed: dict[str, list[tuple[int, ...]]] = {name: [] for name in reference.sizes if name in annotated}
     for name, start, end, kind, strand, _, where in read_features(path, options.encoding):
-        if name in reference.sizes and (kind in kinds or not kinds):
-            size, code = (
-                reference.sizes[name],
-                numbers.setdefault(with_strand((kinds and kind) or ANY_FEATURE, strand), len(numbers)),
-            )
-            wraps = name in circular and start < size < end <= start + size  # GFF3 lets the end run on past the origin
-            reference.check_has(name, size if wraps else end, where)
-            order = -kinds.get(kind, 0), end - start
-            placed[name] += [(*order, start, end, code), *[(*order, 0, end - size, code)] * wraps]
-    names = [name for name in reference.sizes if name in annotated]
-    return list(numbers), {name: np.array(sorted(placed[name]), np.int64).reshape(-1, 5)[:, 2:] for name in names}
-
-
-def _check_chromosomes(reference: Reference, annotated: dict[str, Feature], path: Path) -> None:
-    """Refuse names that each file has alone, as chr1 and 1. One file may cover more of the genome than the other."""
-    if not annotated:
-        raise InputError(f"{path} has no features.")
-    bare = [name for name in reference.sizes if name not in annotated]
-    strays = [name for name in annotated if name not in reference.sizes]
-    if bare and strays:
-        cause = f"{annotated[strays[0]].where} is on a chromosome that {reference.path} does not have."
-        both = f"Only the annotation has {some_of(strays)}, and only the genome has {some_of(bare)}."
-        raise InputError(f"{cause} {both} Rename them in one file, or leave them out of one.")
-    warn_of(f"sequences that {path} does not mention", bare)
+        if name not in placed or (kinds and kind not in kinds):
+            continue
+        code = numbers.setdefault(with_strand(kind if kinds else ANY_FEATURE, strand), len(numbers))
+        order, size = (-kinds.get(kind, 0), end - start), reference.sizes[name]
+        if name in circular and start < size < end <= start + size:  # GFF3 lets the end run on past the origin
+            placed[name].append((*order, 0, end - size, code))
+            end = size
+        reference.check_has(name, end, where)
+        placed[name].append((*order, start, end, code))
+    return list(numbers), {name: np.array(sorted(own), np.int64).reshape(-1, 5)[:, 2:] for name, own in placed.items()}
 
 
 def _kinds(counts: Counter[str], path: Path, options: ReadOptions) -> dict[str, int]:
