@@ -1,6 +1,6 @@
 # @package _global_
 # The number of steps and the size of a batch follow the data's size.
-mixer:
+mixer:  # for the mixers that have the option
   short_conv: 5
   filter_decay: [0.0, 60.0]
 model:

@@ -1,9 +1,12 @@
 # @package _global_
-# The number of steps and the size of a batch follow the data's size.
-mixer:
+# For task=tag with task.annotation. The number of steps follows the genome's size.
+mixer:  # for the mixers that have the option
   short_conv: 5
-  filter_decay: [0.0, 60.0]
+  filter_decay: [5.0, 60.0]
+  filter_period: 3.0
+  conditioning_scale: 0.1
 model:
-  depth: 4
+  dim: 32
+  depth: 3
 trainer:
   keep: best

@@ -391,7 +391,7 @@ def test_liquid_s4_is_the_whole_recurrence_where_only_two_neighbours_have_a_prod
 
 def test_a_period_multiplies_every_other_filter_by_a_cosine():
     plain, periodic = (
-        zoo.create_mixer("orchid", dim=4, seq_len=16, filter_period=period).static.filter for period in (None, 3)
+        create_mixer("orchid", dim=4, seq_len=16, filter_period=period).static.filter for period in (None, 3)
     )
     periodic.load_state_dict(plain.state_dict())
     assert_near(periodic(6), plain(6) * torch.tensor([[1, -2, 1] * 2, [1] * 6] * 2), 1e-6)

@@ -67,7 +67,11 @@ class Base(NamedTuple):
                 fix = f"Add task.{option}= with that or another value, or with null for none."
                 raise InputError(f"The run that init names held data out by task.{option}={options[option]}. {fix}")
         if is_other_task:
-            options = {key: options[key] for key in ENCODER_OPTIONS if key in options and key in task_parameters(task)}
+            options = {
+                key: options[key]
+                for key in ENCODER_OPTIONS
+                if options.get(key) is not None and key in task_parameters(task)
+            }
         elif has_other_data:
             options = {key: value for key, value in options.items() if key not in DATA_OPTIONS + FOUND_IN_DATA}
         elif set(DATA_OPTIONS) & set(given["task"]):

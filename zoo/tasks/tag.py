@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from zoo.data.codecs.base import MAX_LENGTH
 from zoo.data.codecs.tags import Tags
@@ -19,9 +20,9 @@ from zoo.tasks.own_records import FINE_TUNING, MIN_STEPS, OwnRecordTask
 from zoo.utils.errors import InputError, MissingOptionError, check_positive
 from zoo.utils.io import ending
 
-GENOME_WINDOW = 2048
+GENOME_WINDOW, NGRAMS = 1024, (3, 5)
 STEP_TOKENS, MIN_BATCH, MAX_BATCH = 4096, 2, 32
-EPOCHS, MAX_TOKENS = 20, 50_000_000  # of training
+EPOCHS, MAX_TOKENS = 12, 30_000_000  # of training
 VALIDATIONS, SCORED_TOKENS = 10, 2**21  # the second in a held-out split of windows
 
 
@@ -34,7 +35,8 @@ class Tag(OwnRecordTask):
         annotation: For a FASTA genome in `path`: the GFF, GTF or BED file that gives its tags.
         features: The types of GFF feature, or the names in a BED file, that are tagged. Where they overlap, the first
             wins.
-        length: Read each record in windows of this many tokens. None takes whole records, and 2,048 for a genome.
+        length: Read each record in windows of this many tokens. None takes whole records, and 1,024 for a genome.
+        ngrams: As for `classify`. None is [3, 5], but for proteins [], since their n-grams are too many to learn.
         **records: Where the data is, and how to read it.
     """
 
@@ -45,9 +47,12 @@ class Tag(OwnRecordTask):
         annotation: Path | None = None,
         features: str | list[str] | None = None,
         length: int | None = None,
+        ngrams: tuple[int, ...] | None = None,
+        token_dropout: float = 0.0,
         **records: Any,
     ) -> None:
-        super().__init__(**records)
+        super().__init__(ngrams=NGRAMS if ngrams is None else ngrams, token_dropout=token_dropout, **records)
+        self.has_own_ngrams = ngrams is not None
         check_positive(length=length)
         if (length or 0) > MAX_LENGTH:
             raise InputError(f"length can be at most {MAX_LENGTH:,}.")
@@ -77,6 +82,11 @@ class Tag(OwnRecordTask):
         if schema.targets.window != self.window:
             schema = replace(schema, targets=replace(schema.targets, window=self.window))
         return schema
+
+    def encoder(self, dim: int) -> nn.Module:
+        inputs, options = self.data_schema().inputs, self.encoder_options
+        is_plain = getattr(inputs, "letters", None) == "protein" and not self.has_own_ngrams
+        return inputs.encoder(dim, options._replace(ngrams=()) if is_plain else options)
 
     def for_new_files(self, options: ReadOptions) -> ReadOptions:
         return super().for_new_files(replace(options, features=options.features or self.reading.features))
