@@ -80,6 +80,8 @@ def _of_variants(model: Model, task: TokenTask, reader: SchemaReader, files: Seq
     total, symbolic = 0, 0
     for variant in variants():  # a wrong REF is named before any work
         total, symbolic = total + 1, symbolic + (not variant.has_letters)
+    if not total:
+        raise InputError("The files have no variants.")
     yield [*HEADER, "chrom", "pos", "ref", "alt"]
     groups = ((one, _alleles(one, reference, task) if one.has_letters else []) for one in variants())
     with transient_progress() as progress:
