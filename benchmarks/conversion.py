@@ -4,7 +4,6 @@ import argparse
 import csv
 import gzip
 import json
-import shutil
 import time
 from functools import partial
 from pathlib import Path
@@ -82,8 +81,6 @@ def on_wikipedia(name: str, data: Path, runs: Path) -> dict[str, Any]:
     """Convert, and test whether the exported model generates the same text with and without its cache."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    if name == "hyena" and not (runs / name).exists():  # both begin by matching every layer
-        shutil.copytree(runs / "hyena-half" / FIRST_STAGE, runs / name / FIRST_STAGE)
     row, exported = converted(GPT2, DECODERS[name], data, runs / name), runs / f"{name}-exported"
     if not exported.exists():
         zoo.export(runs / name, out=exported)
