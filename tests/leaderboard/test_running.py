@@ -243,3 +243,13 @@ def test_a_plugins_changed_data_trains_again(suite, trained, in_tmp):
         losses.append(suite("plugins=[level.py]", **fields)[1]["identity"]["mean"])
     assert losses[0] == losses[1] == losses[3] < losses[2] / 100
     assert len(list(in_tmp.glob("board/runs/*/result.json"))) == 4
+
+
+def test_a_skipped_cell_is_timed_and_not_trained(suite, trained, in_tmp):
+    fields = {"budget": "fixed", "lrs": [3e-2], "skip": {"recall": ["hyena"]}}
+    out, cells = suite(**fields)
+    assert {settings["mixer"] for settings in trained} == {"identity"}
+    assert (cells["hyena"]["status"], cells["hyena"]["scores"]) == ("skipped", [])
+    assert cells["hyena"]["speed"]["step_ms"] > 0
+    assert re.search(r"hyena +skipped: .+ a run", out)
+    assert len(suite("skip=null", **fields)[1]["hyena"]["scores"]) == 2

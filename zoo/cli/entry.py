@@ -166,6 +166,7 @@ options:
   budget=converge|fixed                               train until runs level off, or all for trainer.max_steps
   model.OPTION=VALUE  trainer.OPTION=VALUE            for every run; a higher trainer.max_steps extends runs at the cap
   TASK.OPTION=VALUE                                   for one task, as in speech.path=DIR or mqar.trainer.max_steps=9000
+  skip=null                                           also train the cells that the suite skips for their cost
   note=TEXT                                           shown under the tables, such as a caveat about the data
   list=true                                           show the jobs, and run none
   estimate=true                                       time a step of each mixer, say what the rest costs, and stop

@@ -88,6 +88,10 @@ class Cell:
         return self.config.trainer.patience is not None
 
     @property
+    def is_skipped(self) -> bool:
+        return not self.seeds
+
+    @property
     def rounds(self) -> list[int]:
         """The steps at which learning rates are compared."""
         return rounds_for(self.config.trainer) if self.converges else [self.config.trainer.max_steps]
@@ -103,7 +107,7 @@ class Cell:
         def trial_at(lr: float, steps: int) -> Record | None:
             return self._trial(lr, steps).record_in(records)
 
-        if len(self.lrs) == 1:
+        if len(self.lrs) == 1 or self.is_skipped:
             return Tuning({}, self.lrs[0])
         if self.converges:
             return tune(self.lrs, self.rounds, trial_at)
@@ -193,7 +197,7 @@ def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict
         config,
         run.task.seq_len,
         lrs,
-        suite.seeds,
+        [] if suite.is_skipped(mixer, task) else suite.seeds,
         lengths,
         target,
         data,

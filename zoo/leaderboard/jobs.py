@@ -128,7 +128,7 @@ def time_task(folder: Path, cells: Sequence[Cell], *, is_estimate: bool) -> None
         try:
             load_plugins(cell.settings.get("plugins"))
             if cell.init not in with_data:
-                with_data[cell.init] = Run.create(cell.settings | {"seed": cell.seeds[0]})
+                with_data[cell.init] = Run.create(cell.settings | {"seed": next(iter(cell.seeds), 0)})
             run = with_data[cell.init].with_config(cell.config)
             tokens[cell.config.name] = cell.config.trainer.batch_size * _mean_length(run)
             steps[cell.config.name], speeds[cell.config.name] = _step_and_memory(run)

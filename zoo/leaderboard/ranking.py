@@ -36,13 +36,13 @@ def _can_be_ranked(summary: Summary) -> bool:
 
 
 def _summary(cell: Cell, board: Board) -> Summary:
-    records, (tried, lr) = board.runs, cell.tuning(board.runs)
+    records, (tried, lr) = board.runs, ({}, None) if cell.is_skipped else cell.tuning(board.runs)
     jobs = cell.trials(records) if lr is None else cell.scored(records)
     failures = [failure for job in jobs if (failure := job.failure_in(records))]
     if lr is None and not all(job.record_in(records) for job in jobs):  # a trial may diverge, if another finishes
         failures = [failure for failure in failures if failure.status != "diverged"]
     tested = [run for job in jobs if isinstance(run := job.record_in(records), Finished) and run.test]
-    status = "finished" if len(tested) == len(cell.seeds) else "pending"
+    status = "skipped" if cell.is_skipped else "finished" if len(tested) == len(cell.seeds) else "pending"
     every_run = [last_finished(records.get(job.name)) for job in cell.jobs(records)]
     return Summary(
         task=cell.task,

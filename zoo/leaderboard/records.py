@@ -130,7 +130,7 @@ class Summary(BaseModel):
 
     task: str
     mixer: str
-    status: str  # "finished", "pending" or that of a failure
+    status: str  # "finished", "pending", "skipped" or that of a failure
     message: str | None
     ranks: tuple[int, int] | None  # the best and the worst that the noise allows
     scores: list[float]  # one for each finished seed

@@ -113,7 +113,11 @@ def _time(launcher: Launcher, progress: Progress, *, again: bool) -> None:
     if any(_status(job, board.runs) == "busy" for job in _to_do(progress.cells, board.runs)):
         progress.say("Another process is still training, so the mixers are not timed yet.")
         return
-    scored = [(cell, shown.speed) for cell, shown in zip(progress.cells, board.cells, strict=True) if shown.scores]
+    scored = [
+        (cell, shown.speed)
+        for cell, shown in zip(progress.cells, board.cells, strict=True)
+        if shown.scores or (cell.is_skipped and not cell.converges)  # under a fixed budget, its cost is shown
+    ]
     tasks = {cell.task for cell, speed in scored if again or speed.is_estimate or not speed.tokens_per_second}
     _time_tasks(launcher, progress.folder, [cell for cell, _ in scored if cell.task in tasks])
 

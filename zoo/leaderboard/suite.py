@@ -19,7 +19,7 @@ Settings = dict[str, Any]
 TUNING_SEED = 1000
 SET_BY_THE_SUITE = {"mixer": "mixers", "seed": "seeds", "trainer.lr": "lrs", "out": "out", "plugins": "plugins"}
 COMMAND_KEYS = ("suite", "out", "plugins", "note", "list", "estimate", "retime")
-REPLACED_KEYS = ("seeds", "lrs", "pretrained_lrs", "budget", "data")  # the command line's value replaces the file's
+REPLACED_KEYS = ("seeds", "lrs", "pretrained_lrs", "budget", "data", "skip")  # the command line's replace the file's
 GRID_EXAMPLE = "grid: {mixer.state_size: [2, 8, 32]}"
 NO_DEFAULT = "???"  # as in Hydra
 DATA_FOLDER = "${data}"  # in a task's settings, it stands for the suite's `data`
@@ -72,6 +72,7 @@ class Suite(BaseModel):
     settings: Annotated[Settings, BeforeValidator(_flat)] = {}  # for every run
     targets: dict[str, PositiveFloat] = {}  # to count steps to, by task; by default `trainer.target_accuracy`
     lengths: dict[str, Annotated[list[PositiveInt], BeforeValidator(_listed)]] = {}  # to test at, by task
+    skip: dict[str, Annotated[list[str], BeforeValidator(_listed)]] | None = None  # mixers not to train, by task
     mean: bool = False  # whether the tables show each mixer's mean score over the tasks
     notes: Annotated[list[str], BeforeValidator(_listed)] = []  # shown with the results
     _families: dict[str, dict[str, str]] = {}
@@ -106,6 +107,9 @@ class Suite(BaseModel):
 
     def pretrained_lrs_for(self, task: str) -> list[float] | None:
         return self.pretrained_lrs.get(task) if isinstance(self.pretrained_lrs, dict) else self.pretrained_lrs
+
+    def is_skipped(self, mixer: str, task: str) -> bool:
+        return self.family_of("mixers", mixer) in (self.skip or {}).get(self.family_of("tasks", task), ())
 
     def settings_for(self, mixer: str, task: str) -> Settings:
         """The settings of a cell, where the mixer's own win."""
@@ -225,6 +229,11 @@ def _overridden(suite: Suite, overrides: Mapping[str, Any]) -> dict[str, Any]:
     for label in (*_labelled(overrides.get("tasks", [])), *suite.targets, *suite.lengths, *suite.metrics, *with_rates):
         if label not in tasks:
             raise unknown("task of this suite", label, tasks)
+    for task, skipped in (suite.skip or {}).items():
+        if task not in tasks:
+            raise unknown("task of this suite", task, tasks)
+        if strays := [label for label in skipped if label not in suite.mixers]:
+            raise unknown("mixer of this suite", strays[0], suite.mixers)
     mixers = _labelled(overrides.get("mixers", suite.mixers)) | _labelled(overrides.get("add", []))
     fields["mixers"] = {
         label: own or suite.mixers.get(label, {}) for label, own in mixers.items() if label != NO_DEFAULT

@@ -63,6 +63,8 @@ def by_task(board: Board) -> dict[str, list[Summary]]:
 
 
 def score(cell: Summary) -> Entry:
+    if cell.status == "skipped" and (seconds := cell.seconds_for(cell.steps)):
+        return Entry(f"skipped: {duration(seconds)} a run")
     if not cell.scores:
         return Entry(cell.status)
     text = cell.primary.number(cell.mean)
@@ -98,6 +100,7 @@ def row(cell: Summary) -> dict[str, Entry]:
         "mixer": Entry(cell.mixer, cell.mixer.casefold()),
         "test": score(cell),
         **(_to_target(cell) if cell.target is not None else {}),
+        **({"seconds": _entry(cell.seconds_for(cell.steps), "{:,.0f}")} if _shows_cost(cell) else {}),
         **({"steps": _entry(cell.steps_taken, "{:,}")} if cell.converges else {}),
         "direction": Entry(cell.direction, cell.direction),
         "lr": _entry(cell.lr, "{:g} †" if cell.lr_at_edge else "{:g}"),
@@ -110,6 +113,10 @@ def row(cell: Summary) -> dict[str, Entry]:
         "TSS": _entry(forward.tss, "{:.1f}"),
         "used": _entry(forward.utilisation, "{:.0%}"),
     }
+
+
+def _shows_cost(cell: Summary) -> bool:
+    return cell.target is None and not cell.converges
 
 
 def _sizes(cell: Summary) -> dict[str, Entry]:
@@ -248,6 +255,10 @@ def notes(board: Board) -> list[str]:
         else f"Every run takes {fixed}.",
         "In parentheses are the mean steps to the target, if every seed got there. Seconds are those of these steps."
         if any(cell.target for cell in cells)
+        else "",
+        "Seconds are those of a run's training steps." if any(map(_shows_cost, cells)) else "",
+        "The suite skips some cells for their cost. skip=null trains them."
+        if any(cell.status == "skipped" for cell in cells)
         else "",
         "A rank is the range that the noise allows, by Welch's test at 95% with the test set's own noise. "
         "Bold is clearly better than all others."
