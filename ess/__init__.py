@@ -1,4 +1,4 @@
-"""Effective state-size (Parnichkun et al., arXiv 2504.19561): how much memory a sequence model really uses."""
+"""Measure effective state-size (Parnichkun et al., arXiv 2504.19561): how much memory a sequence model really uses."""
 
 from ess.auditing.run import audit
 from ess.jacobian import jacobian_ess

@@ -1,5 +1,5 @@
 class AuditError(ValueError):
-    """A model, an operator or an option that cannot be audited."""
+    """An AuditError says that a model, an operator or an option cannot be audited."""
 
 
 class TooManyWeightsError(AuditError):

@@ -1,4 +1,4 @@
-"""The ESS of any differentiable map of a sequence, from its Jacobian."""
+"""Estimate the ESS of any differentiable map of a sequence, from its Jacobian."""
 
 import inspect
 import sys
@@ -50,7 +50,7 @@ def jacobian_ess(
         error: The relative error to aim for. A warning says if it was not reached.
         return_error: Return a pair: the ESS, and the absolute error of each figure.
         memory: The bytes for the work, beyond what the derivatives of one sample need.
-        seed: Of the random probes.
+        seed: The seed of the random probes.
     """
     _check_arguments(function, x, mask, error, memory)
     check_direction(direction)
@@ -67,8 +67,8 @@ def jacobian_ess(
     if (errors > error * values).any() and not return_error:
         worst = float((errors / values.clamp(min=1)).nan_to_num().max())
         warnings.warn(
-            f"The error is up to {worst:.1%}, and not {error:.1%}. Use float64, or raise memory. "
-            "return_error=True gives the error of each figure.",
+            f"The estimate's error is up to {worst:.1%}, above the target of {error:.1%}. "
+            "Use float64, or raise memory. return_error=True gives the error of each figure.",
             stacklevel=2,
         )
     return (values, errors) if return_error else values
@@ -79,7 +79,10 @@ def _call(function: Callable[..., Any], masks: dict[str, Tensor], copies: Tensor
 
 
 def _mask_keyword(function: Callable[..., Any], real: Tensor) -> dict[str, Tensor]:
-    """Return the padding mask as the function takes it, if it does. In torch's Transformers, `mask` is another."""
+    """Return the padding mask under the keyword that the function takes, if it takes one.
+
+    In torch's Transformers that is `src_key_padding_mask`, since their `mask` is the attention mask.
+    """
     try:
         parameters = inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
     except ValueError:  # a built-in function has no signature
@@ -96,7 +99,7 @@ def _check_samples_are_apart(on_copies: Callable[[Tensor], Tensor], x: Tensor) -
         same, other = (on_copies(torch.stack([x, second]).requires_grad_()).detach()[0] for second in (x, -2 * x))
     if (same - other).nan_to_num().abs().max() > 1e-3 * same.nan_to_num().abs().max():
         fix = "Turn dropout off, and build torch's layers with batch_first=True."
-        raise AuditError(f"The function's output for one sample depends on the others, or on chance. {fix}")
+        raise AuditError(f"The function's output for one sample depends on other samples, or is random. {fix}")
 
 
 def _check_arguments(function: Any, x: Tensor, mask: Tensor | None, error: float, memory: int) -> None:

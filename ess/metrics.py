@@ -1,4 +1,4 @@
-"""The exact metrics of one operator.
+"""Compute the exact metrics of one operator.
 
 Each takes an operator and gives (B, G, cuts), or takes a (..., L, L) tensor and gives (..., cuts), in
 float64. `cuts` are positions from 1 to L - 1, all by default. A cut outside a sample gives NaN.
@@ -22,7 +22,10 @@ from ess.spectra.exact import MEMORY, Spectra, entropy_count, exact_spectra, tol
 def entropy_ess(
     op: Operator | Tensor, *, cuts: Cuts = None, direction: Direction = "forward", memory: int = MEMORY
 ) -> Tensor:
-    """`exp(-Σ p ln p)`, where `p` is the block's singular values over their sum. It ignores scale."""
+    """Return the entropy-ESS at each cut, which does not depend on the operator's scale.
+
+    It is `exp(-Σ p ln p)`, where `p` holds the singular values of the block that crosses the cut, divided by their sum.
+    """
     return _per_cut(op, cuts, direction, memory, lambda spectra: entropy_count(spectra.values))
 
 
@@ -35,7 +38,7 @@ def tolerance_ess(
     direction: Direction = "forward",
     memory: int = MEMORY,
 ) -> Tensor:
-    """How many of the block's singular values exceed `tol`, or `tol` times the largest if `relative`."""
+    """Count the singular values of each cut's block that exceed `tol`, or `tol` times the largest if `relative`."""
     check_tolerance(tol)
     return _per_cut(op, cuts, direction, memory, lambda spectra: tolerance_count(spectra.values, tol, relative))
 
@@ -49,7 +52,10 @@ def causal_ess(
     direction: Direction = "forward",
     memory: int = MEMORY,
 ) -> Tensor:
-    """What a recurrence's state holds, whether or not it is ever read: by entropy, or by `tol` if given."""
+    """Measure how much a recurrence's state holds at each cut, whether or not it is ever read.
+
+    The count is by entropy, or by the tolerance `tol` if that is given.
+    """
     if not isinstance(as_operator(op), StateSpace):
         raise AuditError(
             f"Causal ESS needs the state of a Recurrence or a StateSpace, which a {type(op).__name__} lacks."
@@ -66,7 +72,7 @@ def causal_ess(
 
 
 def tss(op: Operator | Tensor, *, cuts: Cuts = None, direction: Direction = "forward") -> Tensor:
-    """The theoretical state-size: N for a recurrence, and otherwise the tokens within reach."""
+    """Return the theoretical state-size at each cut: N for a recurrence, and otherwise the tokens within reach."""
     operator = as_operator(op)
     check_direction(direction)
     sizes = limits(operator, checked_cuts(cuts, operator.length), direction)[0]
@@ -74,7 +80,10 @@ def tss(op: Operator | Tensor, *, cuts: Cuts = None, direction: Direction = "for
 
 
 def as_operator(op: Operator | Tensor) -> Operator:
-    """A user's recurrence that builds its own matrix counts as that matrix, which its factors may not describe."""
+    """Return `op` as an Operator, with a plain tensor wrapped in `Dense`.
+
+    A user's recurrence that builds its own matrix becomes that matrix, since its factors may not describe it.
+    """
     if isinstance(op, StateSpace):
         methods = (getattr(type(op), name) for name in ("dense", "block", "_block"))
         if not all(method.__module__.startswith("ess.") for method in methods):

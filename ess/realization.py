@@ -1,4 +1,4 @@
-"""What a layer's `realize` returns."""
+"""Define the Realization, which a layer's `realize` method returns."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from ess.operators import Operator
 
 @dataclass(eq=False)
 class Realization:
-    """A layer's work on one input, as `readout({name: operator.dense() @ values})`.
+    """A Realization describes a layer's work on one input, as `readout({name: operator.dense() @ values})`.
 
     Args:
         branches: For each name, an operator, (B, G, L, L), and its values, (B, G, L, P).
-        readout: From the mixed values, by name, to the layer's output.
+        readout: A function that maps the mixed values, by name, to the layer's output.
     """
 
     branches: Mapping[str, tuple[Operator, Tensor]]

@@ -1,4 +1,4 @@
-"""Running a model with the state of each recurrence cut down to a rank.
+"""Run a model with the state of each recurrence cut down to a given rank.
 
 With `Z_t` the map from the inputs so far to the state, and `U_t` its top left singular vectors:
 
@@ -66,7 +66,7 @@ def _apply(op: Operator, values: Tensor, rank: int) -> Tensor:
 
 
 def _truncated_scan(system: System, u: Tensor, rank: int) -> Tensor:
-    """`u` and the result are (B, G, L, P)."""
+    """Run the recurrence on `u`, keeping `rank` directions of the state. `u` and the result are (B, G, L, P)."""
     size = system.write.shape[-1]
     state, gram, outputs = u.new_zeros(*u.shape[:2], size, u.shape[-1]), u.new_zeros(size, size), []  # gram is Z Zᵀ
     for t, (c, b, u_t) in enumerate(zip(*(x[..., None].unbind(2) for x in (*system[:2], u)), strict=True)):

@@ -1,1 +1,1 @@
-"""From a model to its operators, and to a plan for measuring each."""
+"""Find a model's operators, plan how to measure each, and measure them."""

@@ -1,4 +1,4 @@
-"""Measuring a layer that describes no operator, by its Jacobian, on as large a sample as the budget allows."""
+"""Measure a layer that describes no operator by its Jacobian, on as large a sample as the budget allows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ SECONDS_PER_PRODUCT, SECONDS_PER_TOKEN, SECONDS_PER_TOKEN_AND_PARAMETER = 1e-4, 
 
 
 class Sample(NamedTuple):
-    """How many inputs and cuts of each are measured, and with what effort."""
+    """A Sample says how many inputs are measured, at how many cuts each, and with what effort."""
 
     inputs: int
     cuts: int
@@ -61,7 +61,7 @@ def measure_by_jacobian(
         return min(sample.inputs, len(inputs)) * cuts * sample.effort.most_products() * per_product
 
     if (least := cost(SAMPLES[-1])) > most_seconds:
-        raise NotMeasurableError(f"It takes {least:,.0f} s or more. Ask for it with method=jacobian.")
+        raise NotMeasurableError(f"That would take {least:,.0f} s or more. To take it anyway, pass method=jacobian.")
     with _frozen(call.module), _as_not_measurable():
         directions = _directions(_jacobian(call, inputs[0], real, QUICK, request), real[inputs[0]])
         sample = next((one for one in SAMPLES if len(directions) * cost(one) <= seconds), SAMPLES[-1])
@@ -86,12 +86,16 @@ def _jacobian(call: Call, sample: int, real: Tensor, effort: Effort, request: Re
     jacobian = Jacobian(partial(call.on_copies, sample), call.x[sample], effort, request.memory)
     positions = real[sample].to(jacobian.output.device)
     if not is_same_output(jacobian.output[positions], call.output[sample, positions]):
-        raise AuditError("On one sample alone, it does not give the output that it gave in the batch.")
+        raise AuditError("On one sample alone, the layer does not give the output that it gave in the batch.")
     return jacobian
 
 
 def _directions(jacobian: Jacobian, real: Tensor) -> list[Direction]:
-    """A layer does not say whether it is causal, so look at a few neighbouring cuts: it may work in chunks."""
+    """Return the directions in which information crosses a cut.
+
+    A layer does not say whether it is causal, so this tries a few neighbouring cuts. One is not enough, because the
+    layer may work in chunks.
+    """
     positions = real.nonzero()[1:, 0].tolist()
     cuts = positions[len(positions) // 2 :][:3]
     is_causal = all(Block.across(jacobian, real, cut, "backward").is_zero() for cut in cuts)
@@ -99,7 +103,10 @@ def _directions(jacobian: Jacobian, real: Tensor) -> list[Direction]:
 
 
 def _real_positions(call: Call, mask: Tensor | None) -> Tensor:
-    """Return (B, L) bool, from the layer's own mask, or else the model's if it has the layer's length."""
+    """Return which tokens are real, as (B, L) bool.
+
+    It uses the layer's own mask, or else the model's if that has the layer's length.
+    """
     for given in (call.kwargs.get("mask"), mask):
         if isinstance(given, Tensor) and given.shape == call.x.shape[:2] and not given.is_floating_point():
             return given.bool().cpu()
@@ -123,7 +130,7 @@ def _as_not_measurable() -> Iterator[None]:
 
 @contextmanager
 def _frozen(module: nn.Module) -> Iterator[None]:
-    """A fused op would compute the gradients of its weights in every product."""
+    """Turn off the gradients of the module's weights, which a fused op would otherwise compute in every product."""
     learned = [parameter for parameter in module.parameters() if parameter.requires_grad]
     try:
         for parameter in learned:

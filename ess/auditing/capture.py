@@ -1,4 +1,4 @@
-"""Running a model once, to get the operators of its layers."""
+"""Run a model once, to get the operators of its layers."""
 
 import sys
 from collections import Counter
@@ -23,7 +23,10 @@ NOT_CALLED = "the model did not call it on these inputs"
 
 
 class Layer(NamedTuple):
-    """One call of a layer. Its operators are built when its turn comes, so memory holds those of one at a time."""
+    """A Layer records one call of a layer.
+
+    Its operators are built only when it is measured, so memory holds the operators of one layer at a time.
+    """
 
     name: str
     realize: Callable[[], Realization]
@@ -33,8 +36,8 @@ class Layer(NamedTuple):
 class Capture(NamedTuple):
     layers: list[Layer]  # in the order of their calls
     unmeasured: dict[str, str]  # the reason, by name
-    mixers: dict[str, nn.Module]  # the modules, of either sort, whose Jacobian can be taken
-    run_model: Callable[[], object]  # once more, on the same inputs
+    mixers: dict[str, nn.Module]  # the modules, with or without `realize`, whose Jacobian can be taken
+    run_model: Callable[[], object]  # runs the model once more, on the same inputs
 
 
 def call_arguments(inputs: Any, mask: Tensor | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -45,7 +48,10 @@ def call_arguments(inputs: Any, mask: Tensor | None) -> tuple[tuple[Any, ...], d
 
 
 def realizing_layers(model: nn.Module) -> dict[str, nn.Module]:
-    """A compiled wrapper lends its layer's attributes, and is no layer itself."""
+    """Return the modules that have a `realize` method, by name.
+
+    A compiled wrapper is left out, since it only forwards the attributes of the layer inside it.
+    """
     by_name = {name: module for name, module in model.named_modules() if getattr_static(module, "realize", None)}
     return {name or type(module).__name__: module for name, module in by_name.items()}
 
@@ -114,12 +120,12 @@ def first_output(output: Any) -> Any:
 
 
 def is_related(path: str, other: str) -> bool:
-    """Whether one of two modules holds the other."""
+    """Test whether two module paths are the same, or one lies inside the other."""
     return f"{path}.".startswith(f"{other}.") or f"{other}.".startswith(f"{path}.")
 
 
 def numbered(layers: list[Layer]) -> list[Layer]:
-    """With a name of its own for each further call of a layer."""
+    """Return the layers with a distinct name for each repeated call, such as `mixer, call 2`."""
     calls: Counter[str] = Counter()
     renamed = []
     for layer in layers:
@@ -135,7 +141,7 @@ def call_name(name: str, count: int) -> str:
 
 @contextmanager
 def left_as_found(model: nn.Module) -> Iterator[None]:
-    """Eager eval mode without gradients. Modes, buffers and the random generators come back afterwards."""
+    """Run the model eagerly in eval mode without gradients, then restore its modes, buffers and random generators."""
     modes = {module: module.training for module in model.modules()}
     buffers = [
         (module, name, buffer, buffer.clone())
@@ -168,7 +174,10 @@ def branches_of(realization: Realization) -> Branches:
 
 
 def _fitted(op: Operator, values: Tensor) -> tuple[Operator, int]:
-    """An operator may leave out the batch, and one matrix may serve every group of values."""
+    """Check that an operator fits its values. Return it for the whole batch, and how many channels share a matrix.
+
+    An operator may leave out the batch, and one matrix may serve every group of values.
+    """
     fits = values.ndim == 4 and values.shape[2] == op.length
     if not fits or op.batch not in (1, len(values)) or op.groups not in (1, values.shape[1]):
         raise AuditError(f"Values must be (B, G, L, P) to fit an operator of {op.shape}, not {tuple(values.shape)}.")

@@ -1,4 +1,4 @@
-"""Holding a layer's `realize` against what its `forward` gave."""
+"""Check that a layer's `realize` reproduces the output of its `forward`."""
 
 import torch
 from torch import Tensor
@@ -8,17 +8,17 @@ from ess.operators import StateSpace
 from ess.realization import Realization
 
 TOLERANCE, HALF_TOLERANCE = 5e-3, 0.05  # relative. A GPU may round float32 products to TF32
-MAX_ENTRIES = 2**31  # of a layer's matrices
+MAX_ENTRIES = 2**31  # the most entries that an operator's matrices may have and still be checked
 
 
 def is_checkable(realization: Realization) -> bool:
-    """Whether its operators can be applied in seconds."""
+    """Test whether the realization's operators are small enough to apply in seconds."""
     operators = [as_operator(op) for op, _ in realization.branches.values()]
     return all(isinstance(op, StateSpace) or op.batch * op.groups * op.length**2 <= MAX_ENTRIES for op in operators)
 
 
 def disagreement(realization: Realization, output: Tensor, mask: Tensor | None = None) -> str | None:
-    """How the realization differs from the output at the real positions, in words."""
+    """Say how the realization differs from the layer's output at the real positions, or return None if they agree."""
     mixed = {}
     for name, (op, values) in realization.branches.items():
         y = as_operator(op).apply(values)

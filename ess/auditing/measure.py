@@ -1,4 +1,4 @@
-"""Carrying out a plan on one operator."""
+"""Measure one operator as its plan says."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class Piece(NamedTuple):
 
 
 def measure(op: Operator, direction: Direction, plan: Plan, request: Request) -> dict[str, Any]:
-    """The fields of a `Measurement` that hold numbers."""
+    """Measure the operator in one direction, and return the fields of a `Measurement` that hold numbers."""
     table = plan.input_cuts or plan.cuts
     tss, ceiling = limits(op, table, direction, plan.window)
     shown_sample = int(ceiling.nansum(1).argmax())

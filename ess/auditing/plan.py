@@ -1,4 +1,4 @@
-"""Which channels and cuts of an operator to measure, and how.
+"""Choose which channels and cuts of an operator to measure, and by which method.
 
 Costs come from a fixed model of two CPU cores and never from a clock, so a plan is reproducible.
 """
@@ -28,7 +28,7 @@ MIN_ESTIMATE_BYTES_PER_POSITION = 4096
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for; None leaves the choice to the planner."""
+    """A Request holds what the user asked for. None leaves a choice to the planner."""
 
     cuts: Cuts | Literal["all"]
     channels: int | Literal["all"] | None
@@ -51,7 +51,10 @@ class Plan:
 def make_plan(
     layer: str, op: Operator, direction: Direction, request: Request, seconds: float, most_seconds: float
 ) -> Plan:
-    """Aim at `seconds`. Up to `most_seconds` may go to the smallest sample before the method gives way."""
+    """Choose a method, and the largest sample of channels and cuts that fits in `seconds`.
+
+    A method's smallest sample may take up to `most_seconds`. Beyond that, the plan falls back to the next method.
+    """
     spans = real_spans(op)[: distinct_samples(op)]
     inside = Counter(span for span in spans if span[1] - span[0] > 1)
     longest = max(inside, key=lambda span: span[1] - span[0])
@@ -72,7 +75,7 @@ def make_plan(
         return Plan(method, channels, middle_cuts(count, *longest), window, table)
 
     def cost(candidate: Plan) -> tuple[float, int]:
-        """Seconds for all inputs, and bytes for a channel."""
+        """Return the seconds for all inputs, and the bytes for one channel."""
         costs = {span: _cost_per_channel(op, direction, candidate, span) for span in inside}
         total = len(candidate.channels) * sum(inside[span] * own for span, (own, _) in costs.items())
         return total, max(size for _, size in costs.values())
@@ -94,7 +97,7 @@ def make_plan(
     possible = [candidate for candidate in smallest if fits(candidate, float("inf"))]
     if not possible:
         raise AuditError(
-            f"Its smallest piece of work needs more than the budget of {request.memory:,} bytes. Raise memory."
+            f"Even the smallest measurement needs more than the budget of {request.memory:,} bytes. Raise memory."
         )
     least = next((candidate for candidate in possible if fits(candidate, most_seconds)), possible[-1])
     candidates = (plan(least.method, sample, least.window) for sample in SAMPLES)
@@ -102,9 +105,9 @@ def make_plan(
 
 
 def _channels(groups: int, count: int, seed: str) -> list[int]:
-    """One from each of `count` stretches, since many layers order their channels by decay. Each is equally likely.
+    """Draw one channel from each of `count` equal ranges, since many layers order their channels by decay.
 
-    Each layer needs a seed of its own, or their errors would add up.
+    Every channel is equally likely. Each layer needs a seed of its own, or the layers' errors would add up.
     """
     if groups <= count:
         return list(range(groups))
@@ -114,12 +117,12 @@ def _channels(groups: int, count: int, seed: str) -> list[int]:
 
 
 def distinct_samples(op: Operator) -> int:
-    """1 where every sample has the same matrices."""
+    """Count the samples that need measuring: 1 if every sample has the same matrices, and otherwise all."""
     return 1 if op.mask is None and all(len(tensor) == 1 for tensor in op.tensors()) else op.batch
 
 
 def _cost_per_channel(op: Operator, direction: Direction, plan: Plan, span: tuple[int, int]) -> tuple[float, int]:
-    """Seconds and bytes, for an input whose real tokens lie in `span`."""
+    """Estimate the seconds and bytes for one channel of an input whose real tokens lie in `span`."""
     (start, end), length = span, op.length
     cuts = middle_cuts(len(plan.cuts), start, end) if plan.input_cuts else [c for c in plan.cuts if start < c < end]
     if not cuts:

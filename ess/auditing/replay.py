@@ -1,4 +1,4 @@
-"""Recording a layer's calls within a model, so that each can be run again as a function of its input alone."""
+"""Record a layer's calls within a model, so that each can be run again as a function of its input alone."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from ess.errors import AuditError
 
 @dataclass
 class Call:
-    """One call of a layer, with copies of its arguments and of its output."""
+    """A Call records one call of a layer, with copies of its arguments and of its output."""
 
     name: str
     module: nn.Module
@@ -52,11 +52,11 @@ class Call:
     def _sequence(self) -> Tensor:
         tensors = [leaf for leaf in tree_leaves((self.args, self.kwargs)) if isinstance(leaf, Tensor)]
         if not tensors or tensors[0].ndim != 3 or not tensors[0].is_floating_point():
-            raise AuditError("Its first argument is not a sequence of vectors, (B, L, D).")
+            raise AuditError("The layer's first argument is not a sequence of vectors, (B, L, D).")
         if isinstance(self.module, nn.MultiheadAttention):
             query, key = [*self.args, *(self.kwargs[name] for name in ("query", "key") if name in self.kwargs)][:2]
             if key is not query:
-                raise AuditError("Its keys are not its queries, as in cross-attention.")
+                raise AuditError("The layer's keys and queries are different tensors, as in cross-attention.")
         return tensors[0]
 
     def _batch_first(self, tensor: Any) -> Any:

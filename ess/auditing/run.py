@@ -1,4 +1,4 @@
-"""The audit: every operator of a model, measured as well as a budget allows."""
+"""Audit a model: measure every operator as well as the budget allows."""
 
 import math
 import sys
@@ -59,18 +59,18 @@ def audit(
         inputs: What the model takes: a tensor, a tuple of arguments or a mapping of keywords.
         mask: (B, L) bool, True on real tokens. The model gets it as a keyword, and it applies to each operator of that
             length that has no mask of its own.
-        cuts: Positions, or "all". None goes by the budget.
-        channels: A count, or "all". None goes by the budget.
+        cuts: The positions at which to measure, or "all". None takes as many as the budget allows.
+        channels: How many channels of each layer to measure, or "all". None takes as many as the budget allows.
         tol: The thresholds of tolerance-ESS. Tables show the first.
-        relative: Take them as shares of the largest singular value.
-        method: `exact`, `estimated` or `windowed`, for the operators that allow it. None goes by the budget.
+        relative: Take the thresholds as shares of the largest singular value.
+        method: `exact`, `estimated` or `windowed`, for the operators that allow it. None chooses by the budget.
             `jacobian` measures every layer by its Jacobian, however long the smallest sample takes.
         seconds: The budget, by a fixed model of two CPU cores, so that the plan is reproducible. None is 2.5, or up to
             90 if the smallest sample needs it. Jacobians have a budget of their own, of the same size, or 12 for None.
         memory: The bytes for the auditor's own work, beside the model's forward pass.
         saturated: A layer reads as saturated from this share of its fixed state.
-        collapsed: A layer reads as collapsed up to this share.
-        seed: Of the sample of channels and cuts.
+        collapsed: A layer reads as collapsed up to this share of its fixed state.
+        seed: The seed for sampling channels and cuts.
     """
     tols = torch.as_tensor(list(tol) if isinstance(tol, Iterator) else tol, dtype=torch.float64).flatten().tolist()
     cuts = list(cuts) if isinstance(cuts, Iterator) else cuts  # every layer reads them
@@ -106,7 +106,7 @@ def audit(
                 raise AuditError(f"In {layer.name}: {error}") from error
         _add_jacobians(report, captured, inputs, mask, request, seconds)
     if not report.measurements and not report.jacobians:
-        reasons = not_measured(report) or ["It computed no softmax attention, and no scan that is known."]
+        reasons = not_measured(report) or ["The model ran no softmax attention, and no scan that the auditor knows."]
         raise AuditError(" ".join([f"{report.name} has no layer to audit.", *reasons]))
     return report
 
@@ -136,7 +136,10 @@ def _add_jacobians(
 
 
 def _checked_branches(layer: capture.Layer, mask: Tensor | None, report: Report) -> capture.Branches:
-    """There are none if the operators do not give the layer's output. The report then says so."""
+    """Return a layer's operators, after checking that they reproduce its output.
+
+    If they do not, return no branches, and note the reason in the report.
+    """
     realization = layer.realize()
     branches = capture.branches_of(realization)
     if layer.output is not None:
@@ -154,7 +157,9 @@ def _capture(model: Any, inputs: Any, mask: Tensor | None, memory: int) -> captu
         if inputs is not None:
             raise AuditError("An operator takes no inputs. Give a mask as mask=.")
         if mask is not None and isinstance(model, Tensor) and model.ndim == 3:
-            raise AuditError("Three axes read as (G, L, L). With a mask, give (B, G, L, L), such as matrix[:, None].")
+            raise AuditError(
+                "A 3D tensor is read as (G, L, L). With a mask, give (B, G, L, L), such as matrix[:, None]."
+            )
         if mask is not None and (op.mask is not None or not _covers(mask, op)):
             raise AuditError(f"mask must be bool {op.batch, op.length}, for an operator that has none of its own.")
         realization = Realization({"main": (op, torch.empty(*op.shape[:3], 1, device="meta"))}, itemgetter("main"))
@@ -167,12 +172,18 @@ def _capture(model: Any, inputs: Any, mask: Tensor | None, memory: int) -> captu
 
 
 def _covers(mask: Tensor, op: Operator) -> bool:
-    """Not an additive mask, nor one for another length than the layer's, as after pooling."""
+    """Test whether `mask` is a padding mask for this operator.
+
+    An additive mask is not, and neither is a mask for another length than the layer's, as after pooling.
+    """
     return not mask.is_floating_point() and mask.shape[1:] == (op.length,) and op.batch in (1, len(mask))
 
 
 def _masked(op: Operator, mask: Tensor | None) -> Operator:
-    """A layer need not hand the mask on to its operator, and a plain tensor cannot carry one."""
+    """Give the model's mask to an operator that has none, if it fits.
+
+    A layer need not hand the mask on to its operator, and a plain tensor cannot carry one.
+    """
     return op.masked(mask.bool()) if mask is not None and op.mask is None and _covers(mask, op) else op
 
 
@@ -202,17 +213,17 @@ def _measure_layer(
             **measure(op, direction, plan, request),
         )
         if isinstance(op, Dense) and op.state_size and _passes_rank(measurement, op.state_size):
-            raise AuditError(f"It declares state_size={op.state_size}, but its blocks have a higher rank.")
+            raise AuditError(f"The operator declares state_size={op.state_size}, but its blocks have a higher rank.")
         yield op, measurement
 
 
 def _passes_rank(one: Measurement, rank: int) -> bool:
-    """By more than half precision's round-off."""
+    """Test whether the measured blocks exceed `rank` by more than half precision's round-off."""
     return one.max("entropy") > 1.05 * rank or any(own[rank] > 0.02 * own[0] for own in one.spectra if len(own) > rank)
 
 
 def _directions(op: Operator) -> list[Direction]:
-    """A plain matrix does not say whether it is causal, so look."""
+    """Return the directions to measure. A plain matrix is causal if it has only zeros above its diagonal."""
     is_causal = op.causal or (
         isinstance(op, Dense)
         and not any(op.block(slice(row, row + 64), slice(row, None)).triu(1).any() for row in range(0, op.length, 64))
@@ -230,7 +241,10 @@ def _check_operator(op: Operator) -> None:
 
 
 def _picture(op: Operator, measurement: Measurement) -> Picture:
-    """The channel with the highest ESS, around the middle of the longest sample. The real part, if complex."""
+    """Cut a square to draw from the channel with the highest ESS, around the middle of the longest sample.
+
+    A complex matrix gives its real part.
+    """
     sample = int(measurement.ceiling.nansum(1).argmax())
     channel = measurement.channels[int(measurement.entropy[sample].nanmean(1).argmax())]
     whole, offset = op.sample(sample)

@@ -1,4 +1,4 @@
-"""Matrices along the sequence, kept in their structured form. Only those that `ess` exports are public."""
+"""An operator is a matrix along the sequence, kept in its structured form. Only those that `ess` exports are public."""
 
 from ess.operators.base import Operator
 from ess.operators.composite import Product

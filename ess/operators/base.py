@@ -1,4 +1,4 @@
-"""The interface of every operator."""
+"""Define the interface that every operator has."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ ENTRIES_AT_ONCE = 2**24
 
 
 class Operator(ABC):
-    """B × G matrices of size L × L, which are built only on request.
+    """An Operator stands for B × G matrices of size L × L, which are built only on request.
 
     `mask` is (B, L), True on real tokens. The rows and columns of other positions are zero.
     Every other tensor that an operator holds starts with the axes (B or 1, G or 1).
@@ -38,11 +38,11 @@ class Operator(ABC):
         return self.batch, self.groups, self.length, self.length
 
     def dense(self) -> Tensor:
-        """The whole, (B, G, L, L)."""
+        """Build the whole matrices, (B, G, L, L)."""
         return self.block(slice(None), slice(None))
 
     def block(self, rows: slice, columns: slice) -> Tensor:
-        """`dense()[..., rows, columns]`, without the rest."""
+        """Return `dense()[..., rows, columns]`, without building the rest."""
         i, j = range(self.length)[rows], range(self.length)[columns]
         if i.step != 1 or j.step != 1:
             raise ValueError("A block takes consecutive rows and columns.")
@@ -54,10 +54,10 @@ class Operator(ABC):
 
     @abstractmethod
     def _block(self, rows: slice, columns: slice) -> Tensor:
-        """The block before masking, (B or 1, G or 1, rows, columns). Both slices have their bounds."""
+        """Return the block before masking, (B or 1, G or 1, rows, columns). Both slices have a start and a stop."""
 
     def apply(self, values: Tensor) -> Tensor:
-        """`dense() @ values`, for (B, G, L, P), in plain torch and a few rows at a time."""
+        """Compute `dense() @ values` for values of (B, G, L, P), in plain torch and a few rows at a time."""
         count = max(ENTRIES_AT_ONCE // (self.batch * self.groups * self.length), 1)
         values = values if self.mask is None else torch.where(self.mask[:, None, :, None], values, 0)
         blocks = (self.block(slice(row, row + count), slice(None)) for row in range(0, self.length, count))
@@ -65,36 +65,42 @@ class Operator(ABC):
         return torch.cat([block.to(dtype) @ values.to(dtype) for block in blocks], dim=2)
 
     def block_footprint(self, rows: int, columns: int) -> int:
-        """How many numbers building one matrix's block of this size touches."""
+        """Count the numbers that are touched in building a block of this size from one matrix."""
         return rows * columns
 
     def theoretical_state(self, cuts: Tensor, sources: Tensor, direction: Direction) -> Tensor:
-        """The TSS at `cuts`, which have that many real tokens on their sending side. All are (B, cuts), on the CPU."""
+        """Return the TSS at `cuts`, where `sources` counts the real tokens on the sending side of each cut.
+
+        Both arguments and the result are (B, cuts), on the CPU.
+        """
         if self.state_size is not None:
             return torch.full_like(sources, self.state_size)
         return sources.clamp(max=self.reach) if self.reach is not None else sources
 
     def sample(self, index: int) -> tuple["Operator", int]:
-        """One sample's operator, and the position in the batch at which it starts."""
+        """Return one sample's operator, and the position in the padded sequence at which it starts."""
         part = self.map(lambda tensor: tensor if len(tensor) == 1 else tensor[index : index + 1])
         return part._resized(1, self.groups, None if self.mask is None else self.mask[index : index + 1]), 0
 
     def channels(self, groups: list[int]) -> "Operator":
-        """Some of the G matrices of each sample."""
+        """Return an operator with only these of each sample's G matrices."""
         part = self.map(lambda tensor: tensor if tensor.shape[1] == 1 else tensor[:, groups])
         return part._resized(self.batch, len(groups), self.mask)
 
     def expanded(self, batch: int) -> "Operator":
-        """For a whole batch, from one that leaves the batch out."""
+        """Return the operator for a whole batch, where this one may have a batch size of 1."""
         mask = None if self.mask is None else self.mask.expand(batch, -1)
         return self.map(lambda tensor: tensor)._resized(batch, self.groups, mask)
 
     def masked(self, mask: Tensor) -> "Operator":
-        """With a mask, for an operator that has none."""
+        """Return a copy with this mask. The operator must have none of its own."""
         return self.map(lambda tensor: tensor)._resized(len(mask), self.groups, mask.to(self.device))
 
     def precise(self) -> Self:
-        """In double precision and outside autograd. Apple's GPUs have no doubles, so there it moves to the CPU."""
+        """Return a copy in double precision, outside autograd.
+
+        Apple's GPUs have no doubles, so there the copy is on the CPU.
+        """
         device = torch.device("cpu") if self.device.type == "mps" else self.device
         part = self.map(lambda t: t.detach().to(device).to(torch.complex128 if t.is_complex() else torch.float64))
         return part._resized(self.batch, self.groups, None if self.mask is None else self.mask.to(device))
@@ -123,7 +129,7 @@ class Operator(ABC):
 
 
 def indices(rows: slice, columns: slice, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Row and column numbers that broadcast to a block."""
+    """Return the row and column numbers of a block, shaped so that they broadcast against each other."""
     i, j = (torch.arange(part.start, part.stop, device=device) for part in (rows, columns))
     return i[:, None], j
 

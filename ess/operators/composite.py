@@ -1,4 +1,4 @@
-"""Operators that are made of others."""
+"""Compose operators from other operators."""
 
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -9,7 +9,7 @@ from ess.operators.base import Operator
 
 
 class Product(Operator):
-    """`factors[-1] @ … @ factors[0]`: the first factor meets the values first."""
+    """A Product is `factors[-1] @ … @ factors[0]`, so the first factor is applied to the values first."""
 
     def __init__(self, factors: Sequence[Operator]) -> None:
         self.factors, self.kind = list(factors), factors[0].kind

@@ -1,4 +1,4 @@
-"""Gated convolutions, `diag(post_gate) · M · diag(pre_gate)`, one per channel."""
+"""Describe gated convolutions, `diag(post_gate) · M · diag(pre_gate)`, with one matrix per channel."""
 
 from abc import abstractmethod
 from typing import Literal
@@ -11,7 +11,7 @@ from ess.operators.base import Kind, Operator, broadcast_shape
 
 
 class GatedFilter(Operator):
-    """`M[i, j] = toeplitz[i - j] + hankel[i + j]`. `weights` is (G, K), or (B, G, K) per sample."""
+    """A GatedFilter has `M[i, j] = toeplitz[i - j] + hankel[i + j]`. `weights` is (G, K), or (B, G, K) per sample."""
 
     kind: Kind = "convolution"
 
@@ -39,7 +39,7 @@ class GatedFilter(Operator):
 
     @abstractmethod
     def diagonals(self) -> tuple[Tensor, Tensor | None]:
-        """`toeplitz` for lags 1 - L … L - 1, and `hankel`, if any. Each is (B or 1, G, 2L - 1)."""
+        """Return `toeplitz` for the lags 1 - L … L - 1, and `hankel` or None. Each is (B or 1, G, 2L - 1)."""
 
     def _block(self, rows: slice, columns: slice) -> Tensor:
         toeplitz, hankel = self.diagonals()
@@ -59,16 +59,18 @@ class GatedFilter(Operator):
 
 
 class Convolution(GatedFilter):
-    """`y[i] = post_gate[i] Σ_lag kernel[lag] (pre_gate ⊙ u)[i - lag]`, as `zoo.ops.fft_conv` computes it.
+    """A Convolution is the operator of a gated convolution, as `zoo.ops.fft_conv` computes it.
+
+    Its output is `y[i] = post_gate[i] Σ_lag kernel[lag] (pre_gate ⊙ u)[i - lag]`.
 
     Args:
         kernel: (G, K) or (B, G, K). A `bidirectional` one has odd K, with lag 0 in the middle.
         mode: `causal`, `circular` or `bidirectional`.
-        pre_gate: (B, G, L), on the inputs.
-        post_gate: (B, G, L), on the outputs.
+        pre_gate: (B, G, L), which multiplies the inputs.
+        post_gate: (B, G, L), which multiplies the outputs.
         mask: (B, L) bool, True on real tokens.
-        length: L, where there is no gate or mask. None is the kernel's reach.
-        batch: B, likewise. None is the kernel's own.
+        length: L. None takes it from a gate or the mask, or else from the kernel's reach.
+        batch: B, where no kernel, gate or mask has a batch axis that gives it.
     """
 
     def __init__(
@@ -103,7 +105,7 @@ class Convolution(GatedFilter):
 
 
 class Modal(Convolution):
-    """A convolution whose past taps are `2 Re Σ_m residues_m exp(rates_m lag)`, beside a skip term at lag 0.
+    """A Modal is a convolution whose past taps are `2 Re Σ_m residues_m exp(rates_m lag)`, with a skip term at lag 0.
 
     `rates` and `residues` are complex, (G, M), so a state of 2M numbers computes it.
     """
@@ -127,7 +129,10 @@ class Modal(Convolution):
 
 
 class SpectralFilter(GatedFilter):
-    """`y = post_gate ⊙ F⁻¹(response ⊙ F(pre_gate ⊙ u))`, as `zoo.ops.spectral_filter` computes it."""
+    """A SpectralFilter is the operator of `zoo.ops.spectral_filter`.
+
+    It computes `y = post_gate ⊙ F⁻¹(response ⊙ F(pre_gate ⊙ u))`.
+    """
 
     def __init__(
         self,

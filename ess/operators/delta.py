@@ -1,4 +1,4 @@
-"""The gated delta rule (Yang, Kautz and Hatamizadeh, arXiv 2412.06464)."""
+"""Describe the gated delta rule (Yang, Kautz and Hatamizadeh, arXiv 2412.06464) as an operator."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,9 @@ from ess.operators.transitions import Householder
 
 
 class DeltaRule(StateSpace):
-    """`s_t = (I − β_t key_t key_tᵀ) (exp(log_decay_t) ⊙ s_{t−1}) + β_t key_t u_t` and `y_t = query_t · s_t`.
+    """A DeltaRule is the recurrence of the gated delta rule.
+
+    It computes `s_t = (I − β_t key_t key_tᵀ) (exp(log_decay_t) ⊙ s_{t−1}) + β_t key_t u_t` and `y_t = query_t · s_t`.
 
     `beta` is (B, G, L), and the others broadcast to (B, G, L, N). A masked position only decays the state.
     """

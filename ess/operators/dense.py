@@ -1,4 +1,4 @@
-"""Operators without a structure that spans positions."""
+"""Define the operators that have no structure across positions: plain matrices, attention and the identity."""
 
 from numbers import Integral
 
@@ -9,7 +9,7 @@ from ess.operators.base import Direction, Operator, indices
 
 
 class Dense(Operator):
-    """Any matrix, as an operator.
+    """A Dense wraps any matrix as an operator.
 
     Args:
         matrix: (B, G, L, L). One with fewer leading axes gets axes of size 1.
@@ -32,7 +32,7 @@ class Dense(Operator):
 
 
 class AttentionWeights(Dense):
-    """The weights of an attention layer, whose queries may see the keys in `visible`, (B, L, L).
+    """An AttentionWeights holds an attention layer's weights. `visible`, (B, L, L), says which keys each query sees.
 
     Its TSS counts the keys that some query across the cut sees, whatever the pattern: a window, or chunks.
     """
@@ -57,7 +57,7 @@ class AttentionWeights(Dense):
 
 
 class Identity(Operator):
-    """Leaves `values`, (B, G, L, P), as they are."""
+    """An Identity leaves `values`, (B, G, L, P), as they are."""
 
     reach = 0
 
@@ -71,7 +71,7 @@ class Identity(Operator):
 
 
 class Softmax(Operator):
-    """Attention weights, `softmax(query keyᵀ / √N)`, from two (B, G, L, N) tensors.
+    """A Softmax computes the attention weights `softmax(query keyᵀ / √N)` from two (B, G, L, N) tensors.
 
     With a `window`, a position sees those less than `window` away.
     """
@@ -86,7 +86,7 @@ class Softmax(Operator):
         super().__init__(*query.shape[:3], causal=causal, mask=mask)
 
     def attn_mask(self, rows: slice) -> Tensor:
-        """Which keys these rows see, (B or 1, 1, rows, L)."""
+        """Return which keys these rows may see, as (B or 1, 1, rows, L) bool."""
         i, j = indices(rows, slice(0, self.length), self.query.device)
         reach = self.window or self.length
         in_window = ((j > i - reach) & (j <= i if self.causal else j < i + reach))[None, None]

@@ -1,4 +1,4 @@
-"""A causal convolution whose kernel changes along the sequence."""
+"""Describe a causal convolution whose kernel changes along the sequence."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -12,7 +12,9 @@ from ess.operators.ragged import spans
 
 
 class PiecewiseConvolution(Operator):
-    """Each kernel, (B, G, K), serves the rows from the previous kernel's length up to its own. The last has L taps.
+    """A PiecewiseConvolution uses a different kernel for each range of rows.
+
+    Each kernel, (B, G, K), serves the rows from the previous kernel's length up to its own. The last has L taps.
 
     Rows count from a sample's first real token. The gates are (B, G, L).
     """
@@ -29,7 +31,7 @@ class PiecewiseConvolution(Operator):
         return self.weights.split(self.ends, dim=-1)
 
     def pieces(self) -> Iterator[tuple[int, Convolution]]:
-        """For a single sample: the row at which each kernel ends, and its convolution."""
+        """Yield the row at which each kernel ends, and its convolution. The operator must hold a single sample."""
         start = 0 if self.mask is None else int(spans(self.mask)[0])
         for end, kernel in zip(self.ends, self.kernels(), strict=True):
             piece = Convolution(kernel, pre_gate=self.pre_gate, post_gate=self.post_gate, mask=self.mask)

@@ -1,4 +1,4 @@
-"""A spectral filter on a padded batch, where each sample has a transform of its own length."""
+"""Describe a spectral filter on a padded batch, where each sample has a transform of its own length."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ from ess.operators.convolution import SpectralFilter
 
 
 class RaggedFilter(Operator):
-    """A `SpectralFilter` for each sample, from its first real token to its last.
+    """A RaggedFilter applies a `SpectralFilter` to each sample, from its first real token to its last.
 
     `response` is (B or 1, G, bins), and a sample takes as many of the first bins as it has. The gates are (B, G, L).
     """
@@ -52,13 +52,13 @@ class RaggedFilter(Operator):
 
 
 def spans(mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's first real position and the one past its last. Both are 0 where all is padding."""
+    """Return each row's first real position and the one past its last. Both are 0 for a row that is all padding."""
     starts = mask.int().argmax(1)
     return starts, torch.where(mask.any(1), mask.shape[1] - mask.flip(1).int().argmax(1), 0)
 
 
 def _overlap(wanted: slice, start: int, length: int) -> tuple[slice, tuple[int, int]]:
-    """The part of `wanted` inside a sample, in the sample's own positions, and the padding around it."""
+    """Return the part of `wanted` inside a sample, in the sample's own positions, and the padding around that part."""
     low, high = (min(max(bound - start, 0), length) for bound in (wanted.start, wanted.stop))
     before = min(max(start - wanted.start, 0), wanted.stop - wanted.start)
     return slice(low, high), (before, wanted.stop - wanted.start - before - (high - low))

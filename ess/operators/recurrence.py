@@ -1,4 +1,4 @@
-"""Linear recurrences with a diagonal transition."""
+"""Describe linear recurrences with a diagonal transition."""
 
 import torch
 from torch import Tensor
@@ -9,14 +9,16 @@ from ess.operators.transitions import Diagonal, sum_after
 
 
 class Recurrence(StateSpace):
-    """`s_t = exp(Δ_t log_decay_t) ⊙ s_{t-1} + Δ_t key_t u_t` and `y_t = query_t · s_t + skip u_t`.
+    """A Recurrence is a linear recurrence with a diagonal transition.
+
+    It computes `s_t = exp(Δ_t log_decay_t) ⊙ s_{t-1} + Δ_t key_t u_t` and `y_t = query_t · s_t + skip u_t`.
 
     Args:
-        query: It broadcasts to (B, G, L, N), for a state of size N. Give it size 1 along the axes that it shares.
-        key: Likewise.
-        log_decay: Likewise, and at most 0.
+        query: Reads the state, of size N. It broadcasts to (B, G, L, N), so give it size 1 along shared axes.
+        key: Writes to the state. It broadcasts as `query` does.
+        log_decay: The logarithm of the state's decay, at most 0. It broadcasts as `query` does.
         step: Δ, (B, G, L). None is 1.
-        skip: (G,), or None.
+        skip: The weight of the skip connection, (G,), or None.
         causal: With False the same features are scanned both ways, and the diagonal counts once.
         mask: (B, L) bool, True on real tokens. A masked position writes and reads nothing, and still decays the state.
     """
@@ -45,7 +47,7 @@ class Recurrence(StateSpace):
         return System(self._at_real(self.query), self._at_real(key), Diagonal(self._decays(log_decay)))
 
     def _lower_block(self, system: System, rows: slice, columns: slice) -> Tensor:
-        """`T[i, j] = Σ_n query[i, n] key[j, n] exp(Σ_{j < t ≤ i} log_decay[t, n])`
+        """Build a block of `T[i, j] = Σ_n query[i, n] key[j, n] exp(Σ_{j < t ≤ i} log_decay[t, n])`.
 
         The sums start afresh for each column, since a difference of long sums loses the weak decays.
         """
@@ -70,7 +72,10 @@ class Recurrence(StateSpace):
 
 
 class SelectiveScan(Recurrence):
-    """Mamba's recurrence: the channels share `B` and `C`, (B, L, N), and have their own `A`, (G, N), and steps."""
+    """A SelectiveScan is Mamba's recurrence.
+
+    The channels share `B` and `C`, (B, L, N), and have their own `A`, (G, N), and their own steps.
+    """
 
     step: Tensor
 

@@ -1,4 +1,4 @@
-"""Linear recurrences with any transition."""
+"""Describe linear recurrences with any transition."""
 
 from typing import NamedTuple, Self
 
@@ -10,7 +10,10 @@ from ess.operators.transitions import Matrix, Transition
 
 
 class System(NamedTuple):
-    """`s_t = A_t s_{t−1} + write_t u_t` and `y_t = read_t · s_t`, with any mask folded in and all L positions."""
+    """A System holds the terms of `s_t = A_t s_{t−1} + write_t u_t` and `y_t = read_t · s_t`.
+
+    Its tensors have all L positions, and any mask is already applied.
+    """
 
     read: Tensor  # (B or 1, G or 1, L, N)
     write: Tensor
@@ -20,7 +23,7 @@ class System(NamedTuple):
         return System(self.read.flip(2), self.write.flip(2), self.transition.map(lambda tensor: tensor.flip(2)))
 
     def scan(self, values: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The outputs for `values`, (B, G, L, P), a position at a time, and the final state, (B, G, N, P)."""
+        """Scan `values`, (B, G, L, P), a position at a time. Return the outputs and the last state, (B, G, N, P)."""
         values = values.to(torch.promote_types(torch.promote_types(values.dtype, self.write.dtype), torch.float32))
         state, outputs = values.new_zeros(self.write.shape[-1], 1) if state is None else state, []
         for t in range(values.shape[2]):
@@ -30,13 +33,15 @@ class System(NamedTuple):
 
 
 class StateSpace(Operator):
-    """`s_t = transition_t s_{t−1} + write_t u_t` and `y_t = read_t · s_t + skip u_t`: any linear recurrence.
+    """A StateSpace is a linear recurrence with any transition matrix.
+
+    It computes `s_t = transition_t s_{t−1} + write_t u_t` and `y_t = read_t · s_t + skip u_t`.
 
     Args:
-        read: It broadcasts to (B, G, L, N), for a state of size N. Give it size 1 along the axes that it shares.
-        write: Likewise.
-        transition: It broadcasts to (B, G, L, N, N).
-        skip: (G,), or None.
+        read: Reads the state, of size N. It broadcasts to (B, G, L, N), so give it size 1 along shared axes.
+        write: Writes to the state. It broadcasts as `read` does.
+        transition: Carries the state to the next position. It broadcasts to (B, G, L, N, N).
+        skip: The weight of the skip connection, (G,), or None.
         causal: With False the same features are scanned both ways, and the diagonal counts once.
         mask: (B, L) bool, True on real tokens. A masked position writes and reads nothing.
     """
@@ -63,14 +68,17 @@ class StateSpace(Operator):
         self._set_up({"read": read, "write": write, "transition": transition[..., 0]}, skip, causal, mask)
 
     def system(self) -> System:
-        """What everything that works on a recurrence goes by. A subclass with a cheaper transition overrides it."""
+        """Return the recurrence as a System, which is the form that scans and spectra are computed from.
+
+        A subclass with a cheaper transition overrides this.
+        """
         matrix = self.transition.expand(-1, -1, self.length, -1, -1)
         if self.mask is not None:
             matrix = torch.where(self.mask[:, None, :, None, None] | matrix.isfinite(), matrix, 0)
         return System(self._at_real(self.read), self._at_real(self.write), Matrix(matrix))
 
     def span(self, positions: slice) -> Self:
-        """The same recurrence over some of its positions, from an empty state."""
+        """Return the same recurrence over some of its positions, starting from an empty state."""
         part = self.map(lambda t: t[:, :, positions] if t.ndim > 2 and t.shape[2] > 1 else t)
         part.length = len(range(self.length)[positions])
         return part._resized(self.batch, self.groups, None if self.mask is None else self.mask[:, positions])
@@ -82,7 +90,7 @@ class StateSpace(Operator):
         return self.combine(system.scan(values)[0], later, system, values)
 
     def combine(self, earlier: Tensor, later: Tensor | None, system: System, values: Tensor) -> Tensor:
-        """The output from the scan in each direction, both of which include the diagonal, and the skip term."""
+        """Add up the scans of both directions and the skip term. Both scans include the diagonal, which counts once."""
         y = earlier
         if later is not None:
             y = y + later - (system.read.to(y.dtype) * system.write).sum(-1, keepdim=True) * values
@@ -99,13 +107,13 @@ class StateSpace(Operator):
         Operator.__init__(self, batch, groups, length, causal=causal, mask=mask)
 
     def _at_real(self, features: Tensor) -> Tensor:
-        """Zero where masked, with all positions and entries."""
+        """Zero the features at masked positions, and expand them to all L positions and N entries."""
         if self.mask is not None:
             features = torch.where(self.mask[:, None, :, None], features, 0)
         return features.expand(-1, -1, self.length, self.state_size)
 
     def _decays(self, log_decay: Tensor) -> Tensor:
-        """With all positions. A masked one still decays the state, unless it holds NaN."""
+        """Expand the log-decays to all L positions. A masked position still decays the state, unless it holds NaN."""
         if self.mask is not None:
             log_decay = torch.where(self.mask[:, None, :, None] | ~log_decay.isnan(), log_decay, 0)
         return log_decay.expand(-1, -1, self.length, -1)
@@ -119,6 +127,6 @@ class StateSpace(Operator):
         return block if self.skip is None else block + self.skip[..., None, None] * (i == j)
 
     def _lower_block(self, system: System, rows: slice, columns: slice) -> Tensor:
-        """Of the scan from the start. What lies above the diagonal does not matter."""
+        """Build a block of the forward scan's matrix. The caller ignores what lies above the diagonal."""
         impulses = torch.eq(*indices(slice(0, max(rows.stop, 1)), columns, self.device))
         return system.scan(impulses.expand(self.batch, self.groups, -1, -1))[0][:, :, rows]

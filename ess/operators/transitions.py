@@ -1,4 +1,4 @@
-"""The transitions `A_t` of linear recurrences.
+"""Define the transitions `A_t` of linear recurrences.
 
 Their tensors start with (B or 1, G or 1, L), or with whatever `map` has made of those axes.
 """
@@ -15,14 +15,14 @@ from torch import Tensor
 class Transition(ABC):
     @abstractmethod
     def apply(self, states: Tensor) -> Tensor:
-        """`A @ states`, for (..., N, P) with the same leading axes."""
+        """Compute `A @ states`, for states of (..., N, P) with the same leading axes as the transition."""
 
     @abstractmethod
     def transposed(self) -> Self: ...
 
     @abstractmethod
     def distance_from_identity(self, size: int) -> Tensor:
-        """The Frobenius norm of `A − I`, for a state of that size."""
+        """Return the Frobenius norm of `A − I`, for a state of that size."""
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -35,9 +35,10 @@ class Transition(ABC):
         return self.map(lambda tensor: tensor.select(axis, position))
 
     def over_stretches(self, rows: Tensor, is_real: Tensor) -> tuple[Tensor, "Transition"]:
-        """For stretches of n positions, (B, G, stretches, n): each row moved to its stretch's end, and the product.
+        """Carry each row to the end of its stretch. Return those rows, and the product of each stretch's transitions.
 
-        `rows` ends with N. Positions where `is_real`, (stretches, n), is False are passed over.
+        A stretch is n consecutive positions. The leading axes are (B, G, stretches, n), and `rows` ends with N.
+        Positions where `is_real`, (stretches, n), is False are passed over.
         """
         backward, moved = self.transposed(), []
         product = torch.eye(rows.shape[-1], dtype=rows.dtype, device=rows.device)  # transposed, of the later positions
@@ -64,7 +65,7 @@ class Matrix(Transition):
 
 @dataclass(frozen=True, eq=False)
 class Diagonal(Transition):
-    """`diag(exp(log_decay))`"""
+    """A Diagonal is the transition `diag(exp(log_decay))`."""
 
     log_decay: Tensor  # (..., N or 1)
 
@@ -85,7 +86,7 @@ class Diagonal(Transition):
 
 @dataclass(frozen=True, eq=False)
 class Householder(Transition):
-    """`(I − β key keyᵀ) diag(exp(log_decay))`, the transition of a delta rule."""
+    """A Householder is the transition of a delta rule, `(I − β key keyᵀ) diag(exp(log_decay))`."""
 
     key: Tensor  # (..., N)
     beta: Tensor  # (..., 1)
@@ -109,6 +110,6 @@ class Householder(Transition):
 
 
 def sum_after(terms: Tensor) -> Tensor:
-    """For each position on the axis before the last, the sum of the later terms."""
+    """Return the sum of the later terms at each position. Positions lie on the axis before the last."""
     later = torch.cat([terms[..., 1:, :], torch.zeros_like(terms[..., :1, :])], dim=-2)
     return later.flip(-2).cumsum(-2).flip(-2)

@@ -1,1 +1,1 @@
-"""What an audit found, as data, tables, plots and a page."""
+"""Present what an audit found as data, tables, plots and a page."""

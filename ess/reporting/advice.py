@@ -1,4 +1,4 @@
-"""What each reading means, and what to try. docs/audit.md lists the runs on which each piece of advice was tried.
+"""Say what each reading means, and what to try. docs/audit.md lists the runs on which each piece of advice was tried.
 
 `report.facts` says what was audited. `run` is a run's folder, and `command` holds the words after `zoo audit`.
 `state_options` gives, by layer, the setting that sizes its state, and `can_penalise` says whether a decay penalty can
@@ -23,7 +23,10 @@ HIGH_ACCURACY = 0.9
 
 
 class Advice(NamedTuple):
-    """What to make of some layers. `meaning` holds for any model, so that a sweep can say it once."""
+    """An Advice says what the reading of some layers means, and what to try.
+
+    `meaning` holds for any model, so that a sweep can say it once.
+    """
 
     meaning: str
     detail: str = ""
@@ -32,14 +35,14 @@ class Advice(NamedTuple):
 
 
 class Case(NamedTuple):
-    """The layers, in one model or in several, that get the same words."""
+    """A Case names the layers, in one model or in several, that get the same advice."""
 
     layers: str
     advice: Advice
 
 
 class Topic(NamedTuple):
-    """One reading with its meaning, and the cases that have it."""
+    """A Topic holds one reading, its meaning, and the cases that have it."""
 
     reading: str
     meaning: str
@@ -183,7 +186,7 @@ def _smaller_state(report: Findings, layers: list[Measurement]) -> tuple[str, st
     if "run" not in report.facts or layers[0].causal is None or not _is_accurate(report):
         return "", ""
     settings = [word for word in report.facts.get("command", [])[1:] if word.startswith(("plugins=", "task."))]
-    return "To find how much of it the accuracy needs", shlex.join(["zoo", "truncate", report.facts["run"], *settings])
+    return "To find how much state the accuracy needs", shlex.join(["zoo", "truncate", report.facts["run"], *settings])
 
 
 def _again(report: Findings, **options: int) -> str:

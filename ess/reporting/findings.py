@@ -1,4 +1,4 @@
-"""What an audit found."""
+"""Hold what an audit found, and summarise it over layers."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ PER_CHANNEL: tuple[Metric, ...] = ("tolerance", "causal", "tss", "ceiling", "uti
 
 
 class Picture(NamedTuple):
-    """A square from the diagonal of one matrix, to two digits."""
+    """A Picture holds a square from the diagonal of one matrix, rounded to two digits."""
 
     layer: str
     channel: int
@@ -28,7 +28,7 @@ class Picture(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Findings:
-    """The measurements of one model, and the figures that follow from them."""
+    """A Findings holds the measurements of one model, and computes the figures that follow from them."""
 
     name: str
     measurements: list[Measurement]
@@ -53,11 +53,14 @@ class Findings:
     def average(
         self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None
     ) -> float:
-        """The mean over inputs, channels, cuts and layers."""
+        """Return the metric's mean over inputs, channels, cuts and layers."""
         return _mean(self._per_layer(Measurement.average, metric, direction, tol))
 
     def total(self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None) -> float:
-        """As `average`, with the sum over a layer's channels. An operator that P channels share counts P times."""
+        """Return the metric's sum over a layer's channels, averaged over inputs, cuts and layers.
+
+        An operator that P channels share counts P times.
+        """
         totals = self._per_layer(Measurement.total, metric, direction, tol)
         if metric == "entropy":
             by_layer = {one.layer: 0.0 for one in self.jacobians}  # a causal layer sends nothing backward
@@ -67,14 +70,17 @@ class Findings:
         return _mean(totals)
 
     def max(self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None) -> float:
-        """The largest, over cuts and layers, of the mean over inputs and channels."""
+        """Return the largest value, over cuts and layers, of the metric's mean over inputs and channels."""
         peaks = self._per_layer(Measurement.max, metric, direction, tol)
         return max((peak for peak in peaks if not math.isnan(peak)), default=math.nan)
 
     def interval(
         self, metric: Metric = "entropy", *, direction: Direction = "forward", tol: float | None = None
     ) -> tuple[float, float]:
-        """The 95% interval of `average`, for the sampling of inputs, channels and cuts. NaN for a single input."""
+        """Return the 95% interval of `average`, for the sampling of inputs, channels and cuts.
+
+        Both bounds are NaN for a single input.
+        """
         index, layers = self._tolerance_index(metric, tol), self.main_branches(direction)
         causal_layers = len(self.main_branches("forward")) - len(layers)
         return interval([(one, one.values(metric, index)) for one in layers], causal_layers)
@@ -100,7 +106,7 @@ class Findings:
         ] + [_jacobian_summary(one) for one in self.jacobians]
 
     def records(self) -> list[dict[str, Any]]:
-        """A row for each input, channel and cut of every operator, as `pandas.DataFrame` takes them."""
+        """Return a row for each input, channel and cut of every operator, as `pandas.DataFrame` takes them."""
         rows = []
         for one in self.measurements:
             columns = {metric: one.values(metric) for metric in ("entropy", "causal", "tss", "ceiling", "utilisation")}
@@ -149,7 +155,7 @@ class Findings:
         direction: Direction,
         tol: float | None,
     ) -> list[float]:
-        """A causal layer sends nothing backward, and counts as 0 there."""
+        """Return `figure` for each layer. A causal layer sends nothing backward, and counts as 0 in that direction."""
         index = self._tolerance_index(metric, tol)
         figures = [figure(one, metric, index) for one in self.main_branches(direction)]
         return figures + [0.0] * (len(self.main_branches("forward")) - len(figures))
@@ -160,7 +166,7 @@ class Findings:
         if tol is not None and metric != "tolerance":
             raise AuditError(f"tol is for the metric 'tolerance', not {metric!r}.")
         if tol is not None and tol not in self.tols:
-            raise AuditError(f"This audit has the tolerances {self.tols}, and not {tol}.")
+            raise AuditError(f"This audit has the tolerances {self.tols}. Pick one, or audit again with tol={tol}.")
         return 0 if tol is None else self.tols.index(tol)
 
 

@@ -1,4 +1,4 @@
-"""The numbers of one operator, or of one layer's Jacobian, in one direction, and their summaries."""
+"""Hold and summarise the numbers of one operator, or of one layer's Jacobian, in one direction."""
 
 import math
 from dataclasses import dataclass, fields
@@ -15,7 +15,7 @@ Metric = Literal["entropy", "tolerance", "causal", "tss", "ceiling", "utilisatio
 
 @dataclass(frozen=True, eq=False)
 class _Stored:
-    """A dataclass whose tensors are stored as nested lists."""
+    """This base class converts a dataclass to and from JSON, with its tensors as nested lists."""
 
     def to_json(self) -> dict[str, Any]:
         stored = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -33,7 +33,10 @@ class _Stored:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Measurement(_Stored):
-    """Tensors are float64 on the CPU, and NaN at cuts outside a sample."""
+    """A Measurement holds the numbers of one operator in one direction.
+
+    Its tensors are float64 on the CPU, and NaN at cuts outside a sample.
+    """
 
     layer: str
     branch: str
@@ -68,7 +71,7 @@ class Measurement(_Stored):
         return self.cuts if self.input_cuts is None else self.input_cuts[sample]
 
     def values(self, metric: Metric, tolerance: int = 0) -> Tensor:
-        """(inputs, channels, cuts). `tolerance` is an index into the report's tolerances."""
+        """Return a metric as (inputs, channels, cuts). `tolerance` is an index into the report's tolerances."""
         missing = torch.full_like(self.entropy, torch.nan)
         known = {
             "entropy": self.entropy,
@@ -97,11 +100,11 @@ class Measurement(_Stored):
         return max(curve[~curve.isnan()].tolist(), default=math.nan)
 
     def estimation_error(self) -> float:
-        """Relative, of the matrix-free estimate."""
+        """Return the relative error of the matrix-free estimate, or 0 if nothing was estimated."""
         return 0.0 if self.entropy_error is None else _share(self.entropy_error, self.entropy)
 
     def coverage(self) -> str:
-        """What was exact, sampled or estimated, in words."""
+        """Say in words what was exact, sampled or estimated."""
         if self.entropy_error is not None:
             method = f"estimated ±{self.estimation_error():.1%}"
         else:
@@ -112,13 +115,13 @@ class Measurement(_Stored):
 
 @dataclass(frozen=True, eq=False)
 class JacobianMeasurement(_Stored):
-    """A layer's entropy-ESS by its Jacobian. It is a total over channels, and has no figure per channel."""
+    """A JacobianMeasurement holds a layer's entropy-ESS by its Jacobian: a total, with no figure per channel."""
 
     layer: str
     direction: Direction
     length: int
     inputs: list[int]  # those of the batch that were measured
-    input_cuts: list[list[int]]  # of each. 0 is no cut
+    input_cuts: list[list[int]]  # the cuts of each input. 0 is no cut
     totals: Tensor  # (inputs, cuts), NaN at cuts outside a sample
     errors: Tensor  # absolute
 
@@ -143,12 +146,15 @@ class JacobianMeasurement(_Stored):
 
 
 def peak_ess(layers: list[Measurement]) -> float:
-    """The ESS of the busiest head or channel, at its highest cut: one size must serve them all."""
+    """Return the ESS of the busiest head or channel at its highest cut, since one state size must serve them all."""
     return max(float(one.entropy.nanmean(0).nan_to_num().max()) for one in layers)
 
 
 def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Add what that format lacked. Its inputs shared their cuts, and a state shows as a TSS that does not vary."""
+    """Add the fields that a measurement in format 1 lacks.
+
+    In that format all inputs share their cuts, and a fixed state shows as a TSS that does not vary.
+    """
     sizes = {size for row in stored["tss"] for size in row if size is not None}
     is_fixed = stored["causal"] is not None or (len(sizes) == 1 and len(stored["cuts"]) > 1)
     sides = [min(cut, stored["length"] - cut) for cut in stored["cuts"]]
@@ -165,7 +171,7 @@ def _share(errors: Tensor, values: Tensor) -> float:
 
 
 def _nulls(values: Any) -> Any:
-    """JSON has no NaN."""
+    """Replace each NaN with None, since JSON has no NaN."""
     return [_nulls(value) for value in values] if isinstance(values, list) else None if math.isnan(values) else values
 
 

@@ -1,4 +1,4 @@
-"""Reports side by side on one self-contained HTML page."""
+"""Show reports side by side on one self-contained HTML page."""
 
 import base64
 import math
@@ -84,7 +84,7 @@ def _model(report: Findings, *, is_alone: bool) -> dict[str, Any]:
 
 
 def _bars(report: Findings) -> list[dict[str, Any]]:
-    """The rows of the summary, each with its lengths in percent of one scale."""
+    """Return the rows of the summary, each with the lengths of its bar and marks in percent of a shared scale."""
     rows = report.summary()[: len(report.measurements)]
     for row, one in zip(rows, report.measurements, strict=True):
         before = report.before_training(one)

@@ -1,4 +1,4 @@
-"""The figures of a report, as SVG. Names and tokens are drawn as plain text, never as maths."""
+"""Draw the figures of a report as SVG. Names and tokens are drawn as plain text, never as maths."""
 
 import io
 import warnings
@@ -46,7 +46,7 @@ def svg(draw: Callable[[Axes, Shown], None], shown: Shown, size: tuple[float, fl
 
 
 def by_position(axes: Axes, report: Findings) -> None:
-    """Each layer's ESS under its ceiling."""
+    """Draw each layer's ESS against position, under its ceiling."""
     colours = _colours(report)
     for one in report.measurements:
         marker = "." if len(one.cuts) < 10 else ""
@@ -68,7 +68,7 @@ def by_position(axes: Axes, report: Findings) -> None:
 
 
 class Curve(NamedTuple):
-    """One layer's ESS against position, in one of the models on a page."""
+    """A Curve holds one layer's ESS against position, for one of the models on a page."""
 
     model: int
     label: str
@@ -109,7 +109,7 @@ def panel_grid(curves: Sequence[Curve]) -> tuple[int, int]:
 
 
 def by_channel(axes: Axes, report: Findings) -> None:
-    """A row per layer and a cell per measured head or channel, as a share of the ceiling."""
+    """Draw ESS as a share of the ceiling, with a row per layer and a cell per measured head or channel."""
     layers = [one for one in report.measurements if one.direction == "forward"]
     for row, one in enumerate(layers):
         shares = (one.entropy.nanmean((0, 2)) / one.average("ceiling")).numpy()
@@ -153,7 +153,7 @@ def operator(axes: Axes, report: Findings) -> None:
 
 
 def by_token(axes: Axes, report: Findings) -> None:
-    """Total tolerance-ESS after each token of the first input, as the mean over layers, and its dips."""
+    """Draw the total tolerance-ESS after each token of the first input, as the mean over layers, and its dips below."""
     assert report.tokens is not None
     layers = report.main_branches("forward")
     cuts, figure = layers[0].cuts, axes.figure
@@ -192,7 +192,7 @@ def _plasma(share: float) -> tuple[float, ...]:
 
 
 def _label(text: str, characters: int = 24) -> str:
-    """Short, and with control characters spelt out: XML forbids them."""
+    """Shorten a label, and spell out its control characters, which XML forbids."""
     printable = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     printable = printable if len(printable) <= characters else f"…{printable[1 - characters :]}"
     return f"\u200b{printable}"  # a legend would skip a label that starts with "_"

@@ -1,6 +1,6 @@
-"""The verdict on a layer.
+"""Give each layer a reading: a verdict, such as saturated or collapsed, on how much of its state it uses.
 
-It compares ESS with a fixed state, and only at cuts with ample tokens on both sides, so length alone does not move it.
+A reading compares ESS with a fixed state, only at cuts with ample tokens on both sides, so length does not move it.
 The state of full attention or of a long convolution grows with the input: any share of it would fall with the length.
 """
 
@@ -36,7 +36,10 @@ def reading(one: Measurement, saturated: float, collapsed: float) -> Reading:
 
 
 def share_of_state(one: Measurement) -> tuple[float, float]:
-    """The interval that decides a reading. It is NaN where there is none."""
+    """Return the 95% interval of ESS as a share of the fixed state, which decides the reading.
+
+    Both bounds are NaN where there is no such interval.
+    """
     if one.state_size is None or one.window:
         return math.nan, math.nan
     is_inner = _is_inner(one)
@@ -48,7 +51,7 @@ def _is_inner(one: Measurement) -> Tensor:
 
 
 def _rise(one: Measurement) -> float:
-    """By how much of the state ESS rose over the last doubling of the tokens around a cut."""
+    """Return how much ESS rose, as a share of the state, over the last doubling of the tokens around a cut."""
     ess, most = one.entropy.nanmean(1), one.nearer_side.max()
     nearer, further = (
         ess[(most / (2 * n) < one.nearer_side) & (one.nearer_side <= most / n)].nanmean() for n in (2, 1)

@@ -1,4 +1,4 @@
-"""An audit's report: printing it, saving it and opening it."""
+"""Print, save and load an audit's report."""
 
 import json
 import os
@@ -17,7 +17,7 @@ TOTALS = ("layer", "branch", "direction", "method", "total")
 
 
 class Report(Findings):
-    """What `audit` returns and `Report.load` opens. It prints as a table, and shows as one in a notebook.
+    """A Report is what `audit` returns and `Report.load` opens. It prints as a table, and shows as one in a notebook.
 
     The model's figures take one `direction`, and the first branch of each layer. A `metric` is "entropy",
     "tolerance" (at `tol`, by default the audit's first), "causal", "tss", "ceiling" or "utilisation".
@@ -25,18 +25,18 @@ class Report(Findings):
     """
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As JSON."""
+        """Write the report as JSON, which `Report.load` reads."""
         _write(path, to_json([self]))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        """As the self-contained page that `zoo audit` writes."""
-        from ess.reporting.page import render  # it loads matplotlib
+        """Write the report as a self-contained HTML page, like the one that `zoo audit` writes."""
+        from ess.reporting.page import render  # imported late, because it loads matplotlib
 
         _write(path, render([self]))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, name: str | None = None) -> "Report":
-        """`name` picks one report from an audit of several models."""
+        """Read a report from its JSON file. `name` picks one report from an audit of several models."""
         try:
             stored = json.loads(Path(path).read_bytes())
             if stored["format"] > FORMAT:

@@ -1,4 +1,4 @@
-"""The 95% interval of an average over sampled inputs, channels and cuts.
+"""Compute the 95% interval of an average over sampled inputs, channels and cuts.
 
 Three variances add up, with Welch and Satterthwaite's degrees of freedom:
 
@@ -20,7 +20,7 @@ Variance = tuple[float, float]  # of a mean, and its degrees of freedom
 
 def margin_of(variances: Sequence[Variance]) -> float:
     """Return half the width of the 95% interval of a sum of means, by Student's t as in Welch's test."""
-    from scipy.special import stdtrit  # a layer needs only torch
+    from scipy.special import stdtrit  # imported late, so that using a layer needs only torch
 
     total = sum(variance for variance, _ in variances)
     spread = sum((variance / total) ** 2 / freedom for variance, freedom in variances) if total else 0
@@ -29,9 +29,9 @@ def margin_of(variances: Sequence[Variance]) -> float:
 
 
 def interval(layers: Sequence[tuple[Measurement, Tensor]], zeros: int = 0) -> tuple[float, float]:
-    """For the mean over layers, each with its values, (inputs, channels, cuts). `zeros` more layers count as 0.
+    """Return the 95% interval of the mean over layers. Each layer comes with its values, (inputs, channels, cuts).
 
-    It is NaN for a single input, or a single channel of several.
+    `zeros` more layers count as 0. The interval is NaN for a single input, or for a single channel of several.
     """
     layers = [(one, values) for one, values in layers if not values.isnan().all()]
     if not layers:
@@ -71,7 +71,10 @@ def _of_mean(values: Tensor) -> Variance:
 
 
 def _of_shared_cuts(one: Measurement, values: Tensor) -> Variance | None:
-    """From successive differences, the usual estimate for a systematic sample."""
+    """Estimate the variance from sampling cuts that all inputs share, or return None if they share no sample.
+
+    It uses successive differences, the usual estimate for a systematic sample.
+    """
     if one.input_cuts is None or any(own != one.input_cuts[0] for own in one.input_cuts):
         return None
     curve = values.nanmean((0, 1))

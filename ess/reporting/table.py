@@ -1,4 +1,4 @@
-"""A report as a table, in plain text and in HTML."""
+"""Format a report as a table, in plain text and in HTML."""
 
 import html
 import math
@@ -29,7 +29,7 @@ def shares(bounds: tuple[float, float]) -> str:
 
 
 def layer_rows(report: Findings) -> list[dict[str, str]]:
-    """The cells of the table, without the columns that nothing fills."""
+    """Return the cells of the layers' table, without the columns that are empty."""
     rows, tolerance = [], f"σ>{report.tols[0]:g}" + ("σ₁" if report.relative else "")
     for one, row in zip(report.measurements, report.summary(), strict=False):  # the Jacobians' rows come last
         before, about = report.before_training(one), "≈" if one.method == "estimated" else ""
@@ -104,7 +104,7 @@ def footnotes(report: Findings) -> list[str]:
 
 
 def not_measured(report: Findings) -> list[str]:
-    """A sentence for each reason."""
+    """Return a sentence for each reason why layers were not measured."""
     by_reason: dict[str, list[str]] = {}
     for layer, reason in report.unmeasured.items():
         by_reason.setdefault(reason, []).append(layer)
@@ -112,7 +112,10 @@ def not_measured(report: Findings) -> list[str]:
 
 
 def layer_names(layers: Sequence[Measurement], report: Findings | None = None) -> str:
-    """With a `report`, a direction is named where its layer's other one is not among them."""
+    """List the layers' names for a sentence.
+
+    With a `report`, a name also gets its direction if the layer's other direction is not among `layers`.
+    """
     if report is not None and len(layers) == len(report.measurements) > 1 and not report.jacobians:
         return "every layer"
     others = {one.name for one in report.measurements if one not in layers} if report else set()
@@ -120,7 +123,7 @@ def layer_names(layers: Sequence[Measurement], report: Findings | None = None) -
 
 
 def joined(names: Sequence[str]) -> str:
-    """`layers 1, 3` for `layer 1` and `layer 3`."""
+    """Join names with commas, and shorten `layer 1` and `layer 3` to `layers 1, 3`."""
     names = list(dict.fromkeys(names))
     if len(names) > 1 and all(name.startswith("layer ") for name in names):
         return "layers " + ", ".join(name.removeprefix("layer ") for name in names)
@@ -128,7 +131,7 @@ def joined(names: Sequence[str]) -> str:
 
 
 def comparison(reports: Sequence[Findings]) -> str:
-    """A row for each model and direction."""
+    """Return a table that compares the reports, with a row for each model and direction."""
     rows = [
         {
             "model": report.label,
@@ -157,7 +160,7 @@ def title(report: Findings) -> str:
 
 
 def aligned(rows: Sequence[dict[str, str]]) -> str:
-    from rich.console import Console  # a layer needs only torch
+    from rich.console import Console  # imported late, so that using a layer needs only torch
     from rich.table import Column, Table
     from rich.text import Text
 

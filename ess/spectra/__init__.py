@@ -1,1 +1,1 @@
-"""The singular values of the blocks that cross cuts: exact, by QR factors, or by Lanczos."""
+"""Compute the singular values of the blocks that cross cuts: exactly, by QR factors, or by Lanczos."""

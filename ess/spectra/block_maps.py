@@ -1,4 +1,4 @@
-"""A block of a long convolution as a linear map, applied by FFT and never built."""
+"""Treat a block of a long convolution as a linear map, which is applied by FFT and never built."""
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ from ess.spectra.exact import checked_finite
 
 
 def has_block_map(op: Operator) -> bool:
-    """Whether the operator's samples are real convolutions, or products of them."""
+    """Test whether the operator's samples are real convolutions, or products of them."""
     if isinstance(op, Convolution) and any(tensor.is_complex() for tensor in op.tensors()):
         return False
     if isinstance(op, RaggedFilter | PiecewiseConvolution):
@@ -19,7 +19,7 @@ def has_block_map(op: Operator) -> bool:
 
 
 class BlockMap:
-    """`op[rows, columns]` for one sample and channel. Vectors are rows: (count, size)."""
+    """A BlockMap multiplies vectors by `op[rows, columns]`, for one sample and channel. Vectors are (count, size)."""
 
     def __init__(self, op: Operator, rows: slice, columns: slice) -> None:
         factors = op.factors if isinstance(op, Product) else [op]
@@ -65,7 +65,10 @@ class _FilterMap:
 
 
 class _PiecewiseMap:
-    """The pieces' blocks, one under the other. The first also takes the rows of padding before it, which are zero."""
+    """A _PiecewiseMap stacks the blocks of the pieces, one under the other.
+
+    The first block also takes the rows of padding before it, which are zero.
+    """
 
     def __init__(self, op: Operator, rows: slice, columns: slice) -> None:
         assert isinstance(op, PiecewiseConvolution)

@@ -1,4 +1,4 @@
-"""Cuts. The cut `i` lies between positions `i - 1` and `i`, and its block is all that crosses it:
+"""Choose and check cuts. The cut `i` lies between positions `i - 1` and `i`, and its block is all that crosses it:
 
 forward:  T[i:, :i]        backward:  T[:i, i:]
 """
@@ -27,7 +27,7 @@ def checked_cuts(cuts: Cuts, length: int) -> list[int]:
     try:
         numbers = [operator.index(cut) for cut in (listed if isinstance(listed, Iterable) else [listed])]
     except TypeError:
-        raise AuditError(f"Cuts are whole positions, not {cuts!r}.") from None
+        raise AuditError(f"cuts must be whole positions, such as [64, 128], not {cuts!r}.") from None
     for cut in numbers:
         if not 1 <= cut < length:
             raise AuditError(f"The cut {cut} is out of range: at length {length}, cuts run from 1 to {length - 1}.")
@@ -42,7 +42,7 @@ def distinct_cuts(cuts: Cuts, length: int) -> list[int]:
 
 
 def real_spans(op: Operator) -> list[tuple[int, int]]:
-    """Each sample's first real position, and the one past its last."""
+    """Return each sample's first real position, and the one past its last."""
     if op.mask is None:
         return [(0, op.length)] * op.batch
     starts, ends = spans(op.mask)
@@ -50,9 +50,9 @@ def real_spans(op: Operator) -> list[tuple[int, int]]:
 
 
 def sampled_cuts(count: int, spans: list[tuple[int, int]], seed: int) -> list[list[int]]:
-    """`count` evenly spaced cuts within each span, from a random offset, so that every cut is equally likely.
+    """Draw `count` evenly spaced cuts within each span, from a random offset, so that every cut is equally likely.
 
-    The spans' offsets interleave, so that together they make a finer grid. One with fewer cuts is filled up with 0.
+    The spans' offsets interleave, so that together they make a finer grid. A span with fewer cuts is padded with 0.
     """
     draw, inside = random.Random(seed), [n for n, (start, end) in enumerate(spans) if end - start > 1]
     shift, table = draw.random(), [[0] * count for _ in spans]
@@ -64,32 +64,32 @@ def sampled_cuts(count: int, spans: list[tuple[int, int]], seed: int) -> list[li
 
 
 def middle_cuts(count: int, start: int, end: int) -> list[int]:
-    """At most `count` cuts at the middles of equal stretches, where `sampled_cuts` lie on average."""
+    """Return at most `count` cuts at the middles of equal stretches, which is where `sampled_cuts` lie on average."""
     cuts = range(start + 1, end)
     return list(cuts) if count >= len(cuts) else [cuts[len(cuts) * (2 * k + 1) // (2 * count)] for k in range(count)]
 
 
 def crossing(end: int, cut: int, direction: Direction, reach: int | None = None, start: int = 0) -> tuple[slice, slice]:
-    """The rows and columns of a cut's block, between `start` and `end` and no further than `reach` from it."""
+    """Return the rows and columns of a cut's block, between `start` and `end` and within `reach` of the cut."""
     reach = end if reach is None else max(reach, 1)
     before, after = slice(max(cut - reach, start), cut), slice(cut, min(cut + reach, end))
     return (after, before) if direction == "forward" else (before, after)
 
 
 def as_table(op: Operator, cuts: CutTable) -> Tensor:
-    """(B, cuts)"""
+    """Return the cuts as a tensor with a row for each sample, (B, cuts)."""
     return torch.tensor(cuts, dtype=torch.int64).expand(op.batch, -1)
 
 
 def tokens_around(op: Operator, cuts: CutTable) -> tuple[Tensor, Tensor]:
-    """The real tokens before and after each cut, both (B, cuts), on the CPU."""
+    """Count the real tokens before and after each cut. Both counts are (B, cuts), on the CPU."""
     real = torch.ones(op.batch, op.length, dtype=torch.bool) if op.mask is None else op.mask.cpu()
     before = F.pad(real.cumsum(1), (1, 0)).gather(1, as_table(op, cuts))
     return before, real.sum(1, keepdim=True) - before
 
 
 def limits(op: Operator, cuts: CutTable, direction: Direction, window: int | None = None) -> tuple[Tensor, Tensor]:
-    """The TSS, and the ceiling that no ESS can pass. Both are (B, cuts), and NaN outside a sample."""
+    """Return the TSS, and the ceiling that no ESS can pass. Both are (B, cuts), and NaN outside a sample."""
     before, after = tokens_around(op, cuts)
     tss = op.theoretical_state(as_table(op, cuts), before if direction == "forward" else after, direction)
     if op.causal and direction == "backward":
@@ -100,7 +100,7 @@ def limits(op: Operator, cuts: CutTable, direction: Direction, window: int | Non
 
 
 def fixed_state(op: Operator) -> int | None:
-    """The TSS that no longer input would raise, if these inputs show one."""
+    """Return the TSS that a longer input would not raise, or None if these inputs show no such limit."""
     if op.state_size is not None:
         return op.state_size
     if isinstance(op, Softmax):  # it knows its window, however long the inputs are

@@ -1,4 +1,4 @@
-"""Exact singular values of the blocks that cross cuts, and the two ways to count them."""
+"""Compute the exact singular values of the blocks that cross cuts, and count them by entropy or by tolerance."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,28 +18,28 @@ CUTS_AT_ONCE = 256  # of a recurrence; more would leave the cache
 
 
 class Spectra(NamedTuple):
-    """Singular values, (channels, cuts, ·), for one sample and some of its channels and cuts."""
+    """A Spectra holds the singular values, (channels, cuts, ·), for one sample and some of its channels and cuts."""
 
     sample: int
-    channels: slice  # of those that were asked for
-    cuts: list[int]  # likewise, as indices
+    channels: slice  # into the channels that were asked for
+    cuts: list[int]  # indices into the cuts that were asked for
     values: Tensor
     state_values: Tensor | None  # of the map from the past to the state, for a recurrence
 
 
 def entropy_count(values: Tensor) -> Tensor:
-    """`exp(-Σ p ln p)` with `p = σ / Σσ` along the last axis, and 0 for a zero block."""
+    """Return `exp(-Σ p ln p)` with `p = σ / Σσ` along the last axis, or 0 for a zero block."""
     total = values.sum(-1, keepdim=True)
     return torch.where(total[..., 0] > 0, torch.special.entr(values / total).sum(-1).exp(), 0)
 
 
 def tolerance_count(values: Tensor, tol: float, relative: bool) -> Tensor:
-    """How many of the values, which come largest first, exceed `tol` (times the largest, if relative)."""
+    """Count the values that exceed `tol`, or `tol` times the largest if `relative`. They must come largest first."""
     return (values > (tol * values[..., :1] if relative else tol)).sum(-1).to(values.dtype)
 
 
 def samples_of(op: Operator, cuts: CutTable) -> Iterator[tuple[int, Operator, list[int], list[int]]]:
-    """Each sample's number and operator, and the cuts inside it: as indices, and in its own positions."""
+    """Yield each sample's number, its operator, and the cuts inside it, both as indices and as its own positions."""
     (before, after), table = tokens_around(op, cuts), as_table(op, cuts)
     for sample in range(op.batch):
         if inside := (before[sample] * after[sample]).nonzero()[:, 0].tolist():
@@ -57,7 +57,10 @@ def exact_spectra(
     window: int | None = None,
     with_state: bool = False,
 ) -> Iterator[Spectra]:
-    """A few channels at a time, within `memory`. A `window` keeps only that much on each side of a cut."""
+    """Yield the singular values at the cuts, a few channels at a time so as to stay within `memory`.
+
+    A `window` keeps only that many positions on each side of a cut.
+    """
     for sample, whole, inside, own_cuts in samples_of(op, cuts):
         (span,) = real_spans(whole)
         size = bytes_per_channel(whole, own_cuts, direction, window, span)

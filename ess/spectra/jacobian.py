@@ -1,4 +1,4 @@
-"""A block of a function's Jacobian as a linear map, which is applied by autograd and never built.
+"""Treat a block of a function's Jacobian as a linear map, which is applied by autograd and never built.
 
 A product with the transpose is a backward pass. That pass is linear in its cotangent, so differentiating it once more
 gives a product with the Jacobian itself. Through a loop over positions that takes quadratic time, so a long loop runs
@@ -36,7 +36,10 @@ ROUND_OFF = 16  # times the dtype's epsilon: what an FFT leaks across a cut, as 
 
 
 class Jacobian:
-    """The Jacobian of a function at one input, (L, D). A batch of copies of that input serves many vectors at once."""
+    """A Jacobian multiplies vectors by the Jacobian of a function at one input, (L, D).
+
+    A batch of copies of that input serves many vectors at once.
+    """
 
     def __init__(self, function: Function, x: Tensor, effort: Effort, memory: int) -> None:
         if x.dtype not in (torch.float32, torch.float64):
@@ -90,7 +93,10 @@ class Jacobian:
         return outputs
 
     def _choose_product(self, *, is_long_loop: bool) -> None:
-        """Take the first way that agrees with the backward pass. A missing derivative may drop a path in silence."""
+        """Choose the first way to compute `J v` that agrees with the backward pass.
+
+        Each way is checked, because an op that lacks a derivative may silently drop a path.
+        """
         everywhere = torch.arange(len(self.x), device=self.x.device)
         whole = Block(self, everywhere, everywhere)
         ways = [self._product, Jacobian._by_forward_mode]
@@ -101,7 +107,7 @@ class Jacobian:
                     return
         self._product = Jacobian._by_differences
         if (share := whole.mismatch(2)[1]) > MOST_MISMATCH:
-            raise AuditError(f"The gradient is off by {share:.0%} from how the output moves with the input.")
+            raise AuditError(f"The gradient is off by {share:.0%} from a finite-difference estimate.")
 
     def _by_second_pass(self, tangents: Tensor) -> Tensor:
         return _gradient(self._gradients, self._cotangents, tangents)
@@ -127,7 +133,10 @@ class Jacobian:
 
 
 class Block:
-    """The part of a Jacobian from the input at some positions to the output at others. Vectors are float64 rows."""
+    """A Block is the part of a Jacobian from the input at some positions to the output at others.
+
+    Vectors are float64 rows.
+    """
 
     def __init__(self, jacobian: Jacobian, rows: Tensor, columns: Tensor) -> None:
         self.jacobian, self.rows, self.columns = jacobian, rows, columns
@@ -167,7 +176,7 @@ class Block:
         """Estimate the block's entropy-ESS, as well as the effort, the memory and round-off allow."""
         if self.is_zero():
             return Estimate(0.0, 0.0, [], [], torch.zeros(1, dtype=torch.float64))
-        # That is about the largest singular value of a matrix whose entries are such errors.
+        # The floor is about the largest singular value of a matrix whose entries are such errors.
         floor = self.mismatch(4)[0] * (math.sqrt(self.height) + math.sqrt(self.width))
         effort, memory = self.jacobian.effort, self.jacobian.memory // 2  # the graphs take the other half
         return estimate(self, [], False, seed=seed, memory=memory, effort=effort, floor=2 * floor)

@@ -1,4 +1,4 @@
-"""ESS of a block that is too large to build, from products with it.
+"""Estimate the ESS of a block that is too large to build, from its products with vectors.
 
 Entropy-ESS needs only `Σσ` and `Σσ ln σ`. Subspace iteration finds the top of the spectrum. For the rest,
 Golub–Kahan steps from random probes give quadrature rules: a few weighted nodes that stand for all the
@@ -21,7 +21,7 @@ BYTES_PER_RANK_AND_POSITION = 48
 
 @dataclass(frozen=True)
 class Effort:
-    """How far an estimate goes: round by round, until its relative error is under `target`."""
+    """An Effort says how far an estimate goes: round by round, until its relative error is under `target`."""
 
     target: float = 0.025
     rounds: tuple[tuple[int, int], ...] = ((16, 32), (64, 48), (160, 96), (384, 128), (768, 192))  # (rank, most steps)
@@ -34,7 +34,7 @@ class Effort:
 
 
 class LinearMap(Protocol):
-    """A block that is known by its products. Vectors are float64 rows: (count, size)."""
+    """A LinearMap is a block that is known only by its products. Vectors are float64 rows: (count, size)."""
 
     height: int
     width: int
@@ -45,7 +45,10 @@ class LinearMap(Protocol):
 
 @dataclass(frozen=True)
 class Estimate:
-    """Errors are absolute: the bracket on the bias, plus two standard errors over probes."""
+    """An Estimate holds a block's estimated ESS and its errors.
+
+    The errors are absolute: the bracket on the bias, plus two standard errors over probes.
+    """
 
     entropy: float
     entropy_error: float
@@ -56,7 +59,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Rules:
-    """Nodes and weights, (2, probes, nodes): the Gauss rule, then the Gauss–Radau rule."""
+    """A Rules holds quadrature nodes and weights, (2, probes, nodes): the Gauss rule, then the Gauss–Radau rule."""
 
     nodes: Tensor
     weights: Tensor
@@ -121,7 +124,7 @@ class _Solver:
         self.split_error = float(self.top.sum() - torch.linalg.svdvals(triangle).sum()) / 2
 
     def quadrature(self, steps: int, until: Callable[[Rules], bool] = lambda _: False) -> Rules:
-        """Rules for the singular values that the basis leaves out."""
+        """Return quadrature rules for the singular values that the basis leaves out."""
         v, _ = _normalised(self._off_basis(self._signs(self.probes)))
         u, beta = v.new_zeros(self.probes, 1), v.new_zeros(self.probes, 1)
         alphas, betas = [], []
@@ -137,7 +140,7 @@ class _Solver:
         return rules
 
     def entropy(self, rules: Rules, floor: float) -> tuple[float, float, float]:
-        """The entropy-ESS, and the relative bounds on its bias and its noise."""
+        """Return the entropy-ESS, and the relative bounds on its bias and its noise."""
         if not self.top[0] > floor:
             return 0.0, 0.0, 0.0
         top, nodes = (torch.where(values > floor, values / self.top[0], 0) for values in (self.top, rules.nodes))
@@ -149,7 +152,7 @@ class _Solver:
         return float(bounds.mean().exp()), float(bias), _twice_standard_error(per_probe)
 
     def count_above(self, rules: Rules, tol: float) -> tuple[float, float]:
-        """How many values exceed `tol`, and the error. The nodes next to `tol` could lie on either side."""
+        """Estimate how many values exceed `tol`, and the error. The nodes next to `tol` could lie on either side."""
         above = (rules.nodes > tol) & (rules.weights > 1e-6)  # round-off brings back weightless copies of the top
         counts = (rules.weights * above).sum(-1).mean(0)
         last_above = above & (above.flip(-1).cumsum(-1).flip(-1) == 1)
@@ -171,7 +174,7 @@ class _Solver:
 
 
 def _rules(alphas: Tensor, betas: Tensor, count: int) -> Rules:
-    """From the upper bidiagonal matrix: square for Gauss, and with one more column for Gauss–Radau."""
+    """Build both rules from the upper bidiagonal matrix: square for Gauss, and with one more column for Gauss–Radau."""
     radau = torch.diag_embed(F.pad(alphas, (0, 1))) + torch.diag_embed(betas, offset=1)
     gauss = F.pad(radau[:, :-1, :-1], (0, 1, 0, 1))
     _, nodes, right = torch.linalg.svd(torch.stack([gauss, radau]))

@@ -1,4 +1,4 @@
-"""A recurrence's blocks as N × N factors, in time linear in the length.
+"""Reduce a recurrence's blocks to N × N factors, in time linear in the length.
 
 The block at a cut is `O Z`: Z takes past inputs to the state, and O takes the state to later outputs.
 With `Zᵀ = Q R_Z` and `O = Q' R_O`, its singular values are those of `R_O R_Zᵀ`. Each triangular factor
@@ -18,7 +18,7 @@ STRETCHES_AT_ONCE = 128  # more would leave the cache
 
 
 def state_factors(op: StateSpace, cuts: list[int], direction: Direction) -> tuple[list[Tensor], list[Tensor]]:
-    """`R_Z` and `R_O` at each cut, both (G, N, N), for an operator of one sample."""
+    """Return `R_Z` and `R_O` at each cut, both (G, N, N), for an operator of one sample."""
     system = op.system()
     if direction == "backward":
         system, cuts = system.flipped(), [op.length - cut for cut in cuts]
@@ -33,7 +33,7 @@ def state_factors(op: StateSpace, cuts: list[int], direction: Direction) -> tupl
 
 
 def _triangular_factors(op: StateSpace, rows: Tensor, transition: Transition, cuts: list[int]) -> list[Tensor]:
-    """For each cut, R of the matrix whose row `j < cut` is `rows[j]` after the transitions `j < t < cut`."""
+    """Return each cut's QR factor R, of the matrix whose row `j < cut` is `rows[j]` after transitions `j < t < cut`."""
     last = max(cuts)
     longest = -(-last // len(cuts))  # extra stops keep the padding of uneven stretches below double
     longest = longest if op.is_diagonal else min(longest, MAX_STRETCH)

@@ -1,1 +1,1 @@
-"""`zoo bench`: the time and the memory of mixers, by length."""
+"""Measure the time and the memory of mixers by length, for `zoo bench`."""

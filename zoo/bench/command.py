@@ -1,4 +1,4 @@
-"""What `zoo bench` prints and writes."""
+"""Run `zoo bench`, print its results and write its files."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -29,7 +29,7 @@ def bench(settings: Mapping[str, Any]) -> None:
         for number, measured in enumerate(measure(plan), start=1):
             rows += measured
             write_atomically(table, as_csv(rows, plan))
-            for ending in ENDINGS:  # an earlier figure is not of this table
+            for ending in ENDINGS:  # a figure from an earlier run would not match this table
                 table.with_suffix(ending).unlink(missing_ok=True)
             first = measured[0]
             say(f"{number}/{total}  {first.phase} at length {first.length:,}, batch size {first.batch_size:,}")

@@ -1,4 +1,4 @@
-"""The figure of `zoo bench`: time and memory by length, with a column for each phase."""
+"""Draw the figure of `zoo bench`: time and memory by length, with a column for each phase."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""Timing the mixers in turns, length by length. One that cannot go on gets a row that says why."""
+"""Time the mixers in turns, length by length. A mixer that cannot be timed gets a row that says why."""
 
 import math
 from collections import defaultdict
@@ -16,12 +16,12 @@ from zoo.runs.model import count_parameters
 from zoo.utils.errors import InputError, first_line, is_out_of_memory
 from zoo.utils.profiling import median_ms
 
-SAFE_LENGTH = 2048  # which is tried with no forecast
+SAFE_LENGTH = 2048  # lengths up to this are tried with no forecast of their time
 MAX_GROWTH = 4  # from one length to the next, for a forecast to hold
 
 
 class Pace(NamedTuple):
-    """How long a pass over one sequence took."""
+    """A Pace holds how long a pass over one sequence of this length took."""
 
     length: int
     seconds: float
@@ -53,7 +53,10 @@ def measure(plan: Plan) -> Iterator[list[Row]]:
 
 
 def with_probes(lengths: Sequence[int]) -> list[int]:
-    """Add shorter lengths where a gap is wide. They are not reported, and show who would take hours at the next."""
+    """Add shorter lengths where a gap is wide.
+
+    They are not reported. Their times show which mixers would take hours at the next length.
+    """
     tried: list[int] = []
     for length in lengths:
         steps, reach = [length], MAX_GROWTH * tried[-1] if tried else 0
@@ -64,7 +67,7 @@ def with_probes(lengths: Sequence[int]) -> list[int]:
 
 
 def forecast_seconds(paces: Sequence[Pace], length: int) -> float:
-    """Extend the last two paces to a length. Time grows at least as the length does, and at most as its square."""
+    """Extrapolate the time at `length` from the last two paces. It grows at least linearly, at most quadratically."""
     if not paces:
         return 0
     last, power = paces[-1], 1.0
@@ -92,7 +95,7 @@ def _build_causal(contender: Contender, dim: int, length: int) -> Mixer:
     except ValueError as error:
         raise NotTimedError("cannot decode", str(error)) from error
     if not mixer.causal:
-        raise NotTimedError("cannot decode", "It reads later tokens, even where it is asked to be causal.")
+        raise NotTimedError("cannot decode", "The mixer reads later tokens, even when it is asked to be causal.")
     return mixer
 
 

@@ -1,4 +1,4 @@
-"""From the words of `zoo bench` to the mixers and the sizes that it times."""
+"""Turn the settings of `zoo bench` into the mixers and the sizes to time."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ DTYPES = {"no": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}  #
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The keys that `zoo train` does not have. `zoo bench --help` describes them."""
+    """An Options holds the keys of `zoo bench` that `zoo train` does not have. `zoo bench --help` describes them."""
 
     lengths: tuple[PositiveInt, ...] = (256, 1024, 4096)
     phases: tuple[Phase, ...] = get_args(Phase)
@@ -45,11 +45,11 @@ class Options:
 
 
 class Contender(NamedTuple):
-    """A mixer with its options, and the name that it has in the table and the figure."""
+    """A Contender is a mixer to time, with its options and its label in the table and the figure."""
 
     label: str
     spec: Spec
-    has_own_seq_len: bool  # the user's, which no length then replaces
+    has_own_seq_len: bool  # whether the user set seq_len, so that the timed length does not replace it
 
     def build(self, dim: int, length: int, **changes: Any) -> Mixer:
         """Create the mixer for inputs of this length, with the same weights each time."""
@@ -59,7 +59,7 @@ class Contender(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """All that one command measures."""
+    """A Plan says what one `zoo bench` command measures, on which device, and where the results go."""
 
     contenders: list[Contender]
     options: Options
@@ -70,7 +70,7 @@ class Plan(NamedTuple):
 
 
 def plan_from(settings: Mapping[str, Any]) -> Plan:
-    """Check the settings. Mixers get the presets and take the options of `zoo train`."""
+    """Check the settings, and return the plan. Mixers get the presets and take the options of `zoo train`."""
     own_keys = parameters_of(Options)
     shared = {key: value for key, value in settings.items() if key.startswith("mixer.") or key in TRAIN_KEYS}
     check_options("key", settings, [*own_keys, *TRAIN_KEYS, *shared, "mixers", "out"])

@@ -1,4 +1,4 @@
-"""The work that is timed: a training step, reading a prompt, and decoding tokens after it."""
+"""Prepare the work that is timed: a training step, reading a prompt, and decoding tokens after it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -20,7 +20,7 @@ CHECKED_LENGTH = 64
 
 
 class Work(NamedTuple):
-    """A call that has been checked and warmed up, and is ready to be timed."""
+    """A Work holds a call that has been checked and warmed up, and is ready to be timed."""
 
     call: Callable[[], object]
     positions: int  # that one call takes in each sequence
@@ -56,7 +56,7 @@ def prompt(mixer: Mixer, x: Tensor, dtype: torch.dtype) -> Work:
 
 
 def decoding(mixer: Mixer, x: Tensor, dtype: torch.dtype) -> Work:
-    """Prepare single tokens after the prompt `x`."""
+    """Prepare decoding one token at a time after the prompt `x`."""
     decoder = _Decoder(mixer.eval(), x, dtype)
     _check_decoding(mixer, x[:, :CHECKED_LENGTH], decoder.tokens[:FEW_TOKENS], dtype)
     _decode(mixer, [x], None, dtype)  # which compiles any kernel that this length needs
@@ -72,7 +72,7 @@ def decoding(mixer: Mixer, x: Tensor, dtype: torch.dtype) -> Work:
 
 
 class _Decoder:
-    """Decodes again and again near the end of one prompt, which it reads only once.
+    """A _Decoder decodes again and again near the end of one prompt, which it reads only once.
 
     Going back to an earlier state makes a mixer copy its past, which real decoding does not. So this goes on from its
     last state, until the sequence has grown by `MAX_DRIFT` of the prompt.
@@ -112,7 +112,7 @@ def _check_decoding(mixer: Mixer, start: Tensor, tokens: Sequence[Tensor], dtype
         expected = mixer(torch.cat([start, *tokens], dim=1))[:, -1:]
     decoded = _decode(mixer, [start, *tokens], None, dtype)[0]
     if not torch.equal(decoded, expected):  # a mixer may start with all its outputs at 0
-        check_close("Beside forward, step", decoded, expected, 1e-3 if dtype == torch.float32 else 0.1)
+        check_close("Compared with forward, step", decoded, expected, 1e-3 if dtype == torch.float32 else 0.1)
 
 
 def _check_output(y: Tensor, x: Tensor) -> None:
@@ -125,7 +125,10 @@ def _check_output(y: Tensor, x: Tensor) -> None:
 def _peak_and_seconds(
     work: Callable[[], object], device: torch.device, prepare: Callable[[], object] = lambda: None
 ) -> tuple[int, float]:
-    """Time the two calls themselves, since the profiler takes long to start and to stop."""
+    """Return the peak bytes of `work`, and the seconds that `prepare` and `work` take together.
+
+    Each call is timed from inside the profiler, since the profiler takes long to start and to stop.
+    """
     seconds: list[float] = []
 
     def timed(call: Callable[[], object]) -> None:

@@ -1,4 +1,4 @@
-"""What `zoo bench` finds for one mixer in one phase at one length, and the table of those."""
+"""Hold what `zoo bench` finds for each mixer, phase and length, and write it as CSV."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ Status = Literal["timed", "cannot decode", "out of memory", "too slow", "failed"
 
 @dataclass
 class Row:
-    """One measurement. Unless its status is `timed`, it has a note that says why, and no figures."""
+    """A Row holds one measurement. Unless its status is `timed`, it has a note that says why, and no figures."""
 
     mixer: str
     phase: Phase

@@ -1,1 +1,1 @@
-"""From finished runs to a table and a figure."""
+"""Turn finished runs into a table and a figure."""

@@ -1,4 +1,4 @@
-"""How a column of the results is named and written in a figure or a table."""
+"""Choose the title and the scale of a column of results, for a figure or a table."""
 
 from zoo.scoring.metrics import METRICS
 

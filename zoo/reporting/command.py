@@ -1,4 +1,4 @@
-"""What `zoo report` does."""
+"""Run `zoo report`, which writes a figure and tables from finished runs."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ EXAMPLE = "zoo report leaderboards/smoke out=figure"
 def report(folders: Sequence[str], settings: Mapping[str, Any]) -> None:
     check_options("key", settings, ["x", "y", "out"])
     if not folders or "out" not in settings:
-        raise InputError(f"Name some folders of runs, and one to write, as in: {EXAMPLE}")
+        raise InputError(f"Name the folders of runs to read, and an out= folder to write, as in: {EXAMPLE}")
     table, out = results(*folders), user_path(convert("out", settings["out"], str))
     _check_replaces_only_a_report(out)
     x, y = settings.get("x") or _default_x(table), convert("y", settings.get("y"), str | None)
@@ -50,7 +50,7 @@ def report(folders: Sequence[str], settings: Mapping[str, Any]) -> None:
         say("Only some mixers have a short convolution, which can decide a task. model.short_conv=3 gives all one.")
     if "total_ess" in (*xs, y) and table["ess"][table["total_ess"].notna()].isna().nunique() > 1:
         say("Mixers without realize have their total_ess from the Jacobian, which includes their projections.")
-    say(f"\nWrote figure.pdf, figure.png, table.tex and runs.csv to {out}. A band spans the seeds.")
+    say(f"\nWrote figure.pdf, figure.png, table.tex and runs.csv to {out}. A band shows the range over seeds.")
 
 
 def _check_replaces_only_a_report(out: Path) -> None:
@@ -64,7 +64,7 @@ def _check_replaces_only_a_report(out: Path) -> None:
 
 
 def _default_x(table: pd.DataFrame) -> str:
-    """Choose the state, or else the one setting that was swept."""
+    """Choose the x axis: the state's size, or the one swept setting if no mixer's state varies."""
     lines = [runs for _, runs in table.groupby(["task", "mixer"])]
     swept = {key for runs in lines for key in varying(runs) if key not in SOURCES}
     if len(swept) == 1 and all(runs["state_bytes"].nunique() <= 1 for runs in lines):
@@ -73,7 +73,7 @@ def _default_x(table: pd.DataFrame) -> str:
 
 
 def _column(table: pd.DataFrame, axis: str, name: str) -> str:
-    """Return the column of that name, or the one setting that ends so, as `trainer.lr` does for `lr`."""
+    """Return the column of that name, or the one setting that ends with it, such as `trainer.lr` for `lr`."""
     settings = [column for column in table if is_setting(column) and short_name(column) == name]
     column = settings[0] if name not in table and len(settings) == 1 else name
     if column not in table:

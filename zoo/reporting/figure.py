@@ -1,4 +1,4 @@
-"""The figure of a report: a panel for each task and x, and a line for each mixer with a band over its seeds."""
+"""Draw a report's figure: a panel for each task and x, and a line for each mixer with a band over its seeds."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""Which runs share a panel, a line and a point. Only runs that differ in nothing but their seed share a point."""
+"""Group runs into panels, lines and points. Only runs that differ in nothing but their seed share a point."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""The finished runs under some folders, as one table."""
+"""Collect the finished runs under some folders into one table."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""The table of a report: a row for each point, for a terminal and for LaTeX."""
+"""Format a report's table, with a row for each point, for a terminal and for LaTeX."""
 
 from collections.abc import Mapping, Sequence
 

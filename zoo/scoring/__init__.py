@@ -1,1 +1,1 @@
-"""Losses and metrics: how a model's outputs are scored."""
+"""Score a model's outputs with losses and metrics."""

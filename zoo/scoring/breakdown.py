@@ -1,4 +1,4 @@
-"""Accuracy by a property of each target, such as how far back its answer lies."""
+"""Break accuracy down by a property of each target, such as how far back its answer lies."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ class Property(NamedTuple):
 
 
 class Count(NamedTuple):
-    """The targets of a batch whose property `name` lies from `least` to `most`."""
+    """A Count tallies the targets of a batch whose property `name` lies from `least` to `most`."""
 
     name: str
     least: int
@@ -58,7 +58,7 @@ def accuracies(counts: Iterable[Count]) -> dict[str, dict[str, float]]:
 
 
 def is_breakdown(details: Mapping[str, object]) -> bool:
-    """Tell what `accuracies` returns from the scores of each class or target."""
+    """Test whether `details` came from `accuracies`, rather than holding the scores of each class or target."""
     return bool(details) and all(name.startswith(PREFIX) for name in details)
 
 

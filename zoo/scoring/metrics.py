@@ -1,4 +1,4 @@
-"""The metrics that runs are compared by, and how they are shown."""
+"""Define the metrics that runs are compared by, and how they are shown."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -11,27 +11,27 @@ LUCK = 3.5  # standard errors, which the best of a run's many validations seldom
 @dataclass(frozen=True)
 class Metric:
     name: str  # its key in a split's scores
-    is_share: bool  # of right answers: from 0 to 1, higher is better, and shown in percent. Else it is an error
-    baseline: str  # the key of what a rule scores that ignores the question
+    is_share: bool  # True: from 0 to 1, higher is better, and shown in percent. False: an error, so lower is better
+    baseline: str  # the key of the baseline's score, which comes from a rule that ignores the input
     is_correlation: bool = False  # it is shown as a share is, but may fall to -1, and guessing scores 0
 
     def show(self, value: float) -> str:
         return f"{value:.1%}" if self.is_share else self.number(value)
 
     def number(self, value: float) -> str:
-        """As in a table, where a share is in percent."""
+        """Format the value for a table, where a share is in percent without the % sign."""
         if self.is_share:
             return f"{100 * value:.1f}"
         return f"{value:.3f}" if self.name == "loss" else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
     def merit(self, value: float) -> float:
-        """The value with a sign, so that higher is better."""
+        """Return the value, negated if it is an error, so that higher is always better."""
         return value if self.is_share else -value
 
     def margin(self, value: float) -> float:
-        """The change from `value` that is too small to count.
+        """Return the change from `value` that is too small to count.
 
-        That is 2% of an error. For a share it is a point, and above 90% a tenth of what is left.
+        That is 2% of an error. For a share it is one percentage point, or above 90% a tenth of the gap to 100%.
         """
         return min(0.01, (1 - value) / 10) if self.is_share else 0.02 * abs(value)
 
@@ -65,7 +65,7 @@ ACCURACY = Metric("accuracy", is_share=True, baseline="guessing")
 LOSS = Metric("loss", is_share=False, baseline="guessing")
 MICRO_F1 = Metric("micro_f1", is_share=True, baseline="baseline_micro_f1")
 RMSE = Metric("rmse", is_share=False, baseline="baseline_rmse")
-# Scores are ranked by the first that they have.
+# A split's scores are ranked by the first of these metrics that they include.
 METRICS = {metric.name: metric for metric in (MICRO_F1, ACCURACY, RMSE, LOSS)}
 F1 = Metric("f1", is_share=True, baseline="baseline_f1")
 MCC = Metric("mcc", is_share=True, baseline="baseline_mcc", is_correlation=True)
@@ -77,18 +77,22 @@ SUITE_METRICS = METRICS | {
 
 
 def primary_metric(scores: Mapping[str, float]) -> Metric:
-    """What stored scores are ranked by. `METRICS` is ordered so that it is their objective's `primary`."""
+    """Return the metric that ranks these scores. `METRICS` is ordered so that this is their objective's `primary`."""
     return next(metric for name, metric in METRICS.items() if name in scores)
 
 
 def merit(scores: Mapping[str, float]) -> tuple[float, float]:
-    """What chooses between weights or learning rates; higher is better. The loss weighs several targets alike."""
+    """Return a sort key for choosing between weights or learning rates, where higher is better.
+
+    A share, such as accuracy, decides first, and then the loss. The loss stands in for an error such as RMSE, because
+    it weighs several targets alike.
+    """
     metric = primary_metric(scores)
     return scores[metric.name] if metric.is_share else 0, -scores["loss"]
 
 
 def beats_baseline(scores: Mapping[str, float]) -> bool:
-    """True also where there is none."""
+    """Test whether the primary metric is better than its baseline. It is true where there is no baseline."""
     metric = primary_metric(scores)
     if metric.baseline not in scores or metric is LOSS:
         return True
@@ -101,7 +105,7 @@ def in_words(scores: Mapping[str, float]) -> str:
 
 
 def is_above_guessing(scores: Mapping[str, float], targets_per_example: float) -> bool:
-    """Whether the accuracy is more than two standard errors above that of guessing. True where either is unknown."""
+    """Test whether the accuracy is over two standard errors above guessing. It is true where either is unknown."""
     if not {"accuracy", "guessing", "examples"} <= scores.keys():
         return True
     guessing = scores["guessing"]

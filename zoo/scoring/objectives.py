@@ -1,4 +1,4 @@
-"""What a model's outputs mean: their loss, their metrics, the baseline, and how a prediction reads."""
+"""Define what a model's outputs mean: their loss, their metrics, the baseline, and how a prediction reads."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -19,7 +19,10 @@ MetricSums = dict[str, float]  # by the objective's `sum_names`, over scored tar
 
 
 class Objective(ABC):
-    """What a task minimises and reports. Metrics are sums, which add up over microbatches, steps and processes."""
+    """An Objective says what a task minimises and reports.
+
+    Its metrics are kept as sums, which add up over microbatches, steps and processes.
+    """
 
     name: str  # which a run stores
     primary: Metric = LOSS
@@ -28,17 +31,17 @@ class Objective(ABC):
 
     @property
     def digits(self) -> int:
-        """The significant digits with which a prediction is written."""
+        """Return the number of significant digits with which a prediction is written."""
         return 8
 
     @property
     def ranking_metrics(self) -> tuple[Metric, ...]:
-        """The metrics among its scores that a suite can rank by."""
+        """Return the metrics among this objective's scores that a suite can rank by."""
         return (self.primary,)
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The mean over scored targets."""
+        """Return the mean loss over the scored targets."""
 
     @abstractmethod
     def describe(self, output: Tensor, labels: Sequence[str] | None) -> list[str]:
@@ -66,15 +69,18 @@ class Objective(ABC):
         return None
 
     def report(self, kept: Tensor, targets: Tensor) -> dict[str, Any]:
-        """Return the metrics of a whole split that are no sums. "details" has a mapping for each class or target."""
+        """Return the metrics of a whole split that cannot be summed over batches.
+
+        The entry "details" has a mapping for each class or target.
+        """
         return {}
 
     def count(self, targets: Tensor) -> Tensor:
-        """The number of scored targets."""
+        """Count the targets that are scored."""
         return targets.new_full((), len(targets), dtype=torch.int64)
 
     def sums(self, outputs: Tensor, targets: Tensor, loss: Tensor) -> list[Tensor]:
-        """A scalar for each of `sum_names`, with no host sync. `loss` is the mean."""
+        """Return a scalar for each of `sum_names`, with no host sync. `loss` is the batch's mean loss."""
         scored = self.count(targets)
         return [scored, loss * scored]
 
@@ -85,12 +91,12 @@ class Objective(ABC):
         """Refuse targets that outputs of this width cannot express. It runs on the host."""
 
     def baseline(self, targets: Iterable[Tensor]) -> float | None:
-        """The primary metric of the best constant prediction, over batches of targets."""
+        """Return the primary metric of the best constant prediction over these batches, or None without a baseline."""
         return None
 
 
 class Classification(Objective):
-    """Cross-entropy, with the classes on the last axis. A single logit stands for two classes."""
+    """Classification minimises cross-entropy, with the classes on the last axis. A single logit means two classes."""
 
     name, primary, sum_names = "classification", ACCURACY, ("scored", "loss", "correct")
 
@@ -137,7 +143,7 @@ class Classification(Objective):
 
 
 class Regression(Objective):
-    """Squared error."""
+    """Regression minimises the mean squared error."""
 
     name = "regression"
 
@@ -155,7 +161,7 @@ class Regression(Objective):
 
 
 class Cosine(Regression):
-    """One minus the cosine between an output and its target, which are vectors."""
+    """Cosine minimises one minus the cosine between an output and its target, which are vectors."""
 
     name = "cosine"
 
@@ -170,7 +176,7 @@ OBJECTIVES = {objective.name: objective for objective in (Classification(), Regr
 
 
 def _is_scored(targets: Tensor) -> Tensor:
-    return targets.long() != IGNORE_INDEX  # which would wrap around to a class in uint8
+    return targets.long() != IGNORE_INDEX  # in uint8, IGNORE_INDEX would wrap around to a class
 
 
 def all_logits(outputs: Tensor) -> Tensor:
@@ -181,5 +187,5 @@ def _check_shapes(logits: Tensor, targets: Tensor) -> None:
     if logits.shape[:-1] != targets.shape:
         raise InputError(
             f"The task's head gives {tuple(logits.shape)}, which does not fit targets of shape "
-            f"{tuple(targets.shape)}: it needs their shape and an axis of classes."
+            f"{tuple(targets.shape)}. The head must give the targets' shape plus a last axis of classes."
         )

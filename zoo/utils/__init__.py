@@ -1,1 +1,1 @@
-"""What every other package needs: errors, files, seeds, memory, timing and formatting."""
+"""Provide what every other package needs: errors, files, seeds, memory, timing and formatting."""

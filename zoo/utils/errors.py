@@ -1,4 +1,4 @@
-"""Errors that the user can fix, and the checks that raise them."""
+"""Define the errors that the user can fix, and the checks that raise them."""
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -8,11 +8,14 @@ from zoo.utils.words import as_words
 
 
 class InputError(ValueError):
-    """A bad option, name or file. The command line prints the message without a traceback."""
+    """An InputError reports a bad option, name or file. The command line prints the message without a traceback."""
 
 
 class MissingOptionError(InputError):
-    """Data that can be read in several ways. The command line also prints the command with `options` added."""
+    """The data can be read in several ways, so the user must choose one.
+
+    The command line also prints the command with `options` added.
+    """
 
     def __init__(self, cause: str, options: Mapping[str, Any]) -> None:
         super().__init__(cause, options)
@@ -23,11 +26,11 @@ class MissingOptionError(InputError):
 
 
 class EncodingError(InputError):
-    """Bytes that are not text in the encoding that they were read with."""
+    """A file's bytes are not text in the encoding that they were read with."""
 
 
 class TooLargeError(InputError):
-    """Work that was refused because it would not fit in memory."""
+    """The work was refused because it would not fit in memory."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -41,9 +44,9 @@ def first_line(error: BaseException) -> str:
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, with the nearest one."""
+    """Return the error for a name that is not among `known`. It suggests the nearest name, and lists them all."""
     names = sorted(set(known))
-    section, dot, _ = str(name).lower().rpartition(".")  # a shared section is no likeness
+    section, dot, _ = str(name).lower().rpartition(".")  # a shared prefix must not make two names look alike
     by_option = {one.removeprefix(section + dot): one for one in names}
     nearest = get_close_matches(str(name).lower().removeprefix(section + dot), by_option, n=1)
     hint = f" Did you mean {by_option[nearest[0]]!r}?" if nearest else ""

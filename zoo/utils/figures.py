@@ -1,4 +1,4 @@
-"""The style of the figures that go into a paper, and how they are saved."""
+"""Style and save the figures that go into a paper."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -40,7 +40,7 @@ PAPER: dict[str, Any] = {
 
 
 class Style(NamedTuple):
-    """How one label is drawn: `axes.plot(x, y, **style._asdict())`."""
+    """A Style says how one label's line is drawn: `axes.plot(x, y, **style._asdict())`."""
 
     color: str
     marker: str

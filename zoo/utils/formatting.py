@@ -1,4 +1,4 @@
-"""Counts and times as text, and a console that leaves users' text alone."""
+"""Format counts and times, and print users' text without reading it as markup."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ PIPE_WIDTH = 10_000  # a file or a pipe gets each row on one line
 
 
 def printable(text: str) -> str:
-    """Control characters, which a terminal would obey, as escapes. Line ends stay."""
+    """Escape the control characters, which a terminal would obey. Line ends stay."""
     return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
@@ -25,12 +25,12 @@ class _PlainConsole(Console):
 
 
 def plain_console(*, quiet: bool = False) -> Console:
-    """A console that never reads users' names and paths as markup, and never breaks them across lines."""
+    """Return a console that never reads users' names and paths as markup, and never breaks them across lines."""
     return _PlainConsole(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def transient_progress(*columns: ProgressColumn, quiet: bool = False) -> Progress:
-    """A progress display that shows only on a terminal, and leaves nothing behind."""
+    """Return a progress display that shows only on a terminal, and leaves nothing behind."""
     console = Console(stderr=True)
     return Progress(*columns, console=console, transient=True, disable=quiet or not console.is_terminal)
 

@@ -1,4 +1,4 @@
-"""Reading users' files, and writing files that a kill cannot leave half done."""
+"""Read users' files, and write files so that a killed process cannot leave them half done."""
 
 import bz2
 import gzip
@@ -27,7 +27,7 @@ def user_path(path: str | os.PathLike[str]) -> Path:
 
 
 def ending(name: str) -> str:
-    """A file's suffix in lower case, before any of compression."""
+    """Return a file's suffix in lower case, ignoring compression: `.csv` for `data.CSV.gz`."""
     stem, suffix = os.path.splitext(name.lower())  # noqa: PTH122 (a Path for each of a million files is slow)
     return ending(stem) if suffix in DECOMPRESSORS else suffix
 
@@ -56,7 +56,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def read_text_chunks(path: Path, encoding: str | None = None) -> Generator[str, None, None]:
     """Yield a file's text, with `\\n` for line ends. A byte-order mark wins over `encoding`, which is UTF-8 if None."""
-    import webencodings  # a layer needs only torch
+    import webencodings  # imported late, so that using a layer needs only torch
 
     newlines, line, encoding = io.IncrementalNewlineDecoder(None, translate=True), 1, encoding or "UTF-8"
     with reading(path) as file, DECOMPRESSORS.get(path.suffix.lower(), nullcontext)(file) as stream:

@@ -1,4 +1,4 @@
-"""The time and the memory that a piece of work takes."""
+"""Measure the time and the memory that a piece of work takes."""
 
 import math
 import os
@@ -19,7 +19,11 @@ WORK_EVENT = "zoo: measured work"
 def median_ms(
     contenders: Mapping[str, Callable[[], object]], *, rounds: int = 15, warm_up: int = 2, seconds: float = math.inf
 ) -> dict[str, float]:
-    """Each contender's median time. They take turns, so that a slow spell hits them all. `seconds` cuts that short."""
+    """Return each contender's median time in milliseconds.
+
+    The contenders take turns, so that a slow spell hits them all. After `seconds`, no new round starts once
+    `MIN_ROUNDS` are done.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     deadline = time.perf_counter() + seconds
     for done in range(-warm_up, rounds):

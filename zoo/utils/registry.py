@@ -1,4 +1,4 @@
-"""A table from names to constructors, and the options that a constructor takes."""
+"""Look up constructors by name, and list the options that a constructor takes."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -50,13 +50,13 @@ class Registry(Generic[Product]):
 
     def __getitem__(self, name: str) -> Callable[..., Product]:
         if name not in self:
-            own = f"Your own needs @zoo.register_{self.kind}, and its file in plugins=."
+            own = f"To use your own {self.kind}, add @zoo.register_{self.kind} to it and name its file in plugins=."
             raise InputError(f"{unknown(self.kind, name, self._constructors)} {own}")
         return self._constructors[name]
 
 
 def parameters_of(constructor: Callable[..., Any], *, inherited: bool = True) -> dict[str, inspect.Parameter]:
-    """The named parameters, with those of base classes where `**kwargs` passes options on."""
+    """Return a constructor's named parameters, with those of its base classes where `**kwargs` passes options on."""
     if not inspect.isclass(constructor):
         signatures = [_signature(constructor)]
     else:
@@ -74,8 +74,8 @@ def parameters_of(constructor: Callable[..., Any], *, inherited: bool = True) ->
 
 
 def descriptions_of(constructor: Callable[..., Any]) -> dict[str, str]:
-    """What the docstrings of a constructor, and of its base classes, say about each argument."""
-    import docstring_parser  # a layer needs only torch
+    """Return what the docstrings of a constructor, and of its base classes, say about each argument."""
+    import docstring_parser  # imported late, so that using a layer needs only torch
 
     owners = [constructor]
     if inspect.isclass(constructor):

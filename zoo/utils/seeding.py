@@ -1,4 +1,4 @@
-"""Independent random streams from one seed, so that nothing depends on what was drawn before."""
+"""Derive independent random streams from one seed, so that nothing depends on what was drawn before."""
 
 import hashlib
 import random
@@ -20,7 +20,7 @@ def generator_for(seed: int, *purpose: str | int) -> torch.Generator:
 def seed_globals(seed: int, *purpose: str | int) -> None:
     """Seed the generators of torch, NumPy and Python, which users' code may draw from."""
     derived = derive_seed(seed, *purpose)
-    torch.default_generator.manual_seed(derived)  # `torch.manual_seed` visits every backend, which a short step feels
+    torch.default_generator.manual_seed(derived)  # `torch.manual_seed` visits every backend, which slows a short step
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(derived)
     if torch.backends.mps.is_available():

@@ -1,4 +1,4 @@
-"""The process's memory: refusing work that cannot fit, and keeping what was freed."""
+"""Manage the process's memory: refuse work that cannot fit, and keep freed memory for reuse."""
 
 import ctypes
 import os
@@ -26,7 +26,10 @@ def available_bytes(device: torch.device | None = None) -> int:
 
 
 def _cgroup_limits() -> list[int]:
-    """The limits of this process's cgroup and all above it. A container's is at the root, and Slurm's is nested."""
+    """Return the memory limits of this process's cgroup and of all above it.
+
+    A container's limit is at the root, and Slurm's is nested.
+    """
     files = []
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
@@ -67,7 +70,10 @@ def memory_limit() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from handing large blocks back, which costs each step page faults. Only for our own process."""
+    """Stop glibc from handing large blocks back to the system, which costs page faults in every step.
+
+    It changes the whole process, so call it only in a process that zoo owns.
+    """
     if platform.libc_ver()[0] != "glibc":
         return
     mallopt = ctypes.CDLL(None).mallopt

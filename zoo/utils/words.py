@@ -1,4 +1,4 @@
-"""Settings as the words of a command line."""
+"""Write settings as the `key=value` words of a command line."""
 
 import json
 from collections.abc import Mapping

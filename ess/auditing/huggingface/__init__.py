@@ -1,4 +1,4 @@
-"""The operators of `transformers` models, from the tensors that their layers compute.
+"""Build the operators of `transformers` models from the tensors that their layers compute.
 
 attention   watches for a softmax whose result multiplies values, in any family
 scans       an adapter for each function by which the library runs a recurrence

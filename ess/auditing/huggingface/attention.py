@@ -1,4 +1,4 @@
-"""Softmax attention of any family: grouped, windowed, chunked or latent.
+"""Capture softmax attention of any family: grouped, windowed, chunked or latent.
 
 The weights and the values are taken where they are multiplied, and the pattern from the scores that are masked.
 """
@@ -22,7 +22,10 @@ OnAttention = Callable[[Tensor, Tensor, Tensor], None]  # the weights, the score
 
 
 class AttentionWatcher(TorchFunctionMode):
-    """Reports each attention that runs. The tensors' axes are the model's own, with (queries, keys) last."""
+    """An AttentionWatcher reports each attention that runs.
+
+    The tensors' axes are the model's own, with (queries, keys) last.
+    """
 
     def __init__(self, report: OnAttention) -> None:
         super().__init__()
@@ -84,7 +87,7 @@ class AttentionWatcher(TorchFunctionMode):
 
 
 def obstacle(weights: Tensor, batch: int) -> str | None:
-    """Why these weights are no matrix along the sequence."""
+    """Say why these weights are not a matrix along the sequence, or return None if they are one."""
     if weights.shape[-1] != weights.shape[-2]:
         return "its queries and keys differ in number, as in cross-attention, or in attention by bands or blocks"
     if weights.ndim > 4 or (len(weights) != batch if weights.ndim == 4 else len(weights) % batch):

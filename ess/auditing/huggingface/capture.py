@@ -1,4 +1,4 @@
-"""Running a `transformers` model once, while its attention and its scans are watched."""
+"""Run a `transformers` model once, and watch its attention and its scans."""
 
 import inspect
 import re
@@ -18,14 +18,14 @@ from ess.errors import AuditError, TooManyWeightsError
 MIXER_CLASS = re.compile(
     r"(Attention|Attn|Mixer|DeltaNet|ShortConv|RecurrentBlock|ConvolutionModule|FourierTransform|GRU|LSTM|RNN)$"
 )
-WATCHABLE = ("eager", "sdpa", None)  # of the implementations of attention
+WATCHABLE = ("eager", "sdpa", None)  # the implementations of attention whose weights can be captured
 CROSS_ATTENTION = re.compile(r"cross_?at|EncDecAttention|encoder_attn", re.IGNORECASE)
 SECOND_SEQUENCE = "it reads a second sequence"
 BLOCK_NUMBER = re.compile(r"(.*?(?:^|\.)(\d+))(\.|$)")
 
 
 def is_transformers_model(model: nn.Module) -> bool:
-    """Also a module that holds one."""
+    """Test whether the module is a `transformers` model, or holds one."""
     return any(is_a(module, "PreTrainedModel") for module in model.modules())
 
 
@@ -81,7 +81,11 @@ class _Recorder:
             yield
 
     def unmeasured(self) -> dict[str, str]:
-        """The mixers that ran and gave no operator, and the blocks in which no mixer is known."""
+        """Return, by name, why each part of the model was not measured.
+
+        These are the mixers that ran and gave no operator, the blocks with no known mixer, and the submodels that were
+        never called.
+        """
         reasons = dict(self.obstacles)
         known = [layer.name for layer in self.layers] + list(reasons)
         is_mixer = {name: bool(MIXER_CLASS.search(type(module).__name__)) for name, module in self.called.items()}
@@ -131,7 +135,7 @@ class _Recorder:
 
 
 def _named(recorder: _Recorder, others: dict[str, str], run_model: Callable[[], object]) -> Capture:
-    """As "layer 3", if the number of its block tells each apart. Else by its path."""
+    """Build the Capture, with names such as "layer 3" if the block numbers tell the layers apart, and else paths."""
     layers, unmeasured = recorder.layers, recorder.unmeasured()
     paths = list(dict.fromkeys([*(layer.name for layer in layers), *unmeasured]))
     short = {path: f"layer {match[2]}" if (match := BLOCK_NUMBER.match(path)) else path for path in paths}
@@ -147,5 +151,5 @@ def _named(recorder: _Recorder, others: dict[str, str], run_model: Callable[[], 
 
 
 def _block_of(path: str) -> str:
-    """`encoder.layer.3` for `encoder.layer.3.attention`."""
+    """Return the path of the enclosing block, such as `encoder.layer.3` for `encoder.layer.3.attention`."""
     return match[1] if (match := BLOCK_NUMBER.match(path)) else ""

@@ -1,4 +1,4 @@
-"""Recurrences. Each family's file in `transformers` has a copy of the function that runs its scan.
+"""Capture recurrences. Each family's file in `transformers` has a copy of the function that runs its scan.
 
 An adapter takes that function's arguments, and returns a realization of its result.
 """
@@ -28,7 +28,7 @@ def mamba(
     *unused: Any,
     **others: Any,
 ) -> Realization:
-    """Mamba, FalconMamba, Jamba and Zamba. The signals are (B, E, L), and `B` and `C` (B, N, L)."""
+    """Realize the scan of Mamba, FalconMamba, Jamba and Zamba. The signals are (B, E, L), and `B` and `C` (B, N, L)."""
     step = dt.float() if delta_bias is None else dt.float() + delta_bias[:, None]
     op = SelectiveScan(F.softplus(step) if delta_softplus else step, A, B.mT, C.mT, D, causal=True, mask=mask)
     return Realization(
@@ -53,7 +53,7 @@ def mamba2(
     *unused: Any,
     **others: Any,
 ) -> Realization:
-    """Mamba-2 and its hybrids. The values are (B, L, H, P), and `B` and `C` (B, L, groups, N)."""
+    """Realize the scan of Mamba-2 and its hybrids. The values are (B, L, H, P), and `B` and `C` (B, L, groups, N)."""
     step = dt.float() if dt_bias is None else dt.float() + dt_bias
     step = (F.softplus(step) if dt_softplus else step).clamp(*dt_limit)
     key, query = (_by_head(features, hidden_states.shape[2]) for features in (B, C))
@@ -72,7 +72,7 @@ def delta_rule(
     use_qk_l2norm_in_kernel: bool = False,
     **others: Any,
 ) -> Realization:
-    """Qwen3-Next and its kin, where `g` is (B, L, H), and Kimi's, where it is (B, L, H, N)."""
+    """Realize the gated delta rule. `g` is (B, L, H) in Qwen3-Next and its relatives, and (B, L, H, N) in Kimi."""
     query, key = (_by_head(features.float(), value.shape[2]) for features in (query, key))
     if use_qk_l2norm_in_kernel:
         query, key = (x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6) for x in (query, key))
@@ -82,7 +82,7 @@ def delta_rule(
 
 
 def _by_head(features: Tensor, heads: int) -> Tensor:
-    """(B, L, groups, N) -> (B, heads or 1, L, N)"""
+    """Repeat each group's features for its heads: (B, L, groups, N) -> (B, heads or 1, L, N)."""
     groups = features.shape[2]
     return (features if groups == 1 else features.repeat_interleave(heads // groups, dim=2)).transpose(1, 2)
 
