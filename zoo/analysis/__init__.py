@@ -1,1 +1,1 @@
-"""What is done with a trained run: audit, truncate, distill and generate."""
+"""Use a trained run: predict, score, explain, generate, export, audit, truncate and distill."""

@@ -1,4 +1,4 @@
-"""Running a model on a stream of records, in batches of similar lengths, with the results in the stream's order."""
+"""Run a model on a stream of records, in batches of similar lengths, and keep the results in the stream's order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from zoo.ops.precision import upcast
 from zoo.runs.model import Model
 from zoo.tasks.reading import MAX_BATCH_TOKENS
 
-CHUNK_RECORDS, CHUNK_TOKENS = 2048, 2**20  # that are sorted by length together
+CHUNK_RECORDS, CHUNK_TOKENS = 2048, 2**20  # the most that are sorted by length together
 
 Key = TypeVar("Key")
 

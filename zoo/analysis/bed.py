@@ -1,4 +1,4 @@
-"""Tagging whole genomes, with the result as BED. Only some windows are in memory at a time."""
+"""Tag whole genomes, and write the result as BED. Only some windows are in memory at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -69,10 +69,12 @@ def _genomes(files: Sequence[PathLike], options: ReadOptions) -> dict[str, Refer
     genomes: dict[str, Reference] = {}
     for path in map(user_path, files):
         if path.is_file() and format_of(path, options) != "fasta":
-            raise InputError(f"BED is written for FASTA files, and {path} is none. Give out= a .csv file.")
+            raise InputError(f"BED is written for FASTA files, and {path} is not one. Give out= a .csv file.")
         genome = Reference(path, options.encoding)
         if twice := [name for name in genome.sizes if name in genomes]:
-            raise InputError(f"{path} and {genomes[twice[0]].path} both have {twice[0]!r}. Give each its own out=.")
+            raise InputError(
+                f"{path} and {genomes[twice[0]].path} both have {twice[0]!r}. Predict each file in its own command."
+            )
         genomes |= {name: genome for name, size in genome.sizes.items() if size}
     return genomes
 

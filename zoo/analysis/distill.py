@@ -1,4 +1,4 @@
-"""What `zoo distill` does: a run whose recurrences have a smaller state, fitted to a trained one."""
+"""Carry out `zoo distill`, which fits a run whose recurrences have a smaller state to a trained run."""
 
 import math
 import re
@@ -31,7 +31,7 @@ FOR_THE_TASK_LOSS = ("decay_penalty", "compile")
 
 
 def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | None = None, **settings: Any) -> Result:
-    """Fit a student with a smaller state to a finished run, as `zoo distill` does. Its ESS suggests the size.
+    """Fit a student with a smaller state to a finished run, as `zoo distill` does. The run's ESS suggests the size.
 
     The other keys are `plugins`, `task.path` and the trainer's options, which a mapping `trainer` may hold.
     """
@@ -49,13 +49,15 @@ def distill(run: PathLike, /, *, state_size: int | None = None, out: PathLike | 
             f"{run} began as {config.pretrained.name}. For a smaller state, give zoo convert mixer.state_size."
         )
     if not teacher.folder.is_finished():
-        raise InputError(f"{run} has not finished training. Its zoo train command resumes it.")
+        raise InputError(f"{run} has not finished training. To resume it, run its zoo train command again.")
     asked = {key.removeprefix("trainer."): value for key, value in settings.items() if key.startswith("trainer.")}
     inherited = {name: getattr(config.trainer, name) for name in INHERITED}
     trainer = TrainerOptions(**complete("trainer", options, inherited | BUDGET | asked))
 
     if not teacher.has_its_data() and teacher.task.data_schema() is None:
-        raise InputError(f"The task's data is not that of {run}, so the student could be tested on what that has seen.")
+        raise InputError(
+            f"The task's data is not that of {run}, so the student could be tested on the teacher's training data."
+        )
     teacher.check_splits_are_known()
     teacher.warn_of_other_data()
     say = plain_console(quiet=trainer.quiet).print
@@ -90,6 +92,10 @@ def _student_size(teacher: Run, asked: int | None) -> tuple[int, set[int], str]:
     size = asked or max(math.ceil(highest), 1)
     facts = f"The teacher has a state of {tss}, and an ESS of up to {highest:.1f}"
     if size >= tss:
-        fix = "The student's state_size must be smaller." if asked else "It has none to spare, but state_size= can try."
+        fix = (
+            "The student's state_size must be smaller."
+            if asked
+            else "It has no state to spare. To try a smaller one anyway, add state_size=N."
+        )
         raise InputError(f"{facts}. {fix}")
     return size, recurrent, f"{facts}. The student gets {size}" + ("." if asked else "; state_size= changes that.")

@@ -1,4 +1,4 @@
-"""Which positions decided a prediction: each is changed in turn, and the model is asked again.
+"""Find which positions decided a prediction, by changing each in turn and running the model again.
 
 For letters, that is in silico mutagenesis. It needs no gradients, and so sees n-grams and both strands as the run does.
 """
@@ -26,7 +26,7 @@ from zoo.tasks.reading import SchemaReader
 from zoo.utils.errors import InputError, check_positive, unknown
 from zoo.utils.formatting import transient_progress
 
-MAX_TOKENS = 2**22  # that the model reads for one record. Beyond that, neighbouring positions are changed together
+MAX_TOKENS = 2**22  # the most to read for one record. Beyond that, neighbouring positions are changed together
 MAX_POSITIONS = 20_000  # of a record on a page
 MUTATIONS = {"dna": ("ACGT", (1, 2, 3)), "protein": ("ACDEFGHIKLMNPQRSTVWY", (4, 8, 12, 16))}  # letters, and shifts
 
@@ -50,7 +50,7 @@ class Explanation(NamedTuple):
 
 
 class _Record(NamedTuple):
-    """A record as units that can be changed."""
+    """A _Record holds a record as units that can be changed: letters, words or time steps."""
 
     kind: str
     units: Any
@@ -146,7 +146,7 @@ def _explain(
         place -= first
     if len(units) > MAX_POSITIONS:
         raise InputError(
-            f"{row.where} has {len(units):,} positions, and at most {MAX_POSITIONS:,} are explained. Cut it."
+            f"{row.where} has {len(units):,} positions, and at most {MAX_POSITIONS:,} are explained. Cut the record."
         )
     units, changes = list(units) if isinstance(units, str) else units, _changes(record.kind, inputs)
     block = -(-len(units) * len(changes) * len(record.encode(units)[0]) // MAX_TOKENS)

@@ -1,4 +1,4 @@
-"""Explanations on one HTML page that needs no network: sequence logos, highlighted text and curves."""
+"""Show explanations on one HTML page that needs no network: sequence logos, highlighted text and curves."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What `zoo export` does: writing a run as a folder for transformers, or for ONNX Runtime."""
+"""Carry out `zoo export`, which writes a run as a folder for transformers, or for ONNX Runtime."""
 
 import shutil
 import tempfile
@@ -63,7 +63,7 @@ def _for_transformers(run: Run, out: Path) -> str:
     if inputs is None or not TASKS.is_built_in(task):
         needs = "zoo export takes a run of lm or mlm, or of classify, regress or tag on text or letters"
         fix = f"Use zoo.load for this run on {task}, or add format=onnx."
-        raise InputError(f"{needs}, and {run.folder.path} is none. {fix}")
+        raise InputError(f"{needs}, and {run.folder.path} is not one. {fix}")
     from zoo.analysis.hf_export import convert  # it needs an extra
 
     model, tokenizer = convert(run, inputs)
@@ -84,7 +84,7 @@ def _for_transformers(run: Run, out: Path) -> str:
 
 @contextmanager
 def _filling(out: Path, *, last: str) -> Iterator[Path]:
-    """Give a scratch folder whose files then move to `out`, so that an interrupted export leaves nothing that loads."""
+    """Yield a scratch folder whose files then move to `out`, so an interrupted export leaves nothing that loads."""
     is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     for abandoned in out.glob(f".*{PARTIAL}"):

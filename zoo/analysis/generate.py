@@ -1,4 +1,4 @@
-"""What `zoo generate` does: continuing a prompt with a language-model run, a token at a time."""
+"""Carry out `zoo generate`, which continues a prompt with a language-model run, a token at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -64,7 +64,10 @@ def continue_prompt(path: PathLike, settings: Mapping[str, Any]) -> Iterator[str
 def generate_tokens(
     model: Model, prompts: Tensor, count: int, choose: Callable[[Tensor], Tensor], marks: int = 0
 ) -> Iterator[list[int]]:
-    """Yield the next token of each of the `prompts`, (B, L), `count` times. Their first `marks` start any window."""
+    """Yield the next token of each of the `prompts`, (B, L), `count` times.
+
+    The first `marks` tokens, such as Llama's <s>, are put at the start of every context window.
+    """
     device, start = model.device, prompts.shape[1]
     tokens, first, read, state = torch.cat([prompts, prompts.new_empty(len(prompts), count)], dim=1), 0, 0, None
     for length in range(start, start + count):
@@ -80,7 +83,7 @@ def generate_tokens(
 
 
 def chooser(options: Options, forbidden: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-    """Return what draws a token for each row of logits. It never draws one that is `forbidden`."""
+    """Return a function that draws a token for each row of logits. It never draws one that is `forbidden`."""
     generator = generator_for(options.seed, "generate")
 
     def choose(logits: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""From a trained run to a model and a tokenizer of transformers."""
+"""Convert a trained run to a model and a tokenizer of transformers."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def convert(run: Run, inputs: Text) -> tuple[Any, Any]:
     if record := run.config.pretrained:
         if run.model.strands:
             raise InputError(
-                "A transformer of another class cannot read both strands. Add format=onnx, or use zoo.load."
+                "This run reads both strands, and its transformers class cannot. Add format=onnx, or use zoo.load."
             )
         own: dict[str, Any] = {"has_types": record.separator is not None, "limit": run.model.backbone.limit}
         return _of_transformer(run).eval(), pretrained_tokenizer(
@@ -99,7 +99,7 @@ def _labels(targets: TargetCodec) -> dict[str, Any]:
 
 
 def _of_transformer(run: Run) -> Any:
-    """Return a model of the class that the run began from, or that under the run's own head."""
+    """Return a model of the transformers class that the run began from, under the run's own head if it has targets."""
     record, schema, mixer, head = (
         run.config.pretrained,
         run.task.data_schema(),

@@ -1,4 +1,4 @@
-"""The log-likelihood of some tokens under a language model, in nats."""
+"""Compute the log-likelihood of some tokens under a language model, in nats."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -18,7 +18,7 @@ HEAD_ROWS = 1024  # at a time, since each has a logit for the whole vocabulary
 
 
 class Passage(NamedTuple):
-    """Some tokens, of which those from `start` to before `end` are scored, and the others are their context."""
+    """A Passage holds tokens. Those from `start` to before `end` are scored, and the others are their context."""
 
     tokens: np.ndarray
     start: int

@@ -1,4 +1,4 @@
-"""The steps that fit a student's mixers to a teacher's. Each layer reads its teacher's input, so they fit apart.
+"""Fit a student's mixers to a teacher's. Each layer reads its teacher's input, so the layers fit independently.
 
 operators     ‖(T − T') z‖² / ‖T z‖², for Gaussian z: in the mean, the same of the matrices' Frobenius norms,
               at a cost that is linear in the length
@@ -25,9 +25,9 @@ OPERATOR_SHARE = 1 / 3  # of the steps
 
 
 class MatchingStepper(Stepper):
-    """The student starts from the teacher's weights, with the first entries of its state."""
+    """A MatchingStepper trains a student, which starts with the teacher's weights and first state entries."""
 
-    can_be_captured = False  # its loss changes on the way
+    can_be_captured = False  # its loss function changes during training
 
     def __init__(self, teacher: Model, run: Run, micro_batch_size: int) -> None:
         super().__init__(run, micro_batch_size, Regression())
@@ -59,7 +59,7 @@ class MatchingStepper(Stepper):
         return loss, batch.size * torch.stack([torch.ones_like(loss), loss.detach()])
 
     def _paired(self, batch: Batch) -> Iterator[tuple[Any, Any, Tensor]]:
-        """The student's mixer, the teacher's and their input, for each layer that shrinks."""
+        """Yield the student's mixer, the teacher's and their input, for each layer that shrinks."""
         students: Any = self.model.backbone.blocks
         teachers: Any = self.teacher.backbone.blocks
         with torch.no_grad():
@@ -86,6 +86,6 @@ def _between_activations(student: Any, teacher: Any, x: Tensor, **mask: Tensor) 
 
 
 def _relative_error(got: Tensor, wanted: Tensor) -> Tensor:
-    """The relative squared error, as a mean over examples, so that it does not depend on how a batch is split."""
+    """Return the relative squared error as a mean over examples, so it does not depend on how a batch is split."""
     error, scale = (tensor.float().square().flatten(1).sum(1) for tensor in (got - wanted, wanted))
     return (error / scale.clamp(min=1e-30)).mean()

@@ -1,4 +1,4 @@
-"""A run as an ONNX model with a free batch and length, which is checked against the run before it is kept."""
+"""Export a run as an ONNX model with a free batch size and length, and check it against the run before keeping it."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""Writing the file that `out=` names. It replaces only an earlier output that nobody has changed."""
+"""Write the file that `out=` names. An existing file is replaced only if it is an earlier output, unchanged."""
 
 import csv
 import hashlib

@@ -1,4 +1,4 @@
-"""What `zoo predict` and `zoo embed` do: a row for every record of some files or data in memory, in their order."""
+"""Carry out `zoo predict` and `zoo embed`, which give a row for each record of files or data in memory, in order."""
 
 import os
 import warnings
@@ -36,7 +36,7 @@ Chunk = tuple[list[str], list[Tensor | None]]  # ids, and the output for each. T
 
 
 class Predictor(NamedTuple):
-    """A model, and how it reads new records."""
+    """A Predictor pairs a model with the reader of its new records."""
 
     model: Model
     reader: Reader
@@ -217,7 +217,7 @@ def _means_of_windows(
 
 
 class _Blanks:
-    """Keeps the ids of the records that get no result."""
+    """_Blanks collects the ids of the records that get no result."""
 
     def __init__(self) -> None:
         self.total, self.empty, self.not_finite = 0, list[str](), list[str]()

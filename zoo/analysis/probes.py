@@ -1,4 +1,4 @@
-"""Batches of several sizes and lengths, on which an export is traced and checked."""
+"""Make batches of several sizes and lengths, on which an export is traced and checked."""
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ def probes_for(run: Run) -> list[Probe]:
 
 
 def _from_examples(run: Run) -> list[Probe]:
-    """Take the task's own examples, and their first positions too if the model runs on those."""
+    """Make probes of the task's own examples, and of their first halves too if the model takes that length."""
     examples = run.examples(5)
     whole = {"inputs": examples.inputs} | ({} if examples.mask is None else {"mask": examples.mask})
     probes = [

@@ -1,4 +1,4 @@
-"""The recurrences of a trained model, and how much of their state they use."""
+"""Find the recurrences of a trained model, and measure how much of their state they use."""
 
 from ess.reporting.measurement import Measurement
 from zoo.runs.memory_use import audit_model, inputs_to_audit

@@ -1,4 +1,4 @@
-"""What `zoo score` does: the log-likelihood of each record under a language model, or the effect of each variant."""
+"""Carry out `zoo score`: give each record's log-likelihood under a language model, or each variant's effect."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ def score_table(predictor: Predictor, files: Sequence[PathLike]) -> Iterator[lis
         raise InputError(f"zoo score needs a run of lm or mlm, and this one is of {model.task_name}. Try zoo predict.")
     are_variants = {ending(str(file)) == ".vcf" for file in files}
     if len(are_variants) > 1:
-        raise InputError("Score VCF files and other records apart, since their columns differ.")
+        raise InputError("Score VCF files and other files in separate commands, since their columns differ.")
     return (_of_variants if are_variants == {True} else _of_records)(model, task, reader, files)
 
 
@@ -61,7 +61,7 @@ def _of_records(model: Model, task: TokenTask, reader: SchemaReader, files: Sequ
 
 
 def _start_of_a_record(inputs: Text) -> list[int]:
-    """Return what the first token is predicted from: the model's own mark, or the line end of the record before."""
+    """Return the context of a record's first token: the model's start token, or the previous record's line end."""
     has_line_ends = inputs.letters is None or inputs.tokenizer is None
     return inputs.template(texts=1)[0] or (inputs.coder.encode("\n").tolist() if has_line_ends else [])
 

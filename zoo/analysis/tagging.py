@@ -1,4 +1,4 @@
-"""The tags of new records. A long one is read in overlapping windows, whose probabilities are blended."""
+"""Tag new records. A long record is read in overlapping windows, whose probabilities are blended."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -20,7 +20,7 @@ OVERLAP = 4  # neighbouring windows share at least one part in this many
 
 
 class Tokens(NamedTuple):
-    """A record whose tokens need not all be in memory."""
+    """Tokens stands for a record whose tokens need not all be in memory."""
 
     key: Any
     size: int

@@ -1,4 +1,4 @@
-"""What `zoo truncate` does: the smallest rank of state that keeps a run's accuracy."""
+"""Carry out `zoo truncate`, which finds the smallest rank of state that keeps a run's accuracy."""
 
 import statistics
 from bisect import bisect_left
@@ -29,7 +29,7 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class Truncation:
-    """ESS is entropy-ESS per channel, averaged over the recurrent layers."""
+    """A Truncation holds the rank found, and the entropy-ESS per channel, averaged over the recurrent layers."""
 
     rank: int
     examples: int
@@ -46,11 +46,11 @@ def smallest_rank(
     *,
     refuse_guessing: bool = True,
 ) -> Truncation:
-    """Find the rank by bisection, which takes it that a higher rank is no worse."""
+    """Find the smallest rank that keeps the accuracy. The bisection assumes that a higher rank is never worse."""
     refuse_several_processes("Truncation", "runs in one process")
     options, run = open_with_options(path, settings, Options)
     if "correct" not in run.objective.sum_names:
-        raise InputError("Truncation compares accuracies, and this run's task has none.")
+        raise InputError("Truncation compares accuracies, and this run's task is not scored by accuracy.")
     run.warn_of_other_data()
     model, split = run.model.to(run.device), run.held_out("validation", options.examples)
     layers = audit_recurrences(run, "Truncation", options.examples)

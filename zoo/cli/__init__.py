@@ -1,4 +1,4 @@
-"""The `zoo` command."""
+"""Provide the `zoo` command."""
 
 from zoo.cli.entry import main
 

@@ -1,4 +1,4 @@
-"""What each subcommand calls and prints."""
+"""Run each subcommand, and print its result."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Subcommands, help and exit codes. Nothing here loads torch, so help comes at once."""
+"""Define the subcommands, their help and the exit codes. Nothing here loads torch, so help comes at once."""
 
 import argparse
 import io

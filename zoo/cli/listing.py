@@ -1,4 +1,4 @@
-"""The output of `zoo list`."""
+"""Print the output of `zoo list`."""
 
 from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin
@@ -97,7 +97,7 @@ def show_options(name: str) -> None:
 def _rows(
     section: str, parameters: Parameters, preset: dict[str, Any], descriptions: dict[str, str]
 ) -> list[tuple[str, str]]:
-    """Each option with its default, and what it means."""
+    """Return a row for each option, with its default and its meaning."""
     rows = []
     for option, parameter in parameters.items():
         value, description = preset.get(option, parameter.default), descriptions.get(option, "")

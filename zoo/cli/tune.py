@@ -1,4 +1,4 @@
-"""The options and the output of `zoo tune`."""
+"""Check the options of `zoo tune`, run it and print its results."""
 
 from typing import Any
 

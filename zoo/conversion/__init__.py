@@ -1,1 +1,1 @@
-"""`zoo convert`: replacing the attention of a pretrained model with a mixer that is trained to do the same."""
+"""Replace the attention of a pretrained model with a mixer that is trained to imitate it, for `zoo convert`."""

@@ -1,4 +1,4 @@
-"""What `zoo convert` does. Each of its two stages is an ordinary run, and the first lies inside the second."""
+"""Carry out `zoo convert`. Each of its two stages is an ordinary run, and the first's folder is in the second's."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -37,8 +37,8 @@ OUTCOME, DAMAGE = "conversion.json", "damage.json"
 EXAMPLE = "zoo convert hf:distilbert/distilgpt2 mixer=hyena text=wiki.txt out=runs/hyena"
 TRAINER = {"batch_size": 4, "weight_decay": 0.0, "warmup_steps": 30, "head_lr": None}
 ENCODER, DECODER = {"max_steps": 4000, "eval_every": 1000}, {"max_steps": 300, "eval_every": 150, "eval_examples": 64}
-LR, AT_DIM = 7e-4, 384  # and in inverse proportion to the width
-LAYER_STEPS, LAYER_LR = 1 / 2, 1.5  # of the first stage, over those of the second
+LR, AT_DIM = 7e-4, 384  # the rate at that width; it scales inversely with the width
+LAYER_STEPS, LAYER_LR = 1 / 2, 1.5  # the first stage's, as multiples of the second's
 LAYER_COST, MODEL_COST = 4, 8  # of a step, in forward passes of the teacher
 TASK_KEYS = ("task.length", "task.encoding", "task.input")
 NOT_FOR_MATCHING = ("decay_penalty", "compile", "head_lr", "target_accuracy", "patience", "schedule")
@@ -62,7 +62,7 @@ def convert(
         mixer: A registered name, or a mapping with a `name` and options.
         text: Text like that which the model will read, as for `task=lm`. It needs no labels.
         out: The folder of the new run.
-        keep: How many layers stay attention. It takes those that lose most when each alone is replaced.
+        keep: How many layers stay attention. It keeps those whose replacement alone raises the loss most.
         layers: In place of `keep`: the numbers of the layers to replace, from 0.
         **settings: `seed`, `plugins`, `task.length`, `task.encoding`, `task.input`, and options of `mixer` and
             `trainer`. A mapping stands for dotted keys.
@@ -146,7 +146,7 @@ def _layers_to_match(depth: int, keep: Any, layers: Any) -> tuple[list[int], int
 
 
 def _teachers_run(base: Run, text: PathLike, settings: Mapping[str, Any]) -> Run:
-    """Return the teacher on the text, with the trainer of the second stage. The students share its data."""
+    """Return the teacher's run on the text, with the second stage's trainer options. The students share its data."""
     trainer = TRAINER | (DECODER if base.task.causal else ENCODER)
     trainer["lr"] = float(f"{LR * min(AT_DIM / base.config.model.dim, 4):.2g}")
     task = (
@@ -216,7 +216,7 @@ def _least_damaged(
     damage = json.loads(read_text(path))
     kept = sorted(sorted(numbers, key=lambda number: -damage[number])[:keep])
     say(f"Replacing one layer alone adds to the validation loss: {', '.join(f'{n}: {damage[n]:.4f}' for n in numbers)}")
-    say(f"These stay attention: {', '.join(map(str, kept))}.")
+    say(f"These layers stay attention: {', '.join(map(str, kept))}.")
     return [number for number in numbers if number not in kept]
 
 

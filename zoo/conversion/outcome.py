@@ -1,4 +1,4 @@
-"""What a conversion gave: its quality, its speed by length and its state, each beside the teacher's."""
+"""Measure a converted model's quality, speed by length and state size, each beside the teacher's."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -18,18 +18,21 @@ from zoo.utils.profiling import hardware, median_ms
 
 FORMAT = 1
 LENGTHS, LEAST_TOKENS = (16, 64, 256, 1024, 4096), 512  # short inputs are timed in a batch
-ROUNDS, CLEARLY = 3, 1.1  # the second is a ratio of speeds
+ROUNDS, CLEARLY = 3, 1.1  # rounds of timing, and the ratio of speeds that counts as clearly faster
 FITTED_BATCHES, FITTED_EXAMPLES = 12, 4  # for the layers without mixing
 
 
 def loss_with(stand_ins: Mapping[int, StandIn], teacher: Teacher, run: Run, split: str) -> float:
-    """Return the teacher's loss on held-out text, with these in the place of some of its layers."""
+    """Return the teacher's loss on held-out text, with `stand_ins` in place of some of its attention layers."""
     with teacher.standing_in(stand_ins):
         return _loss(teacher.model, run, split)
 
 
 def measure(teacher: Teacher, student: Model, run: Run) -> dict[str, Any]:
-    """Return the content of `conversion.json`. It leaves both models with their positions repeated."""
+    """Return the content of `conversion.json`.
+
+    Timing the two models changes them: their positions are left repeated, so that they take inputs of any length.
+    """
     layers = student.backbone.record.layers
     batches = TrainingBatches(run.splits["train"], run.task.augment, run.config.seed, FITTED_EXAMPLES)
     sample = [batches[step].inputs.to(run.device) for step in range(FITTED_BATCHES)]

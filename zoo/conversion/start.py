@@ -1,7 +1,7 @@
-"""A mixer's first weights, from the attention that it replaces.
+"""Initialise a mixer's weights from the attention that it replaces.
 
-It takes attention's projections where it has their like. Its gates start open, its short convolution as the identity
-and its filters small, so at first each token mostly passes its own value on.
+The mixer copies attention's projections where it has matching ones. Its gates start open, its short convolution as the
+identity and its filters small, so at first each token mostly passes its own value on.
 """
 
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ SMALL, OWN_SHARE = 0.1, 0.2  # the factor on random weights, and the share of a 
 
 
 def mixer_spec(given: Mapping[str, Any], heads: int, causal: bool) -> Spec:
-    """Return the mixer with the defaults for a conversion, and the user's options over those."""
+    """Return the mixer's spec, with the defaults for a conversion wherever the user gave no option."""
     parameters = mixer_parameters(given["name"])
     defaults = DEFAULTS | {"heads": heads, "causal": causal}
     if "short_conv" in parameters and parameters["short_conv"].default == 0:

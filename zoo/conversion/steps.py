@@ -1,4 +1,4 @@
-"""The two stages of a conversion. First each mixer matches its layer, and then the student matches the teacher."""
+"""Take the training steps of a conversion. First each mixer matches its layer, then the student the teacher."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,13 +16,13 @@ from zoo.runs.run import Run
 from zoo.scoring.objectives import Regression
 from zoo.training.step import Stepper
 
-SMALL_WEIGHTS_LR, TEACHERS_WEIGHTS_LR = 6.0, 1 / 3  # over that of a mixer's projections
+SMALL_WEIGHTS_LR, TEACHERS_WEIGHTS_LR = 6.0, 1 / 3  # multiples of the rate of a mixer's projections
 INNER_LAYERS_WEIGHT, POOLED_WEIGHT = 0.2, 2.0  # in an encoder's loss, beside its last layer
 COMMON_TOKENS, COUNTED_BATCHES = 6144, 200
 
 
 class _Converting(Stepper):
-    """The student starts as the teacher, and trains without dropout."""
+    """This base class starts the student as a copy of the teacher, and trains it without dropout."""
 
     can_be_captured = False
 
@@ -47,7 +47,7 @@ class _Converting(Stepper):
 
 
 class LayerStepper(_Converting):
-    """Each mixer reads the input of the teacher's layer, so the mixers fit apart."""
+    """A LayerStepper fits each mixer to its layer. Each reads the teacher's input there, so they fit independently."""
 
     def __init__(self, teacher: Teacher, run: Run, micro_batch_size: int) -> None:
         super().__init__(teacher, run, micro_batch_size)
@@ -64,7 +64,10 @@ class LayerStepper(_Converting):
 
 
 class ModelStepper(_Converting):
-    """An encoder matches the hidden states and their mean. A decoder matches the next token's probabilities."""
+    """A ModelStepper fits the whole student to the teacher.
+
+    An encoder matches the hidden states and their mean. A decoder matches the next token's probabilities.
+    """
 
     def __init__(self, matched: Mapping[int, Mixer], teacher: Teacher, run: Run, micro_batch_size: int) -> None:
         super().__init__(teacher, run, micro_batch_size)
@@ -90,7 +93,10 @@ class ModelStepper(_Converting):
         return INNER_LAYERS_WEIGHT * sum(inner) + last + POOLED_WEIGHT * pooled
 
     def _between_predictions(self, tokens: Tensor) -> Tensor:
-        """The KL divergence among the common tokens and the batch's own. All tokens would cost more than the layers."""
+        """Return the KL divergence between teacher and student, over the common tokens and the batch's own.
+
+        The logits of the whole vocabulary would cost more than the layers.
+        """
         head: Any = self.teacher.model.head
         chosen = torch.cat([self.common, tokens.flatten()]).unique()
         weight, bias = head.weight[chosen], 0 if head.bias is None else head.bias[chosen]
@@ -103,6 +109,6 @@ class ModelStepper(_Converting):
 
 
 def _relative(got: Tensor, wanted: Tensor) -> Tensor:
-    """Return the squared error over the variance of what is wanted."""
+    """Return the mean squared error divided by the variance of `wanted`."""
     wanted = wanted.float()
     return F.mse_loss(got.float(), wanted) / F.mse_loss(wanted, wanted.mean((0, 1)).expand_as(wanted))

@@ -1,4 +1,4 @@
-"""The attention layers of the pretrained model: their projections, what goes in and out, and standing in for them."""
+"""Read the projections, inputs and outputs of a pretrained model's attention layers, or replace those layers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -25,7 +25,7 @@ class Projection(NamedTuple):
 
 
 class Projections(NamedTuple):
-    """Those of one attention layer. Heads that share their keys and values each have a copy."""
+    """Projections holds one attention layer's linear maps. Heads that share their keys and values each have a copy."""
 
     query: Projection
     key: Projection
@@ -74,7 +74,7 @@ class Teacher:
 
     @contextmanager
     def standing_in(self, stand_ins: Mapping[int, StandIn]) -> Iterator[None]:
-        """Within the block, these take the place of the layers with their numbers."""
+        """Replace each numbered attention layer with its stand-in, until the `with` block ends."""
         masks: list[Tensor | None] = []
         with (
             self.model.backbone.register_forward_pre_hook(lambda _, args: masks.append(args[1])),

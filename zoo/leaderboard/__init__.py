@@ -1,1 +1,1 @@
-"""Suites of runs, and the tables and the page that rank them."""
+"""Run suites of mixers and tasks, and rank the results in tables and on a page."""

@@ -1,4 +1,4 @@
-"""Reading and changing `leaderboard.json`."""
+"""Read and change `leaderboard.json`."""
 
 import json
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def editing(folder: Path) -> Iterator[Board]:
 
 
 def rounded(value: Any) -> Any:
-    """Plain values with six figures, which keep a file small. What is not a number becomes None."""
+    """Round floats to six significant figures, which keeps a file small. NaN and infinities become None."""
     return json.loads(json.dumps(value), parse_float=lambda x: float(f"{float(x):.6g}"), parse_constant=lambda _: None)
 
 

@@ -1,4 +1,4 @@
-"""The jobs of a suite. A cell, one mixer on one task, tries each learning rate and then scores each seed."""
+"""Plan the jobs of a suite. A cell, one mixer on one task, tries each learning rate and then scores each seed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +27,7 @@ Records = Mapping[str, Record]
 
 
 def examples_at(length: int) -> int:
-    """The most examples of a test at another length."""
+    """Return the largest number of examples for a test at another length."""
     return max(TOKENS_PER_LENGTH // length, MIN_EXAMPLES_PER_LENGTH)
 
 
@@ -42,11 +42,14 @@ class Job:
     lengths: Sequence[int]  # to test at, beside the task's own
 
     def is_described_by(self, record: Record) -> bool:
-        """Test whether a record of this name is of this run."""
+        """Test whether a record with this job's name also has this job's config and data."""
         return not differences(record.config, self.config.to_dict())
 
     def record_in(self, records: Records) -> Record | None:
-        """The record, if it goes far enough. A failure other than divergence may be the machine's fault."""
+        """Return the job's record if its run went far enough or diverged, and else None.
+
+        A failure other than divergence may be the machine's fault, so it does not count.
+        """
         record = records.get(self.name)
         if (finished := last_finished(record)) is not None:
             is_cut_short = bool(finished.curve) and not finished.has_stopped and finished.steps < self.steps
@@ -59,7 +62,10 @@ class Job:
         return record if isinstance(record, Failed) else None
 
     def is_owed(self, records: Records) -> bool:
-        """Whether it is to be run. A test at another length that failed is tried again, while the rest counts."""
+        """Test whether the job has still to run.
+
+        A failed test at another length is tried again, while the rest of the record counts.
+        """
         record = self.record_in(records)
         return record is None or (isinstance(record, Finished) and None in map(record.by_length.get, self.lengths))
 
@@ -93,11 +99,11 @@ class Cell:
 
     @property
     def rounds(self) -> list[int]:
-        """The steps at which learning rates are compared."""
+        """Return the steps at which learning rates are compared."""
         return rounds_for(self.config.trainer) if self.converges else [self.config.trainer.max_steps]
 
     def trials(self, records: Records) -> list[Job]:
-        """The jobs that try rates, as far as they are known."""
+        """Return the jobs that try learning rates, as far as the records so far decide them."""
         return [self._trial(lr, steps) for lr, steps in self.tuning(records).steps.items()]
 
     def chosen_lr(self, records: Records) -> float | None:
@@ -126,7 +132,7 @@ class Cell:
         return [self._job(lr, seed) for lr in (*lower, *self.lrs, *higher) for seed in seeds]
 
     def _trial(self, lr: float, steps: int) -> Job:
-        """On a seed of its own: the luck that picks a rate must not also be scored."""
+        """Return the job that tries a rate. It has its own seed, so that the luck that picks a rate is not scored."""
         return replace(self._job(lr, TUNING_SEED), steps=steps, lengths=())
 
     def _job(self, lr: float, seed: int) -> Job:
@@ -140,7 +146,7 @@ class Cell:
 
 
 def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
-    """The cells of a suite. Every config is checked here, before any work."""
+    """Return the cells of a suite. Every config is checked here, before any work."""
     owners = _owners(plugins)
     cells = []
     digests: dict[str, DataDigest] = {}
@@ -208,7 +214,7 @@ def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict
 
 
 def _owners(plugins: Sequence[str]) -> dict[tuple[str, str], str]:
-    """The file that registers each mixer and task. One that runs again replaces its own entries."""
+    """Return the plugin file that registers each mixer and task. A file that is loaded again replaces its entries."""
     owners: dict[tuple[str, str], str] = {}
     for path in plugins:
         before = _registered()

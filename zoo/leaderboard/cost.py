@@ -1,4 +1,4 @@
-"""What the rest of a suite will cost, before it starts."""
+"""Estimate what the rest of a suite will cost, before it starts."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ ASSUMED_SPEED = 10**6  # tokens a second: only to give a count of tokens a scale
 
 
 class Cost(NamedTuple):
-    """Of training, if no run stops before its cap and no grid is widened."""
+    """A Cost holds what training takes, if no run stops before its cap and no grid is widened."""
 
     steps: int
     tokens: int
@@ -50,7 +50,7 @@ def in_words(cost: Cost) -> str:
 
 
 def cost_lines(cells: Sequence[Cell], board: Board) -> Iterator[str]:
-    """A line for each of several tasks, and one for all. There are none if no training is left."""
+    """Yield a line for the total cost, then one for each of several tasks. With no training left, yield none."""
     total, tasks = cost_of(cells, board), list(dict.fromkeys(cell.task for cell in cells))
     if not total.steps:
         return

@@ -1,4 +1,4 @@
-"""What a worker does: train and audit one run, or time the mixers of one task. It records its own result."""
+"""Do a worker's job, and record its result: train and audit one run, or time the mixers of one task."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ def run_job(folder: Path, job: Job) -> None:
     record: Record
     try:
         run = Run.create({"trainer.quiet": True} | job.settings, parent=folder / RUNS)
-        if differences(job.config.to_dict(), run.config.to_dict()):  # or one cell would mix two models
+        if differences(job.config.to_dict(), run.config.to_dict()):  # otherwise one cell would mix two models
             fix = "Run the suite again. A task whose load is not decided by its seed needs a fingerprint method."
             raise InputError(f"Its plugin or its data changed while the suite ran. {fix}")
         record = _finished(job, run, _try_rate(job, run) if job.is_trial else _score(job, run))
@@ -118,7 +118,7 @@ def _audit(run: Run) -> dict[str, Any]:
 
 
 def time_task(folder: Path, cells: Sequence[Cell], *, is_estimate: bool) -> None:
-    """Time a step of each mixer, in turns. Times from runs hours apart would compare the machine's moods."""
+    """Time a step of each mixer, in turns. Times taken hours apart would mostly compare the machine's load."""
     keep_freed_memory()
     steps: dict[str, Callable[[], object]] = {}
     speeds: dict[str, Speed] = {}

@@ -1,4 +1,4 @@
-"""A board as one self-contained HTML page."""
+"""Render a board as one self-contained HTML page."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""The figures of a board. Each function draws on one pair of axes."""
+"""Draw the figures of a board. Each function draws on one pair of axes."""
 
 import statistics
 from collections.abc import Callable, Iterable
@@ -33,7 +33,7 @@ SPEED = Axis("thousand tokens per second", lambda cell: (rate := cell.speed.toke
 
 
 def styles_for(board: Board) -> Styles:
-    """Each mixer's colour and marker. Past ten colours, the marker tells mixers apart."""
+    """Return each mixer's colour and marker. Past ten colours, the marker tells mixers apart."""
     styles = {}
     for number, mixer in enumerate(dict.fromkeys(cell.mixer for cell in board.cells)):
         shape = number // 10 % len(MARKERS)
@@ -73,7 +73,7 @@ def score_against(styles: Styles, axis: Axis, axes: Axes, cells: list[Summary]) 
 
 
 def comparable_rows(board: Board) -> dict[str, list[Summary]]:
-    """The cells of each mixer that has an accuracy on every task. Any other's mean would be of other tasks."""
+    """Return the cells of each mixer with an accuracy on every task, so that all means cover the same tasks."""
     rows: dict[str, list[Summary]] = {}
     for cell in board.cells:
         rows.setdefault(cell.mixer, []).append(cell)
@@ -85,7 +85,7 @@ def comparable_rows(board: Board) -> dict[str, list[Summary]]:
 
 
 def mean_score_against(styles: Styles, axis: Axis, axes: Axes, rows: dict[str, list[Summary]]) -> None:
-    """A point for each mixer, with both coordinates averaged over the tasks."""
+    """Draw a point for each mixer, with both coordinates averaged over the tasks."""
     for mixer, cells in rows.items():
         positions = [x for cell in cells if (x := axis.position(cell)) is not None]
         if len(positions) == len(cells):

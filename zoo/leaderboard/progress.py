@@ -1,4 +1,4 @@
-"""Keeping the user and the folder up to date while a suite runs."""
+"""Keep the user and the folder up to date while a suite runs."""
 
 import time
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def publish(suite: Suite, cells: Sequence[Cell], folder: Path, outputs: bool = T
 
 
 class Progress:
-    """A line for each run that ends, wherever it ran, and for each round of a trial."""
+    """Progress prints a line for each run that ends, wherever it ran, and for each round of a trial."""
 
     def __init__(self, suite: Suite, cells: Sequence[Cell], folder: Path) -> None:
         self.suite, self.cells, self.folder, self.say = suite, cells, folder, plain_console().print
@@ -56,7 +56,7 @@ class Progress:
             publish(self.suite, self.cells, self.folder, outputs=False)
 
     def _total(self, records: Records) -> int:
-        """It grows when a grid is widened."""
+        """Count the suite's runs. The count grows when a grid of learning rates is widened."""
         return sum(len(cell.trials(records)) + len(cell.seeds) for cell in self.cells)
 
     def _ended(self, records: Records) -> dict[str, Record]:

@@ -1,4 +1,4 @@
-"""From records to cells: means, spreads, marks, and ranks that ignore differences within the noise."""
+"""Summarise each cell's records as means, spreads, marks, and ranks that ignore differences within the noise."""
 
 import math
 import shlex
@@ -31,7 +31,10 @@ def summarise(cells: Sequence[Cell], board: Board) -> list[Summary]:
 
 
 def _can_be_ranked(summary: Summary) -> bool:
-    """Under a fixed budget, the score after those steps is the very question, so a rising one counts."""
+    """Test whether a cell has finished on several seeds, and is not still rising.
+
+    Under a fixed budget, the score after those steps is the very question, so a rising cell is ranked too.
+    """
     return summary.status == "finished" and len(summary.scores) > 1 and not (summary.converges and summary.improving)
 
 
@@ -71,7 +74,7 @@ def _summary(cell: Cell, board: Board) -> Summary:
 
 
 def _over_seeds(cell: Cell, runs: list[Finished]) -> dict[str, Any]:
-    """The fields of a `Summary` that come from its scored runs."""
+    """Return the fields of a `Summary` that come from its scored runs."""
     if not runs:
         return {"scores": []}
     own, tests = runs[0].metric, [run.test for run in runs if run.test]
@@ -108,7 +111,7 @@ def _over_seeds(cell: Cell, runs: list[Finished]) -> dict[str, Any]:
 
 
 def _mean_curve(curves: list[Curve]) -> Any:
-    """A run that has stopped counts with its last score."""
+    """Average the seeds' curves. A run that has stopped counts with its last score."""
     longest = max(curves, key=len)
     return [(step, _mean(curve[: n + 1][-1][1] for curve in curves)) for n, (step, _) in enumerate(longest)]
 
@@ -124,7 +127,7 @@ def _mean_audit(audits: list[Audit]) -> Audit:
 
 
 def is_improving(curve: Curve, metric: Metric) -> bool | None:
-    """Whether validation still gained late in the run. None where it was validated too seldom to tell."""
+    """Test whether validation still gained late in the run. Return None if it was validated too seldom to tell."""
     earlier = [value for step, value in curve if step <= LATE_SHARE * curve[-1][0]]
     if not earlier:
         return None
@@ -141,7 +144,10 @@ def _rank(summaries: list[Summary]) -> None:
 
 
 def clearly_beats(one: Summary, other: Summary) -> bool:
-    """Apply Welch's test at 95%. Seeds that share a test set agree on its luck, so its own noise is added."""
+    """Test whether `one` beats `other` by Welch's test at 95%.
+
+    Seeds that share a test set agree on its luck, so the test set's own sampling noise is added.
+    """
     if one.is_solved and other.is_solved:  # both were stopped at the target, so their order means nothing
         return False
     lead = one.primary.merit(one.mean - other.mean)
@@ -154,7 +160,7 @@ def clearly_beats(one: Summary, other: Summary) -> bool:
 
 
 def _command(cell: Cell, lr: float | None, runs: list[Finished]) -> str | None:
-    """The command that gives the cell's scores. On a CPU, the number of threads decides the order of sums."""
+    """Return the command that gives the cell's scores. On a CPU, the number of threads decides the order of sums."""
     if lr is None:
         return None
     threads = {run.threads for run in runs}

@@ -1,4 +1,4 @@
-"""The contents of `leaderboard.json`. A field that was never set is not written."""
+"""Define the contents of `leaderboard.json`. A field that was never set is not written."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -24,7 +24,7 @@ def _checked(config: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 def _numbers(scores: Any) -> Any:
-    """A score that is not a number is stored as null."""
+    """Drop the scores that were stored as null because they were not finite."""
     return {key: value for key, value in scores.items() if value is not None} if isinstance(scores, dict) else scores
 
 
@@ -34,7 +34,7 @@ Curve = list[tuple[int, float]]  # the primary metric on validation, by step
 
 
 class Averages(BaseModel):
-    """Of ESS in one direction, per channel."""
+    """Averages holds the mean ESS per channel in one direction."""
 
     entropy: float | None
     ceiling: float | None
@@ -49,13 +49,13 @@ class Audit(BaseModel):
     backward: Averages | None = None
     methods: list[str] = []
     windowed: bool = False
-    note: str | None = None  # why there is none
+    note: str | None = None  # why there is no audit
 
 
 class Finished(BaseModel):
-    """A run that took the steps asked of it, or stopped before.
+    """Finished records a run that took the steps asked of it, or stopped early.
 
-    A trial of a learning rate has no test score, which could only tempt.
+    A trial of a learning rate has no test score, so that nobody is tempted to choose the rate by it.
     """
 
     job: str
@@ -69,7 +69,7 @@ class Finished(BaseModel):
     curve: Curve = []
     ending: Ending | None = None
     by_length: dict[int, float | None] = {}  # the primary metric on test data of other lengths; None if that failed
-    length_note: str | None = None  # why
+    length_note: str | None = None  # why a test at another length failed
     ess: Audit = Audit()
     threads: int | None = None
     config: Config = None
@@ -84,7 +84,7 @@ class Finished(BaseModel):
 
     @property
     def has_stopped(self) -> bool:
-        """Whether it takes no more steps under any cap."""
+        """Test whether the run has solved its task or levelled off, so that a higher cap would not extend it."""
         return self.ending in ("solved", "levelled off")
 
     def steps_to(self, target: float) -> int | None:
@@ -114,7 +114,7 @@ Record = Annotated[Finished | Failed, Field(discriminator="status")]
 
 
 class Speed(BaseModel):
-    """Of a training step, or why it could not be measured."""
+    """A Speed holds the time and memory of a training step, or why it could not be measured."""
 
     tokens_per_second: int | None = None
     step_ms: float | None = None
@@ -126,7 +126,7 @@ class Speed(BaseModel):
 
 
 class Summary(BaseModel):
-    """A cell, one mixer on one task, as the tables show it."""
+    """A Summary holds a cell, one mixer on one task, as the tables show it."""
 
     task: str
     mixer: str
@@ -168,7 +168,7 @@ class Summary(BaseModel):
     steps_taken: int | None = None  # the mean over seeds
     by_length: dict[int, float | None] = {}
     length_note: str | None = None
-    at_guessing: int = 0  # the seeds that had not left it at the cap
+    at_guessing: int = 0  # the seeds that were still at guessing at the cap
     ess: Audit = Audit()
     audit_note: str | None = None
     hardware: list[str] = []
@@ -180,11 +180,11 @@ class Summary(BaseModel):
 
     @property
     def chosen_by(self) -> Metric:
-        """The task's own metric, by which rates, stops and weights are chosen."""
+        """Return the task's own metric, by which rates, stops and weights are chosen."""
         return SUITE_METRICS[self.validation_metric or self.metric]
 
     def seconds_for(self, steps: int | None) -> float | None:
-        """The time of those steps, at the speed that the mixers had when they took turns."""
+        """Return the seconds that `steps` take, at the speed measured when the mixers took turns."""
         return round(steps * self.speed.step_ms / 1000, 1) if steps and self.speed.step_ms else None
 
 

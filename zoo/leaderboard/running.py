@@ -1,4 +1,4 @@
-"""What `zoo leaderboard` does."""
+"""Carry out `zoo leaderboard`."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from zoo.utils.errors import InputError
 from zoo.utils.formatting import plain_console, some_of
 from zoo.utils.io import user_path
 
-FAULTS = ("failed", "killed", "out of memory")  # to diverge is a result
+FAULTS = ("failed", "killed", "out of memory")  # divergence is a result, and not a fault
 
 
 def leaderboard(settings: Mapping[str, Any]) -> None:
@@ -144,7 +144,7 @@ def _check_folder(folder: Path, suite: Suite) -> None:
 
 
 def _check_caps(cells: Sequence[Cell], records: Records, folder: Path) -> None:
-    """Refuse a cap that a run has passed: its score would stand beside those of shorter runs."""
+    """Refuse a `trainer.max_steps` that a run has passed, since its score would stand beside those of shorter runs."""
     past = [
         (record.steps, cell)
         for cell in cells

@@ -1,4 +1,4 @@
-"""A suite: mixers, tasks, seeds and learning rates, from a YAML file and the command line."""
+"""Read a suite's mixers, tasks, seeds and learning rates, from a YAML file and the command line."""
 
 from collections.abc import Mapping
 from importlib import resources
@@ -33,7 +33,7 @@ def _listed(value: Any) -> Any:
 
 
 def _labelled(entries: Any) -> Any:
-    """Names, mappings from labels to settings, or a list of both."""
+    """Return settings by label, from names, from mappings of labels to settings, or from a list of both."""
     mappings = (entry if isinstance(entry, Mapping) else {str(entry): {}} for entry in _listed(entries))
     pairs = [(label, _flat(settings or {})) for mapping in mappings for label, settings in mapping.items()]
     if len(dict(pairs)) < len(pairs):
@@ -42,7 +42,7 @@ def _labelled(entries: Any) -> Any:
 
 
 def _flat(settings: Any) -> Any:
-    """A mapping stands for dotted keys, as in `zoo.train`."""
+    """Flatten nested mappings into dotted keys, as `zoo.train` reads them."""
     if not isinstance(settings, Mapping):
         return settings
     flat: Settings = {}
@@ -112,7 +112,7 @@ class Suite(BaseModel):
         return self.family_of("mixers", mixer) in (self.skip or {}).get(self.family_of("tasks", task), ())
 
     def settings_for(self, mixer: str, task: str) -> Settings:
-        """The settings of a cell, where the mixer's own win."""
+        """Return the settings of a cell. The mixer's own settings override the task's and the suite's."""
         own, shared = self.mixers[mixer], {"task": task} | self.settings | self.tasks[task]
         if "init" in own:
             shared = {key: value for key, value in shared.items() if not _shapes_the_model(key)}
@@ -125,12 +125,14 @@ class Suite(BaseModel):
                     raise InputError(f"A fixed budget has no {key}: every mixer takes the same number of steps.")
             return settings | {"trainer.target_accuracy": None}
         if settings.get("trainer.schedule", "constant") != "constant" or settings.get("trainer.patience", 1) is None:
-            raise InputError("To converge, runs need a constant schedule and a patience. For others, add budget=fixed.")
+            raise InputError(
+                "To converge, runs need a constant schedule and a patience. To train without them, add budget=fixed."
+            )
         defaults = {key: value for key, value in CONVERGING.items() if key not in settings}
         return settings | {"trainer.schedule": "constant"} | defaults
 
     def missing_keys(self, task: str) -> list[str]:
-        """The keys of the command line without which a task cannot run, such as the path of its files."""
+        """Return the command-line keys without which a task cannot run, such as the path of its files."""
         return [key.replace("task", task, 1) for key, value in self.tasks[task].items() if value == NO_DEFAULT]
 
 
@@ -185,7 +187,7 @@ def _expanded(entries: dict[str, Settings], key: str = "mixer") -> tuple[dict[st
             point = dict(zip(grid, values, strict=True))
             own = ", ".join([label, *(f"{name.rpartition('.')[2]}={as_typed(value)}" for name, value in point.items())])
             if own in expanded:
-                raise InputError(f"The label {own} stands twice.")
+                raise InputError(f"The label {own} stands twice in the suite. Rename one of the two entries.")
             is_named_by_label = bool(grid) and not (key == "mixer" and "init" in fixed | point)
             expanded[own], sources[own] = ({key: label} if is_named_by_label else {}) | fixed | point, label
     return expanded, sources
@@ -197,7 +199,7 @@ def _validated(fields: dict[str, Any], where: str) -> Suite:
             raise unknown("suite key", key, Suite.model_fields)
     if isinstance(count := fields.get("seeds"), int) and count > 0:
         several = as_typed(list(range(min(count, 20))))
-        fix = f"For {count} seeds write seeds={several}, and for that one seeds=[{count}]."
+        fix = f"For {count} seeds write seeds={several}, and for the single seed {count} write seeds=[{count}]."
         raise InputError(f"{where}seeds={count} is unclear. {fix}")
     try:
         return Suite(**fields)

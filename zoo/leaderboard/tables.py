@@ -1,4 +1,4 @@
-"""A board as text: for the terminal, Markdown and CSV. The page shows the same rows and notes."""
+"""Format a board for the terminal, Markdown and CSV. The page shows the same rows and notes."""
 
 import csv
 import io
@@ -52,7 +52,7 @@ class Entry(NamedTuple):
 
 
 def by_task(board: Board) -> dict[str, list[Summary]]:
-    """The cells of each task, best first."""
+    """Return the cells of each task, best first."""
 
     def order(cell: Summary) -> tuple[bool, float, float]:
         soonest = (cell.steps_to_target or cell.steps) if cell.is_solved else math.inf
@@ -87,7 +87,7 @@ def rank(cell: Summary) -> Entry:
 
 
 def is_win(cell: Summary, rivals: list[Summary]) -> bool:
-    """Whether it is clearly better than every other mixer, all of which have come to their end."""
+    """Test whether the cell clearly beats every other mixer, and none of them is pending or still converging."""
     is_open = any(rival.status == "pending" or (rival.converges and rival.improving) for rival in rivals)
     return cell.ranks == (1, 1) and not is_open and any(rival.ranks for rival in rivals if rival is not cell)
 
@@ -137,7 +137,7 @@ def length_caption(cells: list[Summary]) -> str:
 
 
 def by_length(cells: list[Summary]) -> list[dict[str, Entry]]:
-    """A row for each mixer that was tested at other lengths."""
+    """Return a row for each mixer that was tested at other lengths."""
     return [
         {"mixer": Entry(cell.mixer, cell.mixer.casefold())}
         | {
@@ -154,7 +154,7 @@ def _entry(value: float | None, form: str) -> Entry:
 
 
 def overview(board: Board) -> dict[str, dict[str, tuple[Entry, bool]]]:
-    """For each mixer and task, the score and whether it is a win."""
+    """Return the score of each mixer on each task, and whether it is a win."""
     tasks = by_task(board)
     by_mixer: dict[str, dict[str, tuple[Entry, bool]]] = {}
     for cell in board.cells:
@@ -230,12 +230,12 @@ def problems(cells: list[Summary]) -> list[str]:
 
 
 def own_notes(board: Board) -> list[str]:
-    """The suite's, and that of `note=`."""
+    """Return the suite's own notes, and the one that `note=` gave."""
     return [note for note in (*board.suite.notes, board.suite.note) if note]
 
 
 def notes(board: Board) -> list[str]:
-    """How to read the tables."""
+    """Return the notes that say how to read the tables."""
     suite, cells = board.suite, board.cells
     lrs, seeds = (", ".join(f"{n:g}" for n in numbers) for numbers in (suite.lrs, suite.seeds))
     widened = ", or beyond if the best is at an end" if suite.budget == "converge" and len(suite.lrs) > 2 else ""
@@ -327,7 +327,7 @@ def markdown_overview(board: Board) -> str:
 
 
 def markdown_headline(board: Board) -> str:
-    """The overview, with what a reader needs who sees nothing else."""
+    """Return the overview in Markdown, with a caption that lets it stand alone."""
     about = f"Test {score_name(board.cells)} in %, over {len(board.suite.seeds)} seeds. Bold is clearly the best."
     if board.suite.budget == "converge":
         about += " Runs go on until they level off or solve the task."
@@ -366,13 +366,13 @@ def _markdown_table(header: Iterable[str], rows: list[list[str]]) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Text that Markdown shows as it is, also at the start of a line, where it could open a list or a heading."""
+    """Escape text for Markdown, also at the start of a line, where it could open a list or a heading."""
     inline = re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
     return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+]))", r"\1\\", inline)
 
 
 def as_csv(board: Board) -> str:
-    """A row for each cell, after a byte-order mark, by which spreadsheets know UTF-8."""
+    """Return CSV with a row for each cell, after a byte-order mark, by which spreadsheets know UTF-8."""
     plain = ("task", "mixer", "status", "metric", "mean", "spread", "guessing", "improving", "direction")
     rows, lengths = [], sorted({length for cell in board.cells for length in cell.by_length})
     for cell in board.cells:

@@ -1,4 +1,4 @@
-"""Choosing a learning rate. It is a function of the trials so far, so a suite can continue anywhere."""
+"""Choose a learning rate. The choice depends only on the trials so far, so a suite can continue anywhere."""
 
 import math
 import statistics
@@ -23,7 +23,7 @@ class Tuning(NamedTuple):
 
 
 def best_at_the_end(lrs: Sequence[float], steps: int, trial_at: TrialAt) -> Tuning:
-    """For a fixed budget, under which a schedule's early steps say little of its last."""
+    """Choose the rate with the best final score. Under a fixed budget, a schedule's early steps say little of that."""
     records = {lr: trial_at(lr, steps) for lr in lrs}
     merits = {lr: merit(trial.validation) for lr, trial in records.items() if isinstance(trial, Finished)}
     best = None if None in records.values() else max(merits, key=merits.__getitem__, default=None)
@@ -31,7 +31,7 @@ def best_at_the_end(lrs: Sequence[float], steps: int, trial_at: TrialAt) -> Tuni
 
 
 def rounds_for(options: TrainerOptions) -> list[int]:
-    """The steps at which rates are compared. The cap only cuts them off, so raising it keeps the trials."""
+    """Return the steps at which rates are compared. `max_steps` only caps them, so raising it keeps the trials."""
     assert options.patience is not None
     ends = (math.ceil(share * options.patience) * options.eval_every for share in ROUNDS)
     return sorted({min(steps, options.max_steps) for steps in ends})
@@ -53,7 +53,10 @@ def tune(lrs: Sequence[float], rounds: Sequence[int], trial_at: TrialAt) -> Tuni
 
 
 def beyond(lrs: Sequence[float]) -> tuple[list[float], list[float]]:
-    """The rates that may be added below and above a grid, nearest first. Of two rates, each is at an end."""
+    """Return the rates that may be added below and above a grid, nearest first.
+
+    A grid of two rates gets none, since its winner is always at an end.
+    """
     if len(lrs) < 3:
         return [], []
 
@@ -80,7 +83,7 @@ def _race(grid: Sequence[float], rounds: Sequence[int], trial_at: TrialAt, centr
 
 
 def _contenders(trials: Mapping[float, Finished], end: int, centre: float) -> list[float]:
-    """The rates that are not hopeless at the step `end`, best first.
+    """Return the rates that are not hopeless at the step `end`, best first.
 
     Of rates that cannot be told apart, the best is the one nearest to `centre`. So noise does not widen a grid.
     """

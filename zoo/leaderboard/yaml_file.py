@@ -1,4 +1,4 @@
-"""YAML as its writer means it: a key is text and stands once, `[yes, no]` are words, and `1e3` is a number."""
+"""Read YAML as its writer means it: keys are text and unique, `[yes, no]` are words, and `1e3` is a number."""
 
 import re
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""A run: its folder, its model, its data and its device."""
+"""Create and open runs, each with its folder, its model, its data and its device."""

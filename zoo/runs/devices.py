@@ -1,4 +1,4 @@
-"""The device, the precision and the processes, through accelerate."""
+"""Set up the device, the precision and the processes, through accelerate."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from zoo.utils.errors import InputError
 
 
 def world_size() -> int:
-    """The number of processes that `torchrun` or `accelerate launch` started."""
+    """Return the number of processes that `torchrun` or `accelerate launch` started."""
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
@@ -45,10 +45,10 @@ def _entered_with_own_state(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class PrivateAccelerator(Accelerator):
-    """An accelerator that shares no state with the caller's, or with that of another run.
+    """A PrivateAccelerator shares no state with the caller's accelerator, or with that of another run.
 
-    accelerate keeps one state for the whole process. This one has its own, which stands in for that during each of
-    the methods below. Anything else of accelerate that looks the state up must run inside `own_state`.
+    accelerate keeps one state for the whole process. This class has its own, and swaps it in during each of the methods
+    below. Any other call to accelerate that looks the state up must run inside `own_state`.
     """
 
     def __init__(self, **options: Any) -> None:

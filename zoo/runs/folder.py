@@ -1,4 +1,4 @@
-"""The files of a run. `result.json` is written last, and marks the run as finished.
+"""Read and write the files of a run. `result.json` is written last, and marks the run as finished.
 
 A run that is being extended keeps its earlier result and weights until it has new ones.
 """
@@ -44,7 +44,10 @@ TRAINING_STATE = (
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """What `result.json` holds. A split has `loss`, and for classes `accuracy` and `guessing`, 0 to 1."""
+    """A Result holds the content of `result.json`.
+
+    The scores of a split have `loss`, and for classes also `accuracy` and `guessing`, which go from 0 to 1.
+    """
 
     path: Path
     mixer: str
@@ -59,8 +62,8 @@ class Result:
     reached_target: bool | None  # None without a target
     levelled_off: bool | None = None  # None without `trainer.patience`
     device: str
-    hardware: str = ""  # that the run ended on
-    threads: int | None = None  # on a CPU, where they decide the order of sums
+    hardware: str = ""  # on which the run ended
+    threads: int | None = None  # only on a CPU, where their number decides the order of sums
     best_step: int | None = None  # whose weights were kept, with `trainer.keep=best`
     details: dict[str, dict[str, float]] = field(default_factory=dict)  # test scores by class, target or property
     ess: dict[str, Any] = field(default_factory=dict)  # a brief audit, by direction, with a "note"
@@ -80,14 +83,14 @@ class RunFolder:
 
     @property
     def reference(self) -> str:
-        """What names this run from any other folder."""
+        """Return the absolute path, which names this run from any other folder."""
         return str(self.path.resolve())
 
     def is_finished(self) -> bool:
         return (self.path / RESULT).exists()
 
     def has_finished(self, config: RunConfig) -> bool:
-        """Whether the run is finished, and `config` asks for no more steps of it."""
+        """Test whether the run is finished, and `config` asks for no more steps of it."""
         if not self.is_finished():
             return False
         result = self.read_result()
@@ -108,7 +111,7 @@ class RunFolder:
         if taken > config.trainer.max_steps:
             raise InputError(
                 f"The run in {self.path} has taken {taken:,} steps, which is more than trainer.max_steps. "
-                "Raise that, or choose another out=DIR."
+                "Raise trainer.max_steps, or choose another out=DIR."
             )
 
     def check_holds_no_other(self, config: RunConfig) -> None:
@@ -123,7 +126,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self, config: RunConfig, history: History | None = None) -> Iterator[None]:
-        """Be the only writer. The system drops the lock if the process dies."""
+        """Lock the folder, so that only this process writes to it. The system drops the lock if the process dies."""
         lock = filelock.FileLock(self.path / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -222,7 +225,7 @@ class RunFolder:
 
 
 def folder_in(parent: Path, config: RunConfig) -> Path:
-    """Return the folder of a run that was given none. Where another run has its name, it gets a longer one."""
+    """Return the default folder of a run. If a different run has that name already, the name gets a longer digest."""
     name = earlier_name(config) if config.plugins and (parent / earlier_name(config)).exists() else config.name
     folder, wanted = RunFolder(parent / name), config.to_dict()
     longer = parent / f"{config.name}-{digest(wanted)}"
@@ -232,7 +235,7 @@ def folder_in(parent: Path, config: RunConfig) -> Path:
 
 
 class FollowedFolder(RunFolder):
-    """The folder as the other processes of one run see it: only the main one writes."""
+    """A FollowedFolder is the run's folder for the processes other than the main one. It reads, and never writes."""
 
     @contextmanager
     def claim(self, config: RunConfig, history: History | None = None) -> Iterator[None]:

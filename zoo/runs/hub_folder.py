@@ -1,4 +1,4 @@
-"""A pretrained model, named hf:NAME, shown as the folder of a run. So all that opens a run opens that too."""
+"""Present a pretrained model, named hf:NAME, as a run's folder, so that whatever opens a run can open it too."""
 
 from functools import cached_property
 from pathlib import Path
@@ -19,12 +19,12 @@ from zoo.settings.plugins import PathLike
 from zoo.settings.schema import FORMAT, RunConfig
 from zoo.utils.io import user_path
 
-LONGEST_WINDOW = 1024  # that `zoo generate` reads
+LONGEST_WINDOW = 1024  # the most tokens of context that `zoo generate` reads
 READERS = {"hyenadna": read_hyenadna, "mamba": read_mamba, "mamba2": read_mamba}  # by `model_type`
 
 
 class Contents(NamedTuple):
-    """What a run's folder would hold."""
+    """Contents holds what the folder of a pretrained model would hold if the model were a run."""
 
     mixer: dict[str, Any]
     model: dict[str, Any]

@@ -1,4 +1,4 @@
-"""A trained run on its own task at another length, or with another number of pairs."""
+"""Prepare to score a trained run on its own task at another length, or with another number of pairs."""
 
 import warnings
 from dataclasses import replace
@@ -42,7 +42,9 @@ def with_pairs(run: Run, pairs: Any, length: int | None, examples: int | None = 
 def config_at_length(run: Run, length: int, examples: int | None = None, **options: Any) -> RunConfig:
     config = run.config
     if "length" not in config.task:
-        raise InputError(f"The task {config.task.name} has no option length, so it cannot be scored at another.")
+        raise InputError(
+            f"The task {config.task.name} has no option task.length, so it cannot be scored at another length."
+        )
     spec = Spec.checked("task", config.task.with_options(length=length, **options))
     task = create_task(spec, config.seed)
     examples = examples or max(MAX_TOKENS // spec["length"], 1)

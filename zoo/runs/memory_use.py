@@ -1,4 +1,4 @@
-"""The effective state-size of a run's model."""
+"""Measure the effective state-size (ESS) of a run's model."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ BRIEF_INPUTS, BRIEF_TOKENS = 4, 4096
 
 
 class RunModel(nn.Module):
-    """The model, with its mixers known first as "layer 0", "layer 1" and so on."""
+    """A RunModel wraps a model so that an audit names its mixers "layer 0", "layer 1" and so on."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ def total_ess(report: ess.Report, direction: Direction) -> float:
 
 
 def brief_audit(model: Model, run: Run) -> dict[str, Any]:
-    """Audit a small sample, and return plain values. It never fails: no run is lost over its audit."""
+    """Audit a small sample, and return plain values. An error becomes a note, so that no run is lost to its audit."""
     count = max(1, min(BRIEF_INPUTS, BRIEF_TOKENS // run.task.seq_len))
     has_operators = all(map(realizing_layers, model.backbone.mixers().values()))
     try:
@@ -64,7 +64,7 @@ def brief_audit(model: Model, run: Run) -> dict[str, Any]:
     directions: dict[str, Any] = {}
     for way in report.directions():
         directions[way] = {m: report.average(m, direction=way) for m in BRIEF_METRICS if report.measurements}
-        if not report.unmeasured:  # or a part would pass for the whole
+        if not report.unmeasured:  # otherwise the sum over some layers would pass for the total
             directions[way]["total"] = total_ess(report, way)
     return {**directions, "note": " ".join([_how_measured(report), *not_measured(report), *report.notes])}
 

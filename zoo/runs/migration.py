@@ -1,4 +1,4 @@
-"""What earlier releases stored, brought into today's form as it is read. No other module knows those forms.
+"""Upgrade what earlier releases stored to the current format as it is read. No other module knows those formats.
 
 Format 1 of a run's folder has no schema and no history. Release 0.1 also stored fewer options, no objective and no
 tokenizer, and its leaderboards no configs. The files are never changed, unless the run is trained further.
@@ -34,7 +34,7 @@ Stored = Mapping[str, Any]
 
 
 def upgrade_config(stored: Stored) -> dict[str, Any]:
-    """Add the options that are newer than a stored config, and know a plugin by its code and not by its whole text."""
+    """Add the options that are newer than a stored config, and replace a plugin's text hash with its code hash."""
     upgraded = identity.by_section(stored, lambda section, options: {**identity.implied(section, options), **options})
     of_code = {source: code for code, source in SOURCE_DIGESTS.items()}
     plugins = [{**one, "sha256": of_code.get(one["sha256"], one["sha256"])} for one in stored["plugins"]]
@@ -42,18 +42,21 @@ def upgrade_config(stored: Stored) -> dict[str, Any]:
 
 
 def earlier_name(config: RunConfig) -> str:
-    """Return the name that a release gave this run while it knew a plugin by its whole text."""
+    """Return the name that this run had in releases that hashed a plugin's whole text, and not only its code."""
     plugins = tuple(one._replace(sha256=SOURCE_DIGESTS.get(one.sha256, one.sha256)) for one in config.plugins)
     return replace(config, plugins=plugins).name
 
 
 def differences(stored: Stored | None, wanted: Stored) -> list[str]:
-    """Say how a stored config differs from a wanted one. A leaderboard's record without one has only its name."""
+    """List how a stored config differs from a wanted one.
+
+    A leaderboard's record without a config is known by its name alone, so the list is then empty.
+    """
     return [] if stored is None else identity.differences(upgrade_config(stored), wanted)
 
 
 def settings_for_base(stored: Stored, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of a new run's settings that the run named by `init` needs: where its tokenizer has moved."""
+    """Return the settings of a new run that are needed to open its `init` run: the path of a moved tokenizer."""
     task = settings.get("task")
     tokenizer = settings.get("task.tokenizer") or (task.get("tokenizer") if isinstance(task, Mapping) else None)
     return {"task.tokenizer": tokenizer} if tokenizer and stored["task"].get("tokenizer") else {}
@@ -75,14 +78,16 @@ def lacks_history(stored_config: Stored) -> bool:
 def rebuild_history(
     configs: Sequence[RunConfig], schema: Schema, result: Any, history_at: Callable[[str], History]
 ) -> History | None:
-    """Split a run's data again as its release did. Returns None if no config names that data as it was."""
+    """Split a run's data again as its release did. Return None if no config points to that data unchanged."""
     own, init = _own_history(configs, schema, result), configs[0].init
     if own is None or init is None:
         return own
     try:
         return replace(own, train=np.union1d(own.train, history_at(init.path).train))
     except InputError:
-        warnings.warn(f"What {init.path} was trained on cannot be left out, since it does not open.", stacklevel=1)
+        warnings.warn(
+            f"Cannot open {init.path}, so the records that it was trained on cannot be left out.", stacklevel=1
+        )
         return own
 
 
@@ -91,7 +96,7 @@ def _own_history(configs: Sequence[RunConfig], schema: Schema, result: Any) -> H
         task: Any = config.create_task()
         task.take_prior(Prior(schema))
         try:
-            with warnings.catch_warnings(action="ignore"):  # the run gave them when it was trained
+            with warnings.catch_warnings(action="ignore"):  # the run showed these warnings when it was trained
                 if task.fingerprint() == config.data.files:
                     return _text_history(task.text) if schema.targets is None else _record_history(task, config, result)
         except InputError:
@@ -101,7 +106,7 @@ def _own_history(configs: Sequence[RunConfig], schema: Schema, result: Any) -> H
 
 @dataclass(frozen=True, kw_only=True)
 class _WithoutTokenizer(Text):
-    """The input of a run whose tokenizer cannot be found. Its model still opens."""
+    """This codec stands in for a run's tokenizer that cannot be found, so that the run's model still opens."""
 
     size: int
     why: str
@@ -140,7 +145,7 @@ def _schema_of(state: Stored, config: RunConfig) -> Schema:
 
 
 def _first_releases_schema(labels: list[str] | None, config: RunConfig) -> Schema | None:
-    if config.task.name in ("cifar10", "speech"):  # whose folders made no twins, and no groups of images
+    if config.task.name in ("cifar10", "speech"):  # their folders gave no duplicates, and no groups of images
         ignore = FOLDERS if config.task.name == "cifar10" else None
         roles = Roles.named(input="file", target="label", group="speaker_id", ignore=ignore)
         return Schema(roles, getattr(config.create_task(), "inputs"), Classes(names=tuple(labels or ())))  # noqa: B009
@@ -158,7 +163,7 @@ def _first_releases_schema(labels: list[str] | None, config: RunConfig) -> Schem
 
 
 def _text_history(text: Any) -> History:
-    """Pieces of records were split one by one, and had no groups."""
+    """Rebuild the history of a run on text. Format 1 split the pieces of records one by one, without groups."""
     if isinstance(text, PlainText):
         return text.history
     apart = replace(text.keys, twin=np.zeros_like(text.keys.twin), group=np.zeros_like(text.keys.group))
@@ -167,7 +172,10 @@ def _text_history(text: Any) -> History:
 
 
 def _record_history(task: Any, config: RunConfig, result: Any) -> History | None:
-    """Records were ranked by the hash of their stored form, and a stated split could have a group on both sides."""
+    """Rebuild the history of a run on labelled records, or return None if the splits' sizes do not come out right.
+
+    Format 1 ranked records by the hash of their stored form, and a stated split could have a group on both sides.
+    """
     records: Records = task.records
     targets = task.stated_objective()
     records.keep_known_targets(targets)

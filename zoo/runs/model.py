@@ -1,4 +1,4 @@
-"""The model of a run: a task's encoder and head around the backbone."""
+"""Build the model of a run, which is a task's encoder and head around the backbone."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ from zoo.utils.seeding import global_seed
 
 
 class Model(nn.Module):
-    """From a batch of the task's inputs to its outputs. `labels` names the classes, where they have names."""
+    """A Model maps a batch of the task's inputs to outputs. `labels` names the classes, where they have names."""
 
     backbone: Any  # a `Backbone`, or for a pretrained transformer a `TransformerBackbone`
     objective: Objective | None = None  # what its outputs mean, where the run's folder says so
@@ -49,7 +49,7 @@ class Model(nn.Module):
         return self.on_both_strands(lambda x, mask: self.read_out(self.features(x, mask), mask), inputs, mask)
 
     def on_both_strands(self, compute: Compute, inputs: Tensor, mask: Tensor | None) -> Tensor:
-        """Average what is computed over the two strands, if the run reads DNA so."""
+        """Call `compute`, and average it over both strands if the run reads both strands of DNA."""
         return compute(inputs, mask) if self.strands is None else self.strands(compute, inputs, mask)
 
     def encode(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""A run: its config, task, data, model and device, each made once."""
+"""Create or open a run. Its config, task, data, model and device are each made once."""
 
 import os
 import warnings
@@ -51,11 +51,11 @@ EVAL_KEYS = (*RUN_KEYS, "trainer.precision", "trainer.eval_examples", "trainer.a
 
 
 class Run:
-    """One run. All but the config and the task is made at its first use, so a model opens without its data."""
+    """A Run holds a config and a task. It makes the rest at first use, so a model opens without its data."""
 
     model: Model  # the trained one, once `open` or `load_model` has read it
     base: "Run | None" = None  # the run that `init` names, for a new run
-    transferred: Transfer  # from it, once `initial_model` has run
+    transferred: Transfer  # what came from `base`, once `initial_model` has run
     _history: History | None = None
 
     def __init__(self, config: RunConfig, task: Task, out: PathLike | None = None, parent: Path = RUNS) -> None:
@@ -173,7 +173,7 @@ class Run:
                 vars(self).pop(name, None)
 
     def history_or_nothing(self) -> History:
-        """Return what the stored run was trained on. A task that reads no records has no history."""
+        """Return the history of the records that the stored run was trained on. It is empty if the task reads none."""
         if self._history is None:
             self._history = self._stored_history(schema) if (schema := self.task.data_schema()) else History()
         if self._history is None:
@@ -200,7 +200,7 @@ class Run:
         return self.folder.read_result() if self.folder.is_finished() else None
 
     def has_its_data(self) -> bool:
-        """Test whether the task's data is still that which the config names."""
+        """Test whether the task's data still has the digests that the config recorded."""
         if self.config.data.loaded is None:
             return self.task.fingerprint() == self.config.data.files
         return self.data_digest() == self.config.data
@@ -212,7 +212,9 @@ class Run:
         if not isinstance(self.folder, HubFolder) and not self.has_its_data():
             cause = f"These are not the data files that {self.folder.path} was trained with."
             if self.task.data_schema() is None:
-                warnings.warn(f"{cause} They are split anew.", stacklevel=1)
+                warnings.warn(
+                    f"{cause} The new files are split anew, so the scores may include training data.", stacklevel=1
+                )
             else:
                 fix = "To score all other records of a file: zoo eval RUN FILE"
                 warnings.warn(
@@ -250,7 +252,10 @@ class Run:
 
     @cached_property
     def output(self) -> Tensor:
-        """Shaped like the outputs for one example. Only a user's head, which may read values, really runs."""
+        """Return a tensor shaped like the outputs for one example.
+
+        A built-in head runs on the meta device. Only a user's head, which may read values, really runs.
+        """
         has_mask = self.examples(1).mask is not None  # this loads the data, from which the head's size may come
         dim, is_built_in = self.config.model.dim, TASKS.is_built_in(self.config.task.name)
         device = torch.device("meta") if is_built_in else self.device
@@ -322,7 +327,7 @@ def open_with_options(path: PathLike, settings: Mapping[str, Any], kind: type[Op
 
 
 def open_for_new_files(path: PathLike, settings: Mapping[str, Any]) -> tuple[NewFileOptions, Run]:
-    """Open a run for a command that reads new files. The options for those are under `task`."""
+    """Open a run for a command that reads new files. The options for reading them are the `task.` settings."""
     own = parameters_of(NewFileOptions)
     check_options("key", settings, [*(f"task.{name}" for name in own), *EVAL_KEYS])
     given = {name: settings[f"task.{name}"] for name in own if f"task.{name}" in settings}

@@ -1,4 +1,4 @@
-"""The sizes by which models are compared fairly: their parameters, and the state that they must keep."""
+"""Count the sizes by which models are compared fairly: their parameters, and the state that they must keep."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -35,7 +35,9 @@ def with_parameter_count(config: RunConfig, task: Task) -> RunConfig:
     with torch.device("meta") if is_built_in else nullcontext():
         least, more = (count_parameters(build_model(with_units(units), task)) for units in (1, 2))
     if least == more:
-        raise InputError("model.parameters sets the width of the MLPs, and model.mlp=none has none.")
+        raise InputError(
+            "model.parameters sets the width of the MLPs, but model.mlp=none removes them. Leave one of the two out."
+        )
     if wanted < least:
         cause = f"With the narrowest MLPs, {config.mixer_name} has {least:,} parameters."
         raise InputError(f"{cause} Raise model.parameters, or lower model.dim or the mixer's sizes.")
@@ -43,7 +45,7 @@ def with_parameter_count(config: RunConfig, task: Task) -> RunConfig:
 
 
 def state_bytes(backbone: Any, length: int) -> int | None:
-    """Count what the model must keep, in float32, to go on after one example of this length. None is unknown."""
+    """Count the bytes of float32 state that the model keeps to go on after `length` tokens, or None if unknown."""
     x = next(backbone.parameters()).new_zeros(1, length, backbone.dim)
     with left_as_found(backbone):
         try:
@@ -67,7 +69,10 @@ def _past_of_convs(modules: Iterable[nn.Module], length: int) -> int:
 
 
 def _state_of(mixer: Mixer, x: Tensor) -> int:
-    """Count by the mixer's operators, or else by what its `step` returns. With neither, it keeps every input."""
+    """Count the numbers in a mixer's state, from its operators or else from what its `step` returns.
+
+    A mixer with neither is taken to keep every input.
+    """
     if hasattr(mixer, "realize"):
         branches = branches_of(mixer.realize(x)).values()  # type: ignore[operator]
         parts = mixer.children() if isinstance(mixer, StructuredMixer) else mixer.modules()  # ours nest only filters
@@ -80,7 +85,7 @@ def _state_of(mixer: Mixer, x: Tensor) -> int:
 
 
 def _state_of_operator(op: Operator, width: int) -> int:
-    """`width` channels share each of the operator's matrices."""
+    """Count the numbers in an operator's state, where `width` channels share each of its matrices."""
     if isinstance(op, Product):
         return sum(_state_of_operator(factor, width * op.groups // factor.groups) for factor in op.factors)
     if op.state_size is not None:

@@ -1,4 +1,4 @@
-"""Starting a model from the weights of another run."""
+"""Start a model from the weights of another run."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from zoo.utils.errors import InputError
 
 
 class Transfer(NamedTuple):
-    """The parts of a model, in words."""
+    """A Transfer names the parts of a model that were loaded from another run, are new, or were not used."""
 
     loaded: list[str]
     new: list[str]
@@ -42,13 +42,13 @@ def transfer(source: Model, model: Model) -> Transfer:
 
 
 def text_inputs(task: Task) -> Text | None:
-    """Return how a task makes tokens, if it reads text."""
+    """Return the codec by which a task turns text into tokens, or None if the task reads no text."""
     schema = task.data_schema()
     return schema.inputs if schema is not None and isinstance(schema.inputs, Text) else None
 
 
 def token_embeddings(encoder: nn.Module) -> Tensor:
-    """Return those of a task on text: a row for each token, and then one for the mask token, which `lm` lacks."""
+    """Return a text encoder's embeddings: a row for each token, then one for the mask token, which `lm` lacks."""
     return next(module for module in encoder.modules() if isinstance(module, nn.Embedding)).weight
 
 

@@ -1,1 +1,1 @@
-"""From a user's settings and the presets to a run's resolved config."""
+"""Resolve a user's settings and the presets into a run's config."""

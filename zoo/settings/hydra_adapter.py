@@ -1,4 +1,4 @@
-"""Everything that is used of Hydra. Its public entry points are global, and fail in a program that has its own."""
+"""Wrap all that we use of Hydra. Its public entry points are global, and fail in a program that uses Hydra too."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 
 
 def compose(name: str | None, overrides: list[str]) -> DictConfig:
-    """A config in `configs` with overrides. Without a name, it is Hydra's own, for a sweep."""
+    """Compose a config in `configs` with overrides. Without a name, return Hydra's own config, for a sweep."""
     mode = RunMode.MULTIRUN if name is None else RunMode.RUN
     return _loader().load_configuration(name, overrides, mode, from_shell=False)
 
@@ -35,7 +35,7 @@ def quoted(text: str) -> str:
 
 
 def launch(config: DictConfig, work: Callable[[DictConfig], Any], count: int) -> Sequence[JobReturn]:
-    """Call `work` that many times through the config's launcher, each time with its number in `job`."""
+    """Call `work` `count` times through the config's launcher, each time with the call's number in `job`."""
     context = HydraContext(config_loader=_loader(), callbacks=Callbacks(config))
     launcher = Plugins.instance().instantiate_launcher(context, work, config)
     return launcher.launch([[f"+job={number}"] for number in range(count)], initial_job_idx=0)

@@ -1,4 +1,4 @@
-"""What makes two runs the same: their whole resolved configs and their data.
+"""Decide whether two runs are the same, by their whole resolved configs and their data.
 
 The functions here take a config as `config.yaml` stores it.
 """
@@ -74,9 +74,10 @@ def digest(stored: Stored) -> str:
 
 
 def name_digest(stored: Stored) -> str:
-    """Return the digest in a run's name. It leaves out what is implied, so that a release can add options.
+    """Return the digest in a run's name. It leaves out the `implied` values, so that a release can add options.
 
-    Of a user's code it leaves out the defaults and the loaded data too. Only `differences` tells those apart.
+    For a user's mixer or task, it also leaves out the defaults and the loaded data. Only `differences` tells such runs
+    apart.
     """
 
     def stated(section: str, options: Stored) -> dict[str, Any]:
@@ -87,13 +88,13 @@ def name_digest(stored: Stored) -> str:
 
 
 def differences(stored: Stored, wanted: Stored) -> list[str]:
-    """Say how a stored run differs from a wanted one. There is nothing to say if they are the same run."""
+    """List how a stored run differs from a wanted one. The list is empty if they are the same run."""
     there, here = identity(stored), identity(wanted)
     keys = ["mixer", "task", "plugins"]
-    if all(there[key] == here[key] for key in keys):  # or their options cannot be compared
+    if all(there[key] == here[key] for key in keys):  # otherwise their options cannot be compared
         keys = [key for key in here | there if key != "loaded" or key in there]  # what was not recorded cannot differ
         if there["trainer.schedule"] != here["trainer.schedule"]:
-            keys.remove("trainer.max_steps")  # only one of the two counts it
+            keys.remove("trainer.max_steps")  # it is in the identity of only one of the two
     return [
         IN_WORDS.get(key) or f"{key} is {there.get(key, 'not set')} there and {here.get(key, 'not set')} here"
         for key in keys
@@ -107,7 +108,7 @@ def by_section(stored: Stored, change: Callable[[str, Stored], Stored]) -> dict[
 
 
 def implied(section: str, options: Stored) -> dict[str, Any]:
-    """Return the values that a name leaves out, and that a stored config without them has."""
+    """Return a section's implied values: a run's name omits them, and a stored config that lacks a key gets them."""
     values = _implied_table()[section]
     return values.get(options["name"], {}) if section in ("mixer", "task") else values
 

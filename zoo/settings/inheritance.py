@@ -1,4 +1,4 @@
-"""The settings that a run takes over from the run that `init` names."""
+"""Work out the settings that a run takes over from the run that `init` names."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from zoo.settings.schema import RunConfig, Spec
 from zoo.tasks import Task
 from zoo.utils.errors import InputError
 
-ENCODER_OPTIONS = ("tokenizer", "ngrams", "size", "patch", "stride")  # these pass between different tasks
-HOLDING_OUT = ("test_path", "validation_path")  # to drop these unasked could train on what they held out
+ENCODER_OPTIONS = ("tokenizer", "ngrams", "size", "patch", "stride")  # inherited even by another task
+HOLDING_OUT = ("test_path", "validation_path")  # dropping these silently could train on held-out data
 DATA_OPTIONS = (
     "path",
     "dataset",
@@ -36,7 +36,7 @@ class Inherited(NamedTuple):
 
 
 class Base(NamedTuple):
-    """A run to start from."""
+    """A Base describes the run that `init` names, from which a new run starts."""
 
     config: RunConfig
     seq_len: int
@@ -45,7 +45,7 @@ class Base(NamedTuple):
     is_pretrained: bool = False  # whether it began as a model from the Hub
 
     def choices(self) -> dict[str, Any]:
-        """Return the mixers and the task, where the user names none."""
+        """Return the base's mixers and task, which are the defaults where the user names none."""
         return {"mixer": [spec.name for spec in self.config.mixers], "task": self.config.task.name}
 
     def inherited(self, mixers: list[str], task: str, given: Mapping[str, Mapping[str, Any]]) -> Inherited:
@@ -53,18 +53,22 @@ class Base(NamedTuple):
         if self.config.pretrained:
             self._check_transformer_stays(mixers, task, given)
         if "+".join(mixers) != self.config.mixer_name:
-            raise InputError(f"init names a run of {self.config.mixer_name}, whose mixer stays. Leave mixer= out.")
+            raise InputError(
+                f"init names a run of {self.config.mixer_name}, whose mixer stays the same. Leave mixer= out."
+            )
         if self.reads_text and "tokenizer" in given["task"]:
             name = given["task"]["tokenizer"]
             if (name and read_tokenizer(name)) != self.tokenizer:
-                raise InputError("init names a run with another tokenizer, which stays. Leave task.tokenizer out.")
+                raise InputError(
+                    "The run that init names has another tokenizer, which is fixed. Leave task.tokenizer out."
+                )
         if task == "mlm" and "causal" not in given["mixer"] and all(spec.get("causal") for spec in self.config.mixers):
             raise InputError("init names a causal run, and mlm reads both ways. Use task=lm, or add mixer.causal=true.")
         options = dict(self.config.task.options)
         is_other_task, has_other_data = task != self.config.task.name, bool({"path", "dataset"} & set(given["task"]))
         for option in HOLDING_OUT if is_other_task or has_other_data else ():
             if options.get(option) and option in task_parameters(task) and option not in given["task"]:
-                fix = f"Add task.{option}= with that or another value, or with null for none."
+                fix = f"Add task.{option}= with that path or another, or task.{option}=null to do without it."
                 raise InputError(f"The run that init names held data out by task.{option}={options[option]}. {fix}")
         if is_other_task:
             options = {
@@ -77,7 +81,7 @@ class Base(NamedTuple):
         elif set(DATA_OPTIONS) & set(given["task"]):
             options.pop("as_text", None)
         if self.is_pretrained and not self.config.pretrained and "token_dropout" in task_parameters(task):
-            options.setdefault("token_dropout", 0.0)  # a published mixer has never seen our mask token
+            options.setdefault("token_dropout", 0.0)  # a published model has never seen our mask token
         return Inherited(self.config.mixers, self.config.model.for_backbone(), options)
 
     def fine_tuning(self, task: str) -> dict[str, Any]:
@@ -91,7 +95,7 @@ class Base(NamedTuple):
         name = self.config.pretrained.name
         if "+".join(mixers) != self.config.mixer_name:
             fix = f"To change it, first run: zoo convert {name} mixer={mixers[0]} text=FILE out=RUN"
-            raise InputError(f"The model that init names mixes by {self.config.mixer_name}. {fix}")
+            raise InputError(f"The model that init names has the mixer {self.config.mixer_name}. {fix}")
         if fixed := [f"{part}.{key}" for part in ("mixer", "model") for key in given[part] if key != "backend"]:
             raise InputError(f"The model that init names has the shape of {name}. Leave {fixed[0]} out.")
         if task == "match" and "teacher" in given["task"]:
@@ -102,7 +106,7 @@ class Base(NamedTuple):
             )
 
     def stretch(self, name: str, task: Task, seq_len: int, given: Mapping[str, Mapping[str, Any]]) -> float:
-        """Return the factor by which the task of this name is a longer form of the base's."""
+        """Return `seq_len` over the base's, for the same task if it stretches and no `mixer.seq_len` is set, else 1."""
         is_longer_form = name == self.config.task.name and task.stretches_with_length
         return seq_len / self.seq_len if is_longer_form and "seq_len" not in given["mixer"] else 1
 

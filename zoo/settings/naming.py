@@ -1,4 +1,4 @@
-"""Names for the runs of a sweep, from the settings in which they differ."""
+"""Name the runs of a sweep by the settings in which they differ."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from zoo.settings.identity import identity
 
 Settings = dict[str, Any]
 
-DIGESTS = ("data", "loaded", "plugins", "teacher", "init", "pretrained")  # of files, so they mean nothing to a reader
+DIGESTS = ("data", "loaded", "plugins", "teacher", "init", "pretrained")  # hashes, which tell a reader nothing
 DIGEST_LENGTH = 6
 
 

@@ -1,4 +1,4 @@
-"""Checking options against a constructor's signature, which also supplies their defaults."""
+"""Check options against a constructor's signature, which also supplies their defaults."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -38,7 +38,7 @@ def model_parameters() -> Parameters:
 
 
 def complete(section: str, parameters: Parameters, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given`, converted to the annotated types, with the defaults that a config file can hold."""
+    """Convert the `given` options to their annotated types, and add the defaults that a config file can hold."""
     prefix = section and f"{section}."
     check_options("option", [prefix + name for name in given], [prefix + name for name in parameters])
     options = {}
@@ -65,7 +65,9 @@ def convert(key: str, value: Any, annotation: Any) -> Any:
             reason = error.errors()[0]["msg"].replace("Input should", "It should").partition(", unable to")[0]
             raise InputError(f"{key} cannot be {value!r}. {reason}.") from None
     if isinstance(value, bool) and not isinstance(converted, bool):
-        raise InputError(f"{key} cannot be {str(value).lower()}. It is not a switch, and takes a value.")
+        raise InputError(
+            f"{key} cannot be {str(value).lower()}. It is not a switch: give it a value, such as a number or a name."
+        )
     if not _is_storable(converted):
         raise InputError(f"{key} cannot be {value!r}. A run stores only numbers, text, and lists of them.")
     return user_path(converted).resolve() if isinstance(converted, Path) else converted

@@ -1,4 +1,4 @@
-"""The words of a command line: names, and `key=value` settings in Hydra's grammar."""
+"""Parse the words of a command line into names and `key=value` settings in Hydra's grammar."""
 
 import os
 import re
@@ -15,7 +15,7 @@ VERBATIM_KEYS = ("audio", "data", "image", "init", "note", "out", "prompt", "sui
 
 
 class Axis(list[Any]):
-    """The values of a sweep, such as `seed=0,1,2` or `seed=range(3)`."""
+    """An Axis holds the values of one setting in a sweep, such as `seed=0,1,2` or `seed=range(3)`."""
 
 
 def parse_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Users' own Python files, which register mixers and tasks."""
+"""Load users' own Python files, which register mixers and tasks."""
 
 import ast
 import hashlib

@@ -1,4 +1,4 @@
-"""The YAML presets, composed by Hydra."""
+"""Compose the YAML presets with Hydra."""
 
 from typing import Any, cast
 
@@ -9,7 +9,7 @@ from zoo.utils.errors import unknown
 
 
 def compose(**choices: str | None) -> dict[str, Any]:
-    """Merge the presets of the chosen mixer, task, model and trainer. A mixer or a task needs none."""
+    """Merge the presets of the chosen mixer, task, model and trainer. A mixer or a task need not have a preset."""
     overrides = []
     for group, choice in choices.items():
         if choice in preset_names(group):

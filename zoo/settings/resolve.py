@@ -1,4 +1,4 @@
-"""From what the user asked for to a resolved config.
+"""Turn the user's settings into a resolved config.
 
 Later sources win: a constructor's defaults, the presets, the run that `init` names, then the user's settings, of which
 a model preset is one. Nothing here reads data: what the data decides comes in as `Findings`.
@@ -25,7 +25,7 @@ DEFAULTS = {"mixer": "orchid", "task": "recall", "model": None, "trainer": None}
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The user's settings, checked, with the presets and the task that they name."""
+    """A Request holds the user's checked settings, with the presets and the task that they name."""
 
     seed: int
     plugins: list[Plugin]
@@ -38,14 +38,14 @@ class Request:
     base: Base | None
 
     def config(self, found: Findings) -> RunConfig:
-        """Return the config, but for the digests of the data and of the base's weights."""
+        """Return the run's config, still without the digests of the data and of the base's weights."""
         given, preset = self.given, self.presets[0]
         stretch = 1 if self.base is None else self.base.stretch(self.task_spec.name, self.task, found.seq_len, given)
         from_task = {"seq_len": found.seq_len} | ({} if self.task.causal is None else {"causal": self.task.causal})
         model = {**self.inherited.model, **preset["model"], **given["model"]}
         if model.get("parameters") and "mlp_ratio" in given["model"]:
             raise InputError("model.parameters sets model.mlp_ratio. Give only one of the two.")
-        left_out = "short_conv" if model.get("short_conv") else None  # the block's takes the place of a preset's
+        left_out = "short_conv" if model.get("short_conv") else None  # model.short_conv replaces a mixer preset's
         mixers = [
             _mixer_spec(
                 spec,
@@ -174,7 +174,10 @@ def _mixer_spec(
     inherited: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Merge one mixer's options. In a hybrid, `mixer.option` reaches all that take it, and `mixer.NAME.option` one."""
+    """Merge one mixer's options.
+
+    In a hybrid, `mixer.option` reaches every mixer that takes it, and `mixer.NAME.option` only the mixer NAME.
+    """
     name = str(spec["name"])
     parameters = mixer_parameters(name)
     if "dim" not in parameters_of(MIXERS[name]) or "seq_len" not in parameters:
@@ -189,5 +192,5 @@ def _mixer_spec(
     preset = {option: value for option, value in preset.items() if option in parameters}
     merged = {**preset, **default_direction, **from_task, **inherited, **shared, **spec, **own}
     if from_task.get("causal") and not merged["causal"]:
-        raise InputError("This task needs a causal mixer: any other would read its targets.")
+        raise InputError("This task needs a causal mixer: any other would read its targets. Set mixer.causal=true.")
     return merged

@@ -1,4 +1,4 @@
-"""A run's resolved config: every option with its value."""
+"""Define a run's resolved config, which holds every option with its value."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -23,32 +23,32 @@ FORMAT = 2  # of a run's folder
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerOptions:
-    """The options of the training loop. The optimizer is AdamW with betas (0.9, 0.98).
+    """TrainerOptions configures the training loop. The optimizer is AdamW with betas (0.9, 0.98).
 
     Args:
         max_steps: The number of optimizer steps.
         batch_size: Examples in a step, over all microbatches and processes.
         lr: The peak learning rate.
-        head_lr: That of the task's head. None is `lr`.
-        schedule: After the warm-up: a `cosine` to 0 at `max_steps`, or `constant`. With that, the same command with a
-            higher `max_steps` extends the run.
-        warmup_steps: Steps of linear warm-up. A cosine cuts them to a tenth of the run.
-        weight_decay: It skips biases, norms, positions, implicit filters, and Mamba's `A_log` and `D`.
+        head_lr: The peak learning rate of the task's head. None uses `lr`.
+        schedule: The learning rate after the warm-up: a `cosine` to 0 at `max_steps`, or `constant`. With `constant`,
+            the same command with a higher `max_steps` extends the run.
+        warmup_steps: Steps of linear warm-up. A cosine schedule caps them at a tenth of the run.
+        weight_decay: The decay skips biases, norms, positions, implicit filters, and Mamba's `A_log` and `D`.
         decay_penalty: The weight of `‖A − I‖` in the loss, for recurrences. Reported losses leave it out.
         clip_norm: The largest gradient norm, or None.
         average_decay: The decay of the EMA of the weights, which is validated, tested and saved. 0 turns it off.
         precision: Mixed precision. `auto` is `bf16` on a GPU that has it, or for a pretrained transformer on a CPU that
             has it, and else `fp32`.
-        target_accuracy: Stop when validation reaches this, from 0 to 1. None takes every step.
-        patience: Stop when the validations rule out a gain, in ten times this many more, of a point of accuracy (less
-            above 90%), 2% of an error, or what their noise would hide. It waits at least this many, and longer if they
-            are noisy. A run that is still at guessing goes on.
+        target_accuracy: Stop when validation accuracy reaches this, from 0 to 1. None sets no target.
+        patience: Stop early when the validation score levels off, after at least this many validations, and more if
+            they are noisy. It has levelled off when ten times this many further validations could not gain a point of
+            accuracy (less above 90%), 2% of an error, or more than the noise. A run that is still at guessing goes on.
         eval_every: Steps between validations.
         eval_examples: A cap on the validation and test examples.
         keep: The weights that are tested and saved: the `last`, or those that were `best` on validation.
-        ess_every: Steps between brief audits.
+        ess_every: Steps between brief audits of the effective state-size (ESS).
         accumulate: Gradient accumulation: the number of microbatches in a batch. None picks microbatches that fit.
-        device: `auto` takes the best that is present.
+        device: The device to run on. `auto` takes the best that is present.
         compile: Use `torch.compile`. On a CPU that needs a C++ compiler.
         cuda_graph: On a GPU, replay the step as one CUDA graph.
         workers: DataLoader processes that prepare batches ahead. The batches are the same with any number.
@@ -86,7 +86,7 @@ class TrainerOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """The options of `Backbone` and `Block`, whose signatures hold their defaults and meanings, and one more.
+    """ModelOptions adds one option to those of `Backbone` and `Block`, which hold their own defaults and meanings.
 
     Args:
         parameters: Set `mlp_ratio` so that the whole model has this many parameters, whatever its mixer.
@@ -110,7 +110,7 @@ class ModelOptions:
 
 @dataclass(frozen=True, eq=False)
 class Spec(Mapping[str, Any]):
-    """A registered mixer or task, with options that have been checked against its constructor.
+    """A Spec is a registered mixer or task, with options that have been checked against its constructor.
 
     As a mapping it has `name` and the options, which is what `Backbone` takes.
     """
@@ -144,14 +144,14 @@ class Spec(Mapping[str, Any]):
 
 
 class DataDigest(NamedTuple):
-    """What a run's data is known by."""
+    """A DataDigest holds the hashes that identify a run's data."""
 
     files: str | None = None  # the task's fingerprint
-    loaded: str | None = None  # a hash of what that does not cover
+    loaded: str | None = None  # a hash of the loaded data, for a user's task without a fingerprint
 
 
 class Init(NamedTuple):
-    """The run that another starts from."""
+    """An Init identifies the run that another run starts from."""
 
     path: str
     sha256: str  # of its weights
@@ -213,12 +213,12 @@ class RunConfig:
 
     @property
     def name(self) -> str:
-        """A label for the run, and its folder by default."""
+        """Return a label for the run, which is also the default name of its folder."""
         return f"{self.task.name}-{self.mixer_name[:60]}-{name_digest(self.to_dict())}"
 
     @property
     def batch_seed(self) -> int:
-        """A run that starts from another must not repeat that one's batches."""
+        """Return the seed of the batches. A run that starts from another gets a new seed, so as not to repeat them."""
         return self.seed if self.init is None else derive_seed(self.seed, self.init.sha256)
 
     def create_task(self) -> Task:

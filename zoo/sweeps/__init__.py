@@ -1,1 +1,1 @@
-"""Many runs at once. Only this package knows Hydra's launchers."""
+"""Launch many runs at once. Only this package knows Hydra's launchers."""

@@ -1,4 +1,4 @@
-"""Why one run of many ended early."""
+"""Classify why one run of a sweep or a suite ended early."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ class Failure(BaseModel):
 
 
 def classify(error: Exception) -> Failure:
-    """Why a run ended. A scheduler's time limit is raised again: the launcher then resumes the run."""
+    """Return why a run ended. A scheduler's time limit is raised again, so that the launcher resumes the run."""
     if is_time_limit(error):
         raise error
     message = str(error).strip().partition("\n")[0] if isinstance(error, InputError) else first_line(error)

@@ -1,4 +1,4 @@
-"""Running jobs one after another, or through one of Hydra's launchers."""
+"""Run jobs one after another, or through one of Hydra's launchers."""
 
 import pickle
 import threading
@@ -30,11 +30,11 @@ QUIET = ["hydra.output_subdir=null", "hydra.job.chdir=false", "hydra/job_logging
 
 
 class KilledError(InputError):
-    """The outcome of a job whose process died."""
+    """A KilledError is the outcome of a job whose process died."""
 
 
 def is_time_limit(error: BaseException) -> bool:
-    """Whether this is what submitit raises inside a job whose time is up."""
+    """Test whether the error is what submitit raises inside a job whose time is up."""
     return type(error).__name__ == "UncompletedJobError"
 
 
@@ -43,7 +43,10 @@ def is_launcher_key(key: str) -> bool:
 
 
 class Launcher:
-    """Chosen by `hydra/launcher=NAME` and `hydra.launcher.OPTION=VALUE`. Its logs go under `folder`."""
+    """A Launcher runs jobs, and keeps its logs under `folder`.
+
+    The settings `hydra/launcher=NAME` and `hydra.launcher.OPTION=VALUE` choose and configure it.
+    """
 
     def __init__(self, settings: Mapping[str, Any], folder: Path) -> None:
         given = {key: value for key, value in settings.items() if is_launcher_key(key)}
@@ -81,7 +84,10 @@ class Launcher:
             look()
 
     def _see_through(self, work: Callable[[Job], Outcome], slots: list["_Slot[Job]"]) -> list[Outcome | KilledError]:
-        """Launch until all have ended. One death stops a launch, and the jobs under way then go again singly."""
+        """Launch jobs until all have ended.
+
+        One dead process stops a whole launch. The jobs that were under way are then launched again, one at a time.
+        """
         assert self.config is not None
         while left := [slot for slot in slots if not slot.has_ended()]:
             suspect = next((slot for slot in left if slot.has_begun()), None)
@@ -95,7 +101,7 @@ class Launcher:
         return [slot.outcome() for slot in slots]
 
     def _launch(self, work: Callable[[Job], Outcome], slots: list["_Slot[Job]"]) -> Exception | None:
-        """Returns what stopped a job's process, if anything did. Any other error of a job is raised."""
+        """Launch the jobs, and return the error that stopped a job's process, if any. Other errors are raised."""
         assert self.config is not None
         try:
             returns = hydra_adapter.launch(self.config, partial(_run_job, work, slots), len(slots))
@@ -113,7 +119,7 @@ class Launcher:
 
 @dataclass(frozen=True)
 class _Slot(Generic[Job]):
-    """A job's progress, in files, since these outlive its process."""
+    """A _Slot keeps a job's progress in files, which outlive the job's process."""
 
     job: Job
     path: Path

@@ -1,4 +1,4 @@
-"""`zoo train -m`: a run for each combination of values."""
+"""Train a run for each combination of values, for `zoo train -m`."""
 
 import shlex
 import statistics
@@ -36,7 +36,9 @@ def run_sweep(settings: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) ->
         run = Run.create(shared | point, parent=parent, digests=digests)
         points.setdefault(run.folder.path, point)
         if steps.setdefault(run.folder.path, run.config.trainer.max_steps) != run.config.trainer.max_steps:
-            raise InputError("With a constant schedule, a longer run extends a shorter. Give one trainer.max_steps.")
+            raise InputError(
+                "With a constant schedule, a longer run extends a shorter. Give trainer.max_steps only one value."
+            )
 
     say = plain_console().print
     say(f"{len(points)} runs, in {parent}")
@@ -63,7 +65,7 @@ def _in_words(error: Exception) -> str:
 
 
 def _summary(points: list[dict[str, Any]], outcomes: list[Result | str]) -> Iterator[tuple[str, ...]]:
-    """A row for each run, and then for each set of seeds."""
+    """Yield a row for each run, and then for each set of seeds."""
     over_seeds: dict[str, list[Result | str]] = {}
     for point, outcome in zip(points, outcomes, strict=True):
         name = " ".join(as_words(point))
@@ -80,7 +82,7 @@ def _summary(points: list[dict[str, Any]], outcomes: list[Result | str]) -> Iter
 
 
 def _score(splits: Sequence[Mapping[str, float]]) -> str:
-    """The mean of the primary metric, and for several splits its standard deviation."""
+    """Format the mean of the primary metric, and with several runs also its standard deviation."""
     metric = primary_metric(splits[0])
     values = [split[metric.name] for split in splits]
     text = metric.show(statistics.mean(values))

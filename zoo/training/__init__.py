@@ -1,1 +1,1 @@
-"""The training loop."""
+"""Train and score models."""

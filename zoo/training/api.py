@@ -1,4 +1,4 @@
-"""Training a run, and scoring a trained one."""
+"""Train a run, or score a trained one."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -41,13 +41,13 @@ def train(*, out: PathLike | None = None, **settings: Any) -> Result:
     run = Run.create(settings, out)
     if run.config.task.name == "match":
         raise InputError(
-            "The task match is trained by zoo convert. For a longer conversion, give that trainer.max_steps."
+            "The task match is trained by zoo convert. To train longer, give zoo convert a higher trainer.max_steps."
         )
     return fit(run, settings)
 
 
 def fit(run: Run, settings: Mapping[str, Any] | None, make_stepper: Callable[[Run, int], Stepper] = Stepper) -> Result:
-    """Train the run unless it has finished. With the user's `settings` it is then summarised, with commands to try."""
+    """Train the run unless it has finished. Given the user's `settings`, also print a summary and commands to try."""
     display = Display(run)
     run.folder.check_holds_no_other(run.config)
     run.folder.check_steps(run.config)
@@ -55,7 +55,9 @@ def fit(run: Run, settings: Mapping[str, Any] | None, make_stepper: Callable[[Ru
         is_named = not run.folder.path.name.startswith(run.config.name)
         change = "choose another out=DIR" if is_named else "change an option, the seed or out=DIR"
         display.say(
-            "It has finished." if settings is None else f"This run has finished already. For a new one, {change}."
+            "This stage has finished already."
+            if settings is None
+            else f"This run has finished already. For a new one, {change}."
         )
     else:
         _train(run, display, make_stepper)
@@ -66,7 +68,7 @@ def fit(run: Run, settings: Mapping[str, Any] | None, make_stepper: Callable[[Ru
 
 
 def train_until(run: Run, step: int) -> None:
-    """Take the run as far as `step`, unless it is there or stops earlier. It is not tested, and can go on later."""
+    """Train the run up to `step`, unless it is there already or stops earlier. It is not tested, and can resume."""
     _train(run, Display(run), Stepper, pause_at=step)
 
 

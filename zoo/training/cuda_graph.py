@@ -37,7 +37,7 @@ Step = Callable[[Tensor, Sequence[Batch]], Tensor]
 
 
 class Recorder:
-    """What capturing needs from CUDA."""
+    """A Recorder wraps the CUDA calls that capturing a graph needs."""
 
     def __init__(self) -> None:
         self.stream = torch.cuda.Stream()
@@ -45,7 +45,7 @@ class Recorder:
 
     @contextmanager
     def warming_up(self) -> Iterator[None]:
-        """On the stream of the capture, since autograd and cuBLAS remember a stream."""
+        """Run the `with` block on the stream of the capture, since autograd and cuBLAS remember a stream."""
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
             yield
@@ -53,7 +53,7 @@ class Recorder:
 
     @contextmanager
     def counting_syncs(self) -> Iterator[list[object]]:
-        """A list that gets an item for each time that the host waits for the GPU."""
+        """Yield a list that gets an item for each time that the host waits for the GPU."""
         syncs: list[object] = []
         mode = torch.cuda.get_sync_debug_mode()
         with warnings.catch_warnings(record=True) as caught:
@@ -71,7 +71,7 @@ class Recorder:
                 warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
     def capture(self, work: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
-        """Record `work` without running it. Returns what replays it, and the tensor that a replay fills."""
+        """Record `work` without running it. Return a function that replays it, and the tensor that a replay fills."""
         graph = torch.cuda.CUDAGraph()
         # In the default mode, a call to CUDA from any thread ends the capture, and the loader's thread pins memory.
         capturing = torch.cuda.graph(graph, pool=self.pool, stream=self.stream, capture_error_mode="thread_local")
@@ -87,7 +87,7 @@ class _Graph(NamedTuple):
 
 
 class GraphedStep:
-    """Calls `step` on rates and microbatches, and replays it for each shape that has had its warm-up.
+    """A GraphedStep calls `step` on rates and microbatches, and replays it for each shape that has had its warm-up.
 
     `owners` are the modules and other objects whose attributes the step might change.
     """
@@ -116,7 +116,7 @@ class GraphedStep:
         return graph.result
 
     def _warm_up(self, eager: Callable[[], Tensor], device: torch.device, is_last: bool) -> Tensor:
-        """Take an eager step, and look for what a replay would miss. `is_last` is for this shape."""
+        """Take an eager step, and look for what a replay would miss. `is_last` marks this shape's last warm-up."""
         count, generators = self._warm_steps.total(), _host_generators()
         if count > WARM_UP_STEPS:
             self._before = self._attributes(device)
@@ -185,7 +185,7 @@ def _host_generators() -> bytes:
 
 
 def _leaves(value: Any, device: torch.device, depth: int) -> list[Any]:
-    """What changes if the host changes `value`, which may stay the same object meanwhile."""
+    """Return the parts of `value` to compare before and after a step, so that a change in place is noticed too."""
     if isinstance(value, Tensor):
         return [value] if value.device == device else [value, value._version]
     if isinstance(value, torch.Generator):

@@ -1,4 +1,4 @@
-"""One run across the processes of `torchrun` or `accelerate launch`. With one process, nothing here acts."""
+"""Share one run across the processes of `torchrun` or `accelerate launch`. With one process, nothing here acts."""
 
 import torch
 from accelerate import Accelerator

@@ -1,4 +1,4 @@
-"""An exponential moving average (EMA) of the weights. It is what a run validates, tests and saves.
+"""Keep an exponential moving average (EMA) of the weights. The EMA is what a run validates, tests and saves.
 
 It smooths out the noise of a high learning rate, so a run can stop at its target before the schedule ends.
 """
@@ -8,12 +8,15 @@ from torch import Tensor, nn
 
 
 def ema_weight(step: int, decay: float) -> float:
-    """The share of the newest weights. Early on, the average reaches back over a tenth of the run."""
+    """Return the share of the newest weights. Early on, the average reaches back over a tenth of the run."""
     return max(1 - decay, 10 / (step + 10))
 
 
 class Ema:
-    """Moves the weights of `ema_model` towards those of `model`. It pairs them once, since a short step feels that."""
+    """An Ema moves the weights of `ema_model` towards those of `model`.
+
+    It pairs the weights once, because pairing them at every update would slow a short step.
+    """
 
     def __init__(self, ema_model: nn.Module, model: nn.Module) -> None:
         averaged, modules = dict(ema_model.named_parameters()), dict(ema_model.named_modules())
@@ -29,6 +32,6 @@ class Ema:
         for ema_module, module in self.modules:
             for name, buffer in module._buffers.items():
                 average = ema_module._buffers.get(name)
-                # Any other is a cache that forward fills.
+                # A buffer that is missing or has another shape is a cache that forward fills.
                 if buffer is not None and average is not None and average.shape == buffer.shape:
                     average.copy_(buffer)

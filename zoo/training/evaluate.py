@@ -1,4 +1,4 @@
-"""Scoring a model, a microbatch at a time."""
+"""Score a model, a microbatch at a time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ from zoo.utils.seeding import global_seed
 
 
 def sums_of(outputs: Tensor, run: Run, batch: Batch) -> tuple[Tensor, Tensor]:
-    """A microbatch's mean loss and the objective's sums, with no host sync."""
+    """Return a microbatch's mean loss and the objective's sums, with no host sync."""
     loss, dtype = run.task.loss(outputs, batch.targets), sum_dtype(outputs.device)
     sums = run.objective.sums(outputs.detach(), batch.targets, loss.detach().reshape(()).to(dtype))
     return loss, torch.stack([value.to(dtype) for value in sums])
@@ -39,7 +39,7 @@ def sum_dtype(device: torch.device) -> torch.dtype:
 def evaluate(
     model: nn.Module, run: Run, name: str, micro_batch_size: int, pause: Callable[[], None] = lambda: None
 ) -> dict[str, Any]:
-    """The scores on a held-out split, and any "details" by class. `pause` is called between microbatches."""
+    """Return the scores on a held-out split, and any "details" by class. `pause` is called between microbatches."""
 
     def scores_on(split: Split) -> dict[str, Any]:
         return score_split(model, run, split, micro_batch_size, pause)

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM wait for a moment at which the run can be saved."""
+"""Defer Ctrl-C and SIGTERM until a moment at which the run can be saved."""
 
 import signal
 import threading
@@ -9,7 +9,7 @@ from types import FrameType
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Give an event that the first signal sets. A second one interrupts at once."""
+    """Yield an event that the first signal sets. A second signal interrupts at once."""
     requested = threading.Event()
 
     def handle(number: int, frame: FrameType | None) -> None:

@@ -1,4 +1,4 @@
-"""What a run shows while it trains and when it ends."""
+"""Show a run's progress while it trains, and its summary when it ends."""
 
 import shlex
 import time
@@ -19,12 +19,12 @@ from zoo.utils.formatting import duration, plain_console
 from zoo.utils.words import as_words
 
 SECONDS_BETWEEN_LINES = 30  # where there is no bar, and validations are far apart
-CLASSES_SHOWN, MAX_CLASSES = 12, 200  # more are a vocabulary
+CLASSES_SHOWN, MAX_CLASSES = 12, 200  # more labels than that are a vocabulary, and are not listed
 WEAKEST_SHOWN = 4
 
 
 class Display:
-    """A progress bar on a terminal or in a notebook, and plain lines elsewhere."""
+    """A Display shows a progress bar on a terminal or in a notebook, and plain lines elsewhere."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.config = run, run.config
@@ -191,7 +191,7 @@ def split_lines(splits: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _further_scores(metrics: Mapping[str, Any]) -> str:
-    """Show the scores that are not ranked by, each with its baseline."""
+    """Format the scores other than the primary metric, each with its baseline if it has one."""
     baselines = {"mcc": 0, "auroc": 0.5} | {
         name.removeprefix("baseline_"): value for name, value in metrics.items() if name.startswith("baseline_")
     }
@@ -205,7 +205,7 @@ def _further_scores(metrics: Mapping[str, Any]) -> str:
 
 
 def _details(details: Mapping[str, Mapping[str, float]]) -> str:
-    """The weakest classes or targets. `result.json` has all."""
+    """List the classes or targets with the lowest scores. `result.json` has all of them."""
     metric = "f1" if "f1" in next(iter(details.values())) else "r2"
     weakest = sorted(details, key=lambda name: details[name][metric])[:WEAKEST_SHOWN]
     return f"lowest {metric}: " + ", ".join(f"{name} {details[name][metric]:.2f}" for name in weakest)

@@ -1,4 +1,4 @@
-"""The size of a microbatch, and whether that fits in memory.
+"""Choose the size of a microbatch, and check that it fits in memory.
 
 Built-in modules are sized on the meta device, and probed on the CPU at a short length. A user's may need real values, a
 GPU or the task's own length, so it is measured as training will use it.
@@ -19,7 +19,7 @@ from zoo.tasks import TASKS
 from zoo.utils.errors import InputError
 from zoo.utils.system import available_bytes, check_fits
 
-CPU_MICROBATCH_TOKENS = 2**14  # more than this only leaves the cache
+CPU_MICROBATCH_TOKENS = 2**14  # a larger microbatch only overflows the CPU's cache
 ACCELERATOR_MICROBATCH_TOKENS = 2**19
 BYTES_PER_PARAMETER = 36  # weight, EMA, gradient, two moments, and their copies in a checkpoint
 PEAK_OVER_SAVED = 1.5  # for the temporaries of the backward pass
@@ -27,12 +27,12 @@ PROBE_LENGTH, TRANSFORMER_PROBE_LENGTH = 256, 64
 
 
 def check_backbone(run: Run) -> None:
-    """Meet an impossible option or size before any data is read."""
+    """Refuse a backbone with an impossible option or size, before any data is read."""
     check_fits("The model", _backbone_bytes(run), "Lower model.dim or model.depth.", run.device)
 
 
 def choose_micro_batch_size(run: Run) -> int:
-    """The number of examples that go through the model at once. The gradients of a batch's microbatches add up."""
+    """Return how many examples go through the model at once. The gradients of a batch's microbatches add up."""
     options, task, dim, device = run.config.trainer, run.task, run.config.model.dim, run.device
     output_bytes = 3 * run.output.nbytes  # the logits, their softmax and its gradient
     is_built_in = TASKS.is_built_in(run.config.task.name)
@@ -63,7 +63,7 @@ def choose_micro_batch_size(run: Run) -> int:
 
 
 def _backbone_bytes(run: Run) -> float:
-    """Builds one block for each mixer, however deep the model is."""
+    """Estimate the training memory of the backbone's parameters, from one block for each mixer whatever the depth."""
     if run.config.pretrained:
         return _parameter_bytes(run.untrained_model, not run.config.users_mixers)
     mixers, options = run.config.mixers, run.config.model
@@ -84,7 +84,7 @@ def _parameter_bytes(build: Callable[[], nn.Module], is_built_in: bool) -> int:
 
 
 def _saved_per_token(run: Run) -> float:
-    """What autograd keeps per token, measured on two small batches. Their difference leaves out the weights."""
+    """Measure the bytes that autograd saves per token. The difference of two small batches leaves out the weights."""
     config = run.config
     if config.users_mixers:
         mixers, length, device = config.mixers, run.task.seq_len, run.device

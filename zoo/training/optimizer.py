@@ -1,4 +1,4 @@
-"""AdamW and its schedule."""
+"""Build the AdamW optimizer, and compute its learning-rate schedule."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def build_optimizer(
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any], lr: Tensor) -> None:
-    """Take a checkpoint's moments, which may come from another device, and stay bound to `lr`."""
+    """Load a checkpoint's moments, which may come from another device, and keep the optimizer bound to `lr`."""
     groups = [group | {"capturable": lr.is_cuda} for group in stored["param_groups"]]
     optimizer.load_state_dict(stored | {"param_groups": groups})
     bind_lr(optimizer, lr)
@@ -42,14 +42,14 @@ def bind_lr(optimizer: torch.optim.Optimizer, lr: Tensor) -> None:
 
 
 def warmup_steps(options: TrainerOptions) -> int:
-    """The length of the warm-up, which a cosine cuts to a tenth of the run."""
+    """Return the length of the warm-up. A cosine schedule caps it at a tenth of the run."""
     if options.schedule == "constant":
         return options.warmup_steps
     return min(options.warmup_steps, options.max_steps // 10)
 
 
 def learning_rate(step: int, options: TrainerOptions) -> float:
-    """A linear warm-up, and then a constant or a cosine down to 0."""
+    """Return the learning rate at `step`: a linear warm-up, and then a constant or a cosine down to 0."""
     warmup = warmup_steps(options)
     if options.schedule == "constant":
         return options.lr * min((step + 1) / max(warmup, 1), 1)

@@ -1,4 +1,4 @@
-"""Checks before a run has a folder, above all for the slips in a user's mixer that give wrong figures and no error."""
+"""Check a run before it has a folder, above all for slips in a user's mixer that silently give wrong figures."""
 
 import warnings
 from typing import Any
@@ -23,7 +23,7 @@ ROUND_OFF = 1e-3  # of the largest output; an FFT spreads some over the past
 
 
 def check_decay_penalty(config: RunConfig) -> None:
-    """Refuse the penalty for mixers without a learned decay."""
+    """Refuse `trainer.decay_penalty` for mixers without a learned decay."""
     if config.trainer.decay_penalty:
         backbone = build_backbone(for_the_cpu(config.mixers), config.model)
         with DecayPenalty(backbone) as penalty:
@@ -56,7 +56,7 @@ def check_users_mixers(run: Run) -> None:
                 raise InputError(f"{leak}, so on this task it would read its targets.")
             if is_realized:
                 raise InputError(f"{leak}. Check its reshapes and its readout, or give it causal=False.")
-            warnings.warn(f"{leak}. Give it causal=False, or hide them.", stacklevel=1)
+            warnings.warn(f"{leak}. Give it causal=False, or mask the later tokens.", stacklevel=1)
         if spec.get("causal") is False and x.shape[1] > 1 and not _reads_later_tokens(mixer, x):
             fix = "Pass causal on to its operator, or add mixer.causal=true if it is meant to be one-way."
             warnings.warn(f"The mixer {name} was given causal=False, but reads no later tokens. {fix}", stacklevel=1)
@@ -100,7 +100,7 @@ def _realize_agrees(mixer: Mixer, x: Tensor) -> bool:
 
 
 def _call(mixer: Mixer, method: Any, x: Tensor) -> Any:
-    """Call it with the arguments that a block gives, and the same random numbers every time."""
+    """Call `method` with the arguments that a block gives, and the same random numbers every time."""
     with global_seed(0, "trial"):
         return method(x.clone(), mask=None) if takes_mask(mixer) else method(x.clone())
 

@@ -1,4 +1,4 @@
-"""The model, its optimizer and its EMA, and one step of them. Several processes share each batch."""
+"""Take one training step of a model, its optimizer and its EMA. Several processes share each batch."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from zoo.utils.seeding import seed_globals
 
 
 class Stepper:
-    """Takes training steps. `advance` queues one and never waits for the device; only `read_metrics` does.
+    """A Stepper takes training steps. `advance` queues one without waiting for the device; `read_metrics` waits.
 
     A subclass that minimises something else gives its own `objective`, whose sums its `_loss` returns.
     """
@@ -55,7 +55,7 @@ class Stepper:
         self._unread = torch.zeros(len(self.objective.sum_names) + 1, dtype=sum_dtype(device), device=device)
 
     def lr_scale(self, name: str, weight: Tensor) -> float:
-        """Return a parameter's learning rate over `trainer.lr`."""
+        """Return a parameter's learning rate as a multiple of `trainer.lr`."""
         return self.options.head_lr / self.options.lr if self.options.head_lr and name.startswith("head.") else 1
 
     def advance(self, step: int, batch: Batch) -> None:
@@ -78,7 +78,7 @@ class Stepper:
         self._unread += train_step(to_device(rates, run.device), [part.to(run.device) for part in microbatches])
 
     def train_step(self, rates: Tensor, microbatches: Sequence[Batch]) -> Tensor:
-        """One update, from tensors on the device alone. Returns the objective's sums and the gradient's norm.
+        """Make one update, from tensors on the device alone. Return the objective's sums and the gradient's norm.
 
         `rates` holds the learning rate and the EMA's weight.
         """
@@ -99,12 +99,12 @@ class Stepper:
         return torch.cat([sums, norm.to(sums)[None]])
 
     def read_metrics(self) -> tuple[MetricSums, float]:
-        """The sums, over all processes, of the steps since the last call, and the sum of their gradients' norms."""
+        """Return the metric sums over all processes since the last call, and the sum of those steps' gradient norms."""
         unread, self._unread = self._unread.cpu(), torch.zeros_like(self._unread)
         return read_sums(unread[:-1], self.objective, self.run), float(unread[-1])
 
     def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """A microbatch's mean loss, and its sums."""
+        """Return a microbatch's mean loss, and the objective's sums."""
         if not len(batch.targets):  # this process has nothing to score, but must take part in the all-reduce
             return self.prepared(batch.inputs, batch.mask).sum(), torch.zeros_like(self._unread[:-1])
         loss, sums = sums_of(self.prepared(batch.inputs, batch.mask), self.run, batch)
@@ -113,7 +113,10 @@ class Stepper:
         return loss, sums
 
     def _graph(self) -> GraphedStep | None:
-        """The captured step, where there can be one. DDP and float16's scaler decide things in Python at each step."""
+        """Return the step as a CUDA graph, or None if that is turned off or impossible.
+
+        DDP and float16's scaler rule a graph out, since they decide things in Python at each step.
+        """
         accelerator = self.run.accelerator
         is_plain = accelerator.num_processes == 1 and accelerator.scaler is None and self.can_be_captured
         if not (self.options.cuda_graph and is_plain and hardware.is_cuda(accelerator.device)):

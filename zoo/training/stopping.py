@@ -1,4 +1,4 @@
-"""When a run stops early, and which weights it keeps. `history` has a row for each validation.
+"""Decide when a run stops early, and which weights it keeps. `history` has a row for each validation.
 
 The rule reads only the history and never `max_steps`, so a run that is resumed or extended stops where an unbroken one
 does. `benchmarks/stopping.py` measures how often it is wrong, and what it costs.
@@ -16,7 +16,7 @@ History = Sequence[Mapping[str, Any]]
 Baseline = Mapping[str, float]  # the number of validation examples, and what guessing scores on them
 Ending = Literal["solved", "levelled off", "nearly flat", "at guessing"]  # the last two go on to the cap
 
-LOOK_AHEAD = 10  # patiences, over which a gain must be ruled out
+LOOK_AHEAD = 10  # a gain must be ruled out over this many times `trainer.patience` validations
 NOISE_MARGIN = 3.5  # standard deviations of one validation: a smaller gain is lost in the noise
 CLEAR_FALL = 3  # times the slope's error
 WANDER = 5  # margins, by which the score of a model that has learned nothing may drift
@@ -54,7 +54,7 @@ def is_flat(history: History, options: TrainerOptions) -> bool:
 
 
 def is_at_guessing(history: History, baseline: Baseline, targets_per_example: float = 1) -> bool:
-    """Test whether no validation beat the baseline by more than luck. Runs sit there and then leap."""
+    """Test whether no validation beat the baseline by more than luck. Runs can sit at guessing and then leap."""
     metric = _metric_of(history)
     best = metric.best(row["validation"][metric.name] for row in history)
     return metric.is_guessing(best, baseline, answers=baseline["examples"] * targets_per_example)
@@ -96,7 +96,10 @@ def kept_row(history: History, options: TrainerOptions) -> Mapping[str, Any]:
 
 
 def _recent_trend(history: History, options: TrainerOptions) -> Trend | None:
-    """Fit the later half of the run, and at least its patience. The warm-up's rate is too low to tell anything."""
+    """Fit a line to the later half of the validations, or return None if there are too few.
+
+    The line spans at least the patience. It leaves out the warm-up, whose learning rate is too low to tell anything.
+    """
     if options.patience is None:
         return None
     warm, least = warmup_steps(options), max(options.patience + 1, MIN_SCORES)

@@ -1,4 +1,4 @@
-"""Experiment trackers, through accelerate."""
+"""Log a run to experiment trackers, through accelerate."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ def check_trackers(options: TrainerOptions) -> None:
 
 @dataclass
 class Trackers:
-    """A run's trackers all get the same rows."""
+    """Trackers sends the same rows to each of a run's trackers."""
 
     trackers: list[GeneralTracker]
     accelerator: PrivateAccelerator
@@ -92,7 +92,7 @@ def _names(options: TrainerOptions) -> list[str]:
 
 
 def _parameters(run: Run) -> dict[str, Any]:
-    """The config as numbers and text. MLflow allows no brackets in a key."""
+    """Return the config as numbers and text. MLflow allows no brackets in a key."""
     return {
         key.replace("[", "_").replace("]", ""): value if isinstance(value, int | float) else as_typed(value)
         for key, value in identity(run.config.to_dict()).items()

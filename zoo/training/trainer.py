@@ -1,4 +1,4 @@
-"""The one training loop.
+"""Run the training loop, which every mixer and task shares.
 
 Batches, dropout and the learning rate are functions of the seed and the step. So the weights, their
 EMA, the optimizer and `Progress` are all that a checkpoint needs for an exact resume.
@@ -51,7 +51,7 @@ class Progress:
     since_validation: MetricSums = field(default_factory=dict)
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each step that had a validation or an audit."""
+        """Return a row for each step that had a validation or an audit."""
         merged: dict[int, dict[str, Any]] = {}
         for row in self.history + self.audits:
             merged.setdefault(row["step"], {}).update(row)
@@ -182,7 +182,7 @@ class Trainer:
         self.trackers.log(row)
 
     def _evaluate(self, split: str) -> tuple[dict[str, float], dict[str, Any]]:
-        """The scores, and those by class."""
+        """Return a split's overall scores, and its scores by class."""
         # Several processes have different numbers of microbatches, so they could not agree to stop between them.
         pause = self._save_if_due if self.accelerator.num_processes == 1 else lambda: None
         metrics = evaluate(self.ema_model, self.run, split, self.stepper.micro_batch_size, pause)

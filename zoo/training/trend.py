@@ -1,4 +1,4 @@
-"""The straight line through some validation scores, and their noise."""
+"""Fit a straight line through validation scores, and measure their noise."""
 
 import math
 import statistics

@@ -1,1 +1,1 @@
-"""Auditing runs and pretrained models, for the command line."""
+"""Audit runs and pretrained models, for the command line."""

@@ -1,4 +1,4 @@
-"""What `zoo audit` does."""
+"""Carry out `zoo audit`."""
 
 import hashlib
 import re
@@ -24,7 +24,7 @@ DATA, PAGE = "ess.json", "ess.html"
 def audit(
     names: Sequence[str], settings: Mapping[str, Any], show: Callable[[ess.Report], None]
 ) -> tuple[list[ess.Report], Path]:
-    """Audit runs and pretrained models, and write their data and their page. Returns the reports and the folder."""
+    """Audit runs and pretrained models, and write their data and their page. Return the reports and the folder."""
     from ess.reporting.page import render
 
     options, audit_options, run_settings = sort_settings(settings)

@@ -1,4 +1,4 @@
-"""The inputs on which a pretrained model is audited: stretches of a text or of audio, or images."""
+"""Prepare the inputs on which a pretrained model is audited: stretches of a text or of audio, or images."""
 
 import unicodedata
 from pathlib import Path
@@ -21,7 +21,7 @@ SAMPLES_PER_TOKEN = 320  # of audio, where the config does not say
 
 
 class Source(NamedTuple):
-    """What the user gave, read as far as it can be before a model is loaded."""
+    """A Source holds the user's input, read as far as it can be before a model is loaded."""
 
     modality: str
     path: Path
@@ -46,7 +46,7 @@ def read_source(name: str, options: AuditOptions) -> Source:
 
 
 def text_inputs(tokenizer: Any, source: Source, options: AuditOptions) -> dict[str, Tensor]:
-    """Stretches from the start of the text. Each has the marks that the model expects, such as [CLS]."""
+    """Cut stretches from the start of the text, each with the special tokens that the model expects, such as [CLS]."""
     encoded = tokenizer(source.text, return_special_tokens_mask=True, verbose=False)
     ids, marks = encoded["input_ids"], encoded["special_tokens_mask"]
     start, end = (marks.index(0), len(ids) - marks[::-1].index(0)) if 0 in marks else (0, 0)
@@ -54,13 +54,15 @@ def text_inputs(tokenizer: Any, source: Source, options: AuditOptions) -> dict[s
     added = len(before) + len(after)
     size = min(options.tokens - added, len(body))
     if size < 1 or size + added < 2:
-        raise InputError(f"A cut needs at least two tokens. Use more text than {source.path}, or raise tokens=.")
+        raise InputError(
+            f"The audit needs inputs of at least two tokens. Use more text than {source.path}, or raise tokens=."
+        )
     count = min(_count(options, options.tokens), len(body) // size)
     return {"input_ids": torch.tensor([[*before, *body[n * size : (n + 1) * size], *after] for n in range(count)])}
 
 
 def image_inputs(processor: Any, source: Source, options: AuditOptions) -> dict[str, Tensor]:
-    """Files from all over a folder, which may be sorted by class."""
+    """Load images from all over a folder, since its files may be sorted by class."""
     count = min(options.inputs or MAX_INPUTS, len(source.files))
     files = [source.files[n * len(source.files) // count] for n in range(count)]
     images = [open_image(read_bytes(file), str(file)) for file in files]
@@ -68,7 +70,7 @@ def image_inputs(processor: Any, source: Source, options: AuditOptions) -> dict[
 
 
 def audio_inputs(extractor: Any, config: Any, source: Source, options: AuditOptions) -> dict[str, Tensor]:
-    """Equal stretches of the files, joined end to end. A model such as Whisper sets their length itself."""
+    """Join the audio files, and cut them into equal stretches. A model such as Whisper sets their length itself."""
     rate, own = extractor.sampling_rate, getattr(extractor, "n_samples", None)
     size = own or options.tokens * getattr(config, "inputs_to_logits_ratio", SAMPLES_PER_TOKEN)
     count = _count(options, size // SAMPLES_PER_TOKEN)

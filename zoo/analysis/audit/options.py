@@ -1,4 +1,4 @@
-"""The settings of `zoo audit`."""
+"""Define and check the settings of `zoo audit`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class AuditOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class PassedOn:
-    """The types of the settings that go to `ess.audit`, which has their defaults."""
+    """PassedOn gives the types of the settings that go to `ess.audit`, which has their defaults."""
 
     cuts: Literal["all"] | list[int] | int
     channels: Literal["all"] | PositiveInt
@@ -41,7 +41,7 @@ class PassedOn:
 
 
 def sort_settings(settings: Mapping[str, Any]) -> tuple[AuditOptions, dict[str, Any], dict[str, Any]]:
-    """The command's own options, those of `ess.audit`, and those for opening a run."""
+    """Split the settings into the command's own options, those of `ess.audit`, and those for opening a run."""
     own, passed_on = parameters_of(AuditOptions), parameters_of(PassedOn)
     check_options("key", settings, [*own, *passed_on, *RUN_KEYS])
     options, audit_options = (

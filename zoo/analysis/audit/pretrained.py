@@ -1,4 +1,4 @@
-"""Auditing a `transformers` model on a text, on images or on audio."""
+"""Audit a `transformers` model on a text, on images or on audio."""
 
 import inspect
 from collections.abc import Mapping
@@ -58,7 +58,10 @@ def audit_pretrained(
 def _audit_what_fits(
     model: nn.Module, inputs: dict[str, Tensor], budget: dict[str, Any], *, may_drop: bool
 ) -> tuple[ess.Report, dict[str, Tensor]]:
-    """Halve the inputs while their attention weights pass the budget. Returns those that were audited too."""
+    """Audit the model, halving the number of inputs while their attention weights exceed the memory budget.
+
+    Return the report, and the inputs that were audited.
+    """
     while True:
         try:
             return ess.audit(model, inputs, **budget), inputs
@@ -69,7 +72,7 @@ def _audit_what_fits(
 
 
 def _part_for(modality: str, model: nn.Module, name: str) -> nn.Module:
-    """The model, or that tower of it which takes the modality."""
+    """Return the tower of the model that takes the modality, or else the model itself."""
     for part in (*(getattr(model, tower, None) for tower in TOWERS[modality]), model):
         if isinstance(part, nn.Module) and _takes(part, modality):
             return part
@@ -82,7 +85,7 @@ def _takes(model: nn.Module, modality: str) -> bool:
 
 
 def _inputs(name: str, model: Any, source: Source, options: AuditOptions) -> tuple[dict[str, Tensor], list[str] | None]:
-    """The model's arguments, and for a text the tokens of the first input."""
+    """Return the model's arguments, and for a text the tokens of the first input."""
     reader = {"text": "AutoTokenizer", "image": "AutoImageProcessor", "audio": "AutoFeatureExtractor"}[source.modality]
     with loading(name) as (transformers, location):
         processor = getattr(transformers, reader).from_pretrained(location, trust_remote_code=False)

@@ -1,4 +1,4 @@
-"""Auditing trained runs."""
+"""Audit trained runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -62,7 +62,7 @@ def audit_runs(
 
 
 def _labels(runs: Sequence[Run]) -> list[str | None]:
-    """Name each run by the settings in which it differs. None is for a run that no setting tells apart."""
+    """Name each run by the settings in which it differs. A run that no setting tells apart gets None."""
     names = names_by_settings([run.config.to_dict() for run in runs])
     return [name if len(runs) > 1 and names.count(name) == 1 else None for name in names]
 
@@ -79,7 +79,7 @@ def _state_options(run: Run) -> dict[str, str]:
 
 
 def _can_penalise(run: Run, batch: Batch) -> bool:
-    """Tell whether the run has a learned decay, and was trained without a penalty on it."""
+    """Test whether the run has a learned decay, and was trained without a penalty on it."""
     inputs, _, mask = batch.to(run.device)
     with DecayPenalty(run.model) as penalty, torch.enable_grad():
         run.model.features(inputs[:1], None if mask is None else mask[:1])
