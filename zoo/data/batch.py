@@ -1,4 +1,4 @@
-"""Examples that go through a model together."""
+"""Hold the examples that go through a model together, and copy them to a device."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Batch(NamedTuple):
-    """Each tensor has a row per example."""
+    """A Batch holds inputs, targets and an optional mask. Each tensor has a row per example."""
 
     inputs: Tensor
     targets: Tensor
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy through pinned memory, so that the host does not wait for the GPU."""
+    """Copy a tensor to a device. A copy to a GPU goes through pinned memory, so that the host does not wait."""
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

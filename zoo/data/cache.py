@@ -1,4 +1,4 @@
-"""The cache of decoded data: memory-mapped Arrow files, so that data larger than memory trains."""
+"""Cache decoded data in memory-mapped Arrow files, so that a run can train on data larger than memory."""
 
 import hashlib
 import json
@@ -28,13 +28,13 @@ DEFAULT_GIGABYTES, BLOCK_BYTES = 20, 4096
 
 
 class Store:
-    """Rows that are computed once from some files, for a key. The key must name everything that they depend on."""
+    """A Store caches rows that are computed from some files. Its key must name everything that the rows depend on."""
 
     def __init__(self, files: Sequence[File], key: object, rows: Callable[[], Iterable[StoredRow]]) -> None:
         with _entry(key, ".arrow") as path:
             try:
                 self._table = _open(path)
-            except (FileNotFoundError, ValueError):  # the second if it is damaged
+            except (FileNotFoundError, ValueError):  # a damaged file raises ValueError
                 _write(path, rows(), files)
                 self._table = _open(path)
         self._values = self._table.column("values")
@@ -53,13 +53,13 @@ class Store:
         return self._table.column(name)[row].as_py()
 
     def distinct(self, name: str) -> tuple[list[Any], np.ndarray]:
-        """Return the distinct values of a column, and for each row the place of its own among them."""
+        """Return the distinct values of a column, and the index of each row's value among them."""
         encoded = self._table.column(name).combine_chunks().dictionary_encode()
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
 def remembered(files: Sequence[File], key: object, compute: Callable[[], Any]) -> Any:
-    """Return a JSON value that is computed from some files, once for as long as their sizes and times stay."""
+    """Compute a JSON value from some files, and cache it until their sizes or timestamps change."""
     if any(time.time() - file.changed_ns / 1e9 < SETTLED_SECONDS for file in files):
         return compute()
     with _entry((key, files), ".json") as path:
@@ -78,7 +78,7 @@ def digests_of(files: Sequence[File]) -> list[bytes]:
 
 @contextmanager
 def _entry(key: object, suffix: str) -> Iterator[Path]:
-    """Give the file for a key, under a lock, so that processes which start together share the work."""
+    """Yield the path of a key's cache file under a lock, so that processes which start together share the work."""
     folder = cache_folder("data")
     path = folder / (hashlib.sha256(ascii((_revision(), key)).encode()).hexdigest()[:24] + suffix)
     try:
@@ -134,7 +134,7 @@ def _write(path: Path, rows: Iterable[StoredRow], files: Sequence[File]) -> None
         with writing_atomically(path) as stream, pyarrow.ipc.new_file(stream, first.schema) as writer:
             for batch in chain([first], batches):
                 writer.write_batch(batch)
-            check_unchanged(files)  # or the key would name other content
+            check_unchanged(files)  # a file that changed meanwhile would be cached under the wrong key
 
 
 def _grouped(rows: Iterable[StoredRow]) -> Iterator[list[StoredRow]]:

@@ -1,4 +1,4 @@
-"""Records with targets, from the cache to the three splits, or to one split for `zoo eval` on new files."""
+"""Turn cached records with targets into the three splits, or into one split for `zoo eval` on new files."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -52,7 +52,7 @@ def split_records(
 
 
 def by_strata(most_validation: int) -> HoldOutRule:
-    """Return the rule that holds out a tenth of each stratum, and for validation at most about so many records."""
+    """Return the rule that holds out a tenth of each stratum, with at most about `most_validation` for validation."""
 
     def rule(records: Records, strata: np.ndarray) -> HoldOut:
         def hold_out(rows: np.ndarray, unit: np.ndarray, missing: Sequence[int]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Training batches as a function of the seed and the step, so that a resumed run needs no data state."""
+"""Make each training batch from only the seed and the step, so that a resumed run needs no data state."""
 
 import math
 import multiprocessing
@@ -21,7 +21,7 @@ POOL_BATCHES = 16  # sorted together. More would pad less, but lengths may go wi
 
 @dataclass(frozen=True)
 class TrainingBatches(Dataset[Batch]):
-    """Maps a step to one process's share of its batch."""
+    """TrainingBatches maps a step to one process's share of that step's batch."""
 
     train: Split | Sampler
     augment: Callable[[Tensor, torch.Generator], Tensor]
@@ -49,7 +49,7 @@ class TrainingBatches(Dataset[Batch]):
         return Batch(self.augment(batch.inputs, generator), batch.targets[: len(own)], batch.mask)
 
     def _indices(self, step: int, split: Split) -> Tensor:
-        """A batch may span the end of one epoch and the start of the next."""
+        """Return the indices of a step's examples. A batch may span the end of one epoch and the start of the next."""
         start, count = step * self.size, len(split)
         if split.lengths is not None:
             epoch, place = divmod(step, math.ceil(count / self.size))
@@ -60,7 +60,7 @@ class TrainingBatches(Dataset[Batch]):
 
 
 def in_order(batches: TrainingBatches, steps: range, workers: int) -> Generator[Batch, None, None]:
-    """The batches of these steps, prepared ahead by `workers` processes."""
+    """Yield the batches of these steps in order, prepared ahead by `workers` processes."""
     if workers and "fork" not in multiprocessing.get_all_start_methods():  # a plugin's task cannot be sent to one
         raise InputError("trainer.workers needs a system that can fork, such as Linux. Leave it out.")
     yield from DataLoader(
@@ -76,13 +76,16 @@ def in_order(batches: TrainingBatches, steps: range, workers: int) -> Generator[
 
 
 def _ignore_signals(worker: int) -> None:
-    """A terminal or a scheduler signals every process of a job. The trainer saves first, and then stops its workers."""
+    """Make a worker ignore SIGINT and SIGTERM, which a terminal or a scheduler sends to every process of a job.
+
+    The trainer saves first, and then stops its workers.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
 
 def shard_for_rank(count: int, rank: int, world_size: int) -> Tensor:
-    """The indices of one process. Each goes to exactly one, and shares differ by one at most."""
+    """Return the indices that one process gets. Each goes to exactly one process, and shares differ by one at most."""
     return torch.arange(count).tensor_split(world_size)[rank]
 
 
@@ -93,7 +96,10 @@ def _order(count: int, seed: int, epoch: int) -> Tensor:
 
 @lru_cache(maxsize=2)
 def _grouped_by_length(split: Split, size: int, seed: int, epoch: int) -> Tensor:
-    """An epoch's batches, (steps, size). The last is filled up with examples from the first."""
+    """Return an epoch's batches as indices, (steps, size), with examples of similar length in each batch.
+
+    The epoch is filled up to whole batches by repeating its first examples.
+    """
     assert split.lengths is not None
     steps = math.ceil(len(split) / size)
     order = _order(len(split), seed, epoch)[torch.arange(steps * size) % len(split)]

@@ -1,4 +1,4 @@
-"""Records: the rows of some sources, checked against a schema, encoded, and kept in the cache."""
+"""Check the rows of some sources against a schema, encode them, and keep them in the cache as records."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ FITTED = ("mean", "std", "levels")  # fields of a codec that play no part in wha
 
 
 class Records:
-    """The records of some sources. With `only`, those of other classes are passed over before they are decoded."""
+    """Records holds the encoded rows of some sources. With `only`, other classes are skipped before decoding."""
 
     def __init__(
         self, sources: Sequence[Source], schema: Schema, purpose: Purpose = "train", only: Sequence[str] | None = None
@@ -57,17 +57,17 @@ class Records:
 
     @cached_property
     def groups(self) -> tuple[list[bytes], np.ndarray]:
-        """The names of the groups, and the place of each record's among them. The empty name is for none."""
+        """Return the names of the groups, and the index of each record's group. An empty name means no group."""
         return self.store.distinct("group")
 
     @cached_property
     def targets(self) -> tuple[list[bytes], np.ndarray]:
-        """The distinct targets, and the place of each record's among them."""
+        """Return the distinct targets, and the index of each record's target among them."""
         return self.store.distinct("target")
 
     @property
     def lie_on_a_genome(self) -> bool:
-        """Whether their places decide the split: most bases have one, and the user has named no groups."""
+        """Test whether places on a genome decide the split: most bases have a place, and no record has a group."""
         spans = self.keys.spans
         return (spans[:, 1] - spans[:, 0]).sum() > self.lengths.sum() / 2 and not self.keys.group.any()
 
@@ -88,7 +88,7 @@ class Records:
             raise InputError(f"The data has only {what}.")
 
     def check_groups(self) -> None:
-        """Refuse a record without a group, where a column names them."""
+        """Refuse a record without a group, if the schema has a column of groups."""
         if not self.schema.roles.group or self.schema.inputs.media:
             return
         is_blank = self.usable & (self.keys.group == 0)
@@ -98,7 +98,7 @@ class Records:
             raise InputError(f"{cause} Give every row its {column}, also where cells are merged.")
 
     def usable_targets(self) -> tuple[list[bytes], np.ndarray]:
-        """Return the distinct targets of the usable records, and the place of each record's among them."""
+        """Return the distinct targets of the usable records, and the index of each record's target among them."""
         cells, codes = self.targets
         used = np.unique(codes[self.usable])
         return [cells[code] for code in used.tolist()], np.searchsorted(used, codes).clip(max=len(used) - 1)
@@ -138,9 +138,9 @@ class Records:
         stored = {"values": array.tobytes(), "length": self.schema.inputs.length(array), "target": target or b""}
         line = longest_line_key(as_read) if array.dtype.kind == "u" and array.ndim == 1 else 0
         whole = hashed(row.start) if row.start else 0
-        if stored["length"] == self.schema.inputs.max_length:  # to the model, records that are cut alike are copies
+        if stored["length"] == self.schema.inputs.max_length:  # records that are cut alike count as duplicates
             stored["twin"] = hashed(array.tobytes())
-        if other := self.schema.inputs.other_strand(as_read):  # a copy, and known to earlier runs as itself
+        if other := self.schema.inputs.other_strand(as_read):  # a reverse complement counts as a duplicate
             stored["twin"], line = hashed(min(as_read, other)), hashed(other)
         yield stored | {"has_target": target is not None, "record": hashed(as_read), "whole": whole, "line": line}
 
@@ -175,7 +175,10 @@ class Records:
 
 
 def longest_line_key(text: bytes) -> int:
-    """Return the key by which a run on plain text knows a record of several lines."""
+    """Hash the longest line of a record of several lines, which is how a run on plain text would know the record.
+
+    Return 0 for a single line, or if the longest line is so short that it could recur by chance.
+    """
     if b"\n" not in text or len(line := max(text.split(b"\n"), key=len).strip()) < LONG_LINE:
         return 0
     return hashed(line)

@@ -1,4 +1,4 @@
-"""A split of a data set: a number of examples, any of which can be fetched."""
+"""Define a split of a data set: a number of examples, any of which can be fetched."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Split:
         return (self.get(indices) for indices in torch.arange(self.length).split(size) if len(indices))
 
     def microbatches(self, size: int, seq_len: int) -> Iterator[Batch]:
-        """All examples, with similar lengths together, in as many tokens at a time as `size` examples of `seq_len`."""
+        """Yield all examples, with similar lengths together, in batches of up to about `size` × `seq_len` tokens."""
         if self.lengths is None:
             return self.batches(size)
         return map(self.get, by_length(self.lengths, size * seq_len))
@@ -46,14 +46,14 @@ class Split:
         )
 
     def sample(self, most: int | None) -> "Split":
-        """At most that many examples, the same every time. Not the first ones: files may be sorted by class."""
+        """Pick up to `most` examples, the same every time. The choice is random, as files may be sorted by class."""
         if most is None or most >= self.length:
             return self
         return self.select(torch.randperm(self.length, generator=generator_for(0, "order", -1))[:most])
 
 
 def by_length(lengths: Tensor, tokens: int) -> Iterator[Tensor]:
-    """The indices of batches that have at most that many tokens once they are padded, or one example."""
+    """Yield the indices of batches that have at most `tokens` tokens once they are padded, or else one example."""
     order = lengths.argsort(descending=True, stable=True)
     while len(order):
         size = max(tokens // int(lengths[order[0]]), 1)

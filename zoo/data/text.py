@@ -1,4 +1,4 @@
-"""The text of a language model, by split: from plain text, or from the inputs of records."""
+"""Give a language model its text, by split: from plain text, or from the inputs of records."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ MAX_VALIDATION = 5000  # pieces
 
 
 class PlainText:
-    """A corpus without the held-out lines that earlier runs were trained on."""
+    """PlainText gives a corpus by split, without the held-out lines that earlier runs were trained on."""
 
     def __init__(self, corpus: Corpus, earlier: History) -> None:
         self.corpus, self.earlier, self.files = corpus, earlier, corpus.files
@@ -62,7 +62,7 @@ class PlainText:
 
 
 class Pieces(Records):
-    """The inputs of records as text, in pieces. Each record ends with a line end, and its label is not read."""
+    """Pieces stores the inputs of records as text, in pieces. Each record ends with a line end, and has no label."""
 
     _whole = _place = 0  # the key of the record that is being read, and how far it has come on a genome
 
@@ -85,7 +85,7 @@ class Pieces(Records):
 
 
 class RecordText:
-    """Records as text, with a line for each. They are split as those of any other task."""
+    """RecordText gives records as text, with a line for each. They are split as those of any other task."""
 
     def __init__(self, sources: Sequence[Source], schema: Schema, earlier: History) -> None:
         self.pieces = pieces = Pieces(sources, replace(schema, inputs=replace(schema.inputs, tokenizer=None)))  # type: ignore[call-arg]
@@ -116,7 +116,10 @@ def records_fingerprint(sources: Sequence[Source], roles: Roles, inputs: Text) -
 
 
 def _keeping_records_whole(pieces: Pieces) -> Keys:
-    """Make twins of the pieces of each record, unless it is much of the data, or too long for any other task."""
+    """Return keys that keep the pieces of each record in one split, by giving them the same `twin`.
+
+    A record may still be divided if it is much of the data, or too long for any other task.
+    """
     keys = pieces.keys
     _, records = np.unique(keys.whole, return_inverse=True)
     is_large = np.bincount(records, pieces.lengths)[records] > min(LARGE_SHARE * pieces.lengths.sum(), MAX_LENGTH)
@@ -130,7 +133,7 @@ def _line_keys(text: str) -> np.ndarray:
 
 
 def _all_keys(text: str) -> np.ndarray:
-    """Return the keys of the lines, and of those without spaces also as records of proteins and of DNA have them."""
+    """Return the key of each line. A line of only letters also gets the keys it would have as protein and as DNA."""
     words = "\n".join(line for line in text.split("\n") if line.strip().isalpha()).upper()
     return np.concatenate([_line_keys(own) for own in (text, words, words.replace("U", "T"))])
 

@@ -1,4 +1,4 @@
-"""A split's text as one long, memory-mapped sequence of tokens."""
+"""Store a split's text as one long, memory-mapped sequence of tokens."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -15,7 +15,7 @@ HASH_SIZE = 2**22
 
 
 class Tokens:
-    """The tokens of one split. A row of the store holds those of a chunk of the text."""
+    """Tokens holds the tokens of one split. A row of the store holds those of one chunk of the text."""
 
     def __init__(self, text: PlainText | RecordText, split: str, tokenizer: Bytes | Subwords) -> None:
         self.vocab = len(tokenizer.names or range(256))
@@ -36,11 +36,14 @@ class Tokens:
         return int(self.ends[-1])
 
     def windows(self, starts: Tensor, size: int) -> Tensor:
-        """(len(starts), size) int64"""
+        """Return the `size` tokens from each start on, as (len(starts), size) int64."""
         return torch.from_numpy(np.stack([self._between(start, start + size) for start in starts.tolist()])).long()
 
     def count_bigrams(self, bigrams: Tensor, enough: int) -> Tensor:
-        """How often each occurs, up to `enough` at least. They are sorted, and coded as first · vocab + second."""
+        """Count how often each bigram occurs. A count may stop growing once it reaches `enough`.
+
+        `bigrams` must be sorted, and each is coded as first · vocab + second.
+        """
         codes, counts = bigrams.numpy(), np.zeros(len(bigrams), np.int64)
         for start, stop in pairwise(np.unique(self.ends).tolist()):
             if not len(wanted := codes[counts < enough]):

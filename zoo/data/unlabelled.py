@@ -1,4 +1,4 @@
-"""New records to predict, from files or from memory. They may come in another format than the training data."""
+"""Read new records to predict, from files or from memory. They may come in another format than the training data."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,7 @@ def _rows_of_files(path: Path, schema: Schema, options: ReadOptions) -> Iterator
         yield from matched_rows(Source(path, options, media=(), split="test").tables(), schema, "predict")
         return
     if not singles:
-        fix = f"This run reads {schema.inputs.describe()}. task.format= names one of {', '.join(formats.FORMATS)}."
+        fix = f"This run reads {schema.inputs.describe()}. Set task.format to one of {', '.join(formats.FORMATS)}."
         raise InputError(f"{path} {'has no file in a' if path.is_dir() else 'is in no'} format that is read. {fix}")
     used = set(singles)
     warn_of(

@@ -1,4 +1,4 @@
-"""Long records with a tag for each position, read in windows. No window reaches from one record into another."""
+"""Cut long records with a tag for each position into windows. No window reaches from one record into another."""
 
 from collections.abc import Iterable
 
@@ -16,7 +16,7 @@ MAX_DRAWS = 1000  # of a batch in which no position is scored
 
 
 class Windows:
-    """The windows of some records."""
+    """Windows gives the windows of some records: drawn at random for training, or one after another for scoring."""
 
     def __init__(self, records: Records, rows: np.ndarray, inputs: InputCodec, tags: Tags) -> None:
         assert tags.window is not None

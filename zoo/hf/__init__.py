@@ -1,4 +1,4 @@
-"""Importing this registers our models with the Auto classes of transformers."""
+"""Register our models with the Auto classes of transformers, when this package is imported."""
 
 from importlib.util import find_spec
 
@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils.versions import require_version
 
-require_version("transformers>=5.25", "zoo.hf needs it: pip install --upgrade transformers")
+require_version("transformers>=5.25", "zoo.hf needs a newer transformers: pip install --upgrade transformers")
 
 from zoo.hf.config import ZooConfig  # noqa: E402
 from zoo.hf.fine_tuned import FineTunedConfig, FineTunedForSequenceClassification, FineTunedForTokenClassification  # noqa: E402

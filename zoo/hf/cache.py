@@ -1,4 +1,4 @@
-"""A mixer's decoding state, in the place of a layer's keys and values in a cache of transformers."""
+"""Keep a mixer's decoding state in a cache of transformers, in the place of a layer's keys and values."""
 
 from typing import Any, NoReturn
 
@@ -45,7 +45,7 @@ class MixerCacheLayer(DynamicLayer):
 
 
 def cache_layer(cache: Cache, index: int) -> MixerCacheLayer:
-    """The cache's entry for a mixer, which replaces the empty one that was made for attention."""
+    """Return the cache's entry for a mixer. On first use, it replaces the empty entry that was made for attention."""
     while len(cache.layers) <= index:
         cache.layers.append(DynamicLayer())
     layer = cache.layers[index]

@@ -1,4 +1,4 @@
-"""The config of a model in transformers."""
+"""Define and check the config that our models have in transformers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ READ_BY_TRANSFORMERS = {
 
 
 class ZooConfig(PreTrainedConfig):
-    """Token embeddings and a `zoo.Backbone`.
+    """A ZooConfig describes a model made of token embeddings and a `zoo.Backbone`.
 
     Args:
         mixer: A registered name, a mapping with a `name` and options, or a list of those for a hybrid.
@@ -41,8 +41,8 @@ class ZooConfig(PreTrainedConfig):
         context_length: `generate` reads at most this many of the last tokens. None is `seq_len`.
         ngrams: Each token also gets the embeddings of the n-grams of these sizes that end there.
         block: Options of `zoo.Block`, such as `mlp` and `dropout`.
-        target_mean: For a regression, what is added to each output, in float64.
-        target_std: For a regression, what each output is multiplied by first.
+        target_mean: For a regression, the mean that is added to each output, in float64.
+        target_std: For a regression, the factor by which each output is multiplied before the mean is added.
         complement: For a classifier that reads both strands of DNA: each token's complement, or -1 for no base.
         mirrored: For such a classifier of tokens: each label as the other strand has it.
         tie_word_embeddings: Whether a language model's head shares the weight of the token embeddings.

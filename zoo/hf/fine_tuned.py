@@ -1,4 +1,4 @@
-"""A fine-tuned model of transformers, with the linear head that `zoo train` gives it."""
+"""Wrap a fine-tuned model of transformers with the linear head that `zoo train` gives it."""
 
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from zoo.utils.errors import InputError
 
 
 class FineTunedConfig(PreTrainedConfig):
-    """The config of the pretrained model, as `backbone`, and the labels."""
+    """A FineTunedConfig holds the config of the pretrained model, as `backbone`, and the labels."""
 
     model_type = "mixer_zoo_fine_tuned"
     sub_configs: ClassVar[dict[str, Any]] = {"backbone": AutoConfig}

@@ -1,4 +1,4 @@
-"""From the arguments of a model in transformers to the mask and the `seq_idx` of a backbone."""
+"""Turn the arguments of a model in transformers into the mask and the `seq_idx` of a backbone."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,7 +30,10 @@ def refuse_unsupported(arguments: Mapping[str, Any]) -> None:
 
 
 def padding_mask(inputs: Tensor, attention_mask: Tensor | None, *, is_chunk: bool) -> Tensor | None:
-    """Return the bool mask of `inputs`, or None for a chunk without padding. A chunk's also covers its past."""
+    """Return the bool mask of `inputs`, or None if there is no mask or a decoded chunk has no padding.
+
+    The `attention_mask` of a chunk also covers the earlier tokens, whose part is cut off.
+    """
     mask = attention_mask
     if mask is None:
         return None
@@ -44,7 +47,7 @@ def padding_mask(inputs: Tensor, attention_mask: Tensor | None, *, is_chunk: boo
 
 
 def sequences_by_positions(position_ids: Tensor, mask: Tensor | None) -> Tensor | None:
-    """Number the packed sequences, which start wherever positions do not count on. It is None if each row has one."""
+    """Number the packed sequences, which start wherever `position_ids` jump. Return None if no row is packed."""
     real = torch.ones_like(position_ids, dtype=torch.bool) if mask is None else mask
     if position_ids.shape[-1] != real.shape[-1]:
         raise InputError(f"position_ids must have {real.shape[-1]} positions in a row, not {position_ids.shape[-1]}.")

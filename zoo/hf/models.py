@@ -1,4 +1,4 @@
-"""Models for transformers, around `zoo.Backbone`."""
+"""Wrap `zoo.Backbone` in models for transformers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,7 +37,7 @@ class ZooPreTrainedModel(PreTrainedModel):
     _is_stateful = True
 
     def post_init(self) -> None:
-        """A module that has real weights keeps those of its constructor."""
+        """Finish building the model. A module whose weights are not on the meta device keeps its constructor's."""
         for module in self.modules():
             if not any(tensor.is_meta for tensor in _own_tensors(module).values()):
                 vars(module)["_is_hf_initialized"] = True
@@ -63,7 +63,7 @@ class ZooPreTrainedModel(PreTrainedModel):
 
 
 class ZooModel(ZooPreTrainedModel):
-    """From tokens to the backbone's output, which is zero on padding."""
+    """A ZooModel maps tokens to the backbone's output, which is zero on padding."""
 
     def __init__(self, config: ZooConfig) -> None:
         super().__init__(config)
@@ -284,7 +284,7 @@ class ZooClassifier(ZooPreTrainedModel):
 
 
 class ZooForSequenceClassification(ZooClassifier):
-    """A linear layer on the mean over real positions."""
+    """This model classifies a sequence, or regresses on it, by a linear layer on the mean over real positions."""
 
     accepts_loss_kwargs = False  # its loss is a mean, which `Trainer` must divide among microbatches itself
 

@@ -1,4 +1,4 @@
-"""Inputs beyond a model's table of positions, for a model that has no attention left."""
+"""Let a model that has no attention left read inputs that are longer than its table of positions."""
 
 from functools import partial
 from typing import Any
@@ -20,7 +20,10 @@ def repeat_positions(model: Any, count: int) -> None:
 
 
 def restore_positions(parent: nn.Module, name: str, module: Any) -> None:
-    """Apply what a model's config records, as its embeddings join it. Other modules stay as they are."""
+    """Repeat a model's positions if its config records that, when its embeddings are attached to it.
+
+    This is a registration hook, so it is called for every module. Other modules stay as they are.
+    """
     if name not in HOLDERS or not (count := getattr(vars(parent).get("config"), RECORD, None)):
         return
     table = getattr(module, "position_embeddings", module)

@@ -1,4 +1,4 @@
-"""A mixer in the place of the self-attention of a model of transformers, and its record in the model's config."""
+"""Put a mixer in the place of the self-attention of a model of transformers, and record it in the model's config."""
 
 from copy import deepcopy
 from typing import Any
@@ -18,7 +18,7 @@ RECORD = "zoo_mixers"  # the config's field, which maps a layer's number to the 
 
 
 def changes_in(module: Any, spec: dict[str, Any], causal: bool | None, place: int | str) -> list[Change]:
-    """Build what replaces the self-attention in a layer. `place` is its number, if it does not know that itself."""
+    """Build what replaces the self-attention in a layer. `place` is the layer's number, if it has no `layer_idx`."""
     old, family = attention_of(module), family_of(module)
     assert family is not None
     if causal not in (None, old.is_causal):
@@ -64,7 +64,7 @@ def restore_mixer(parent: nn.Module, name: str, module: nn.Module | None) -> Non
 
 
 class TransformersAdapter(nn.Module):
-    """A mixer that is called as the self-attention of a model of transformers is."""
+    """A TransformersAdapter lets a model of transformers call a mixer as it calls its self-attention."""
 
     def __init__(self, mixer: Mixer, spec: dict[str, Any], config: Any, layer_idx: int, dropout: float) -> None:
         super().__init__()
@@ -89,11 +89,14 @@ class TransformersAdapter(nn.Module):
         return self.dropout(layer.step(self.mixer, hidden_states, mask)), None
 
     def _padding_mask(self, attention_mask: Tensor | None, count: int) -> Tensor | None:
-        """Of the last `count` tokens, from the model's own mask: (B, keys) or (B, 1, queries or 1, keys)."""
+        """Return the padding mask of the last `count` tokens, (B, count).
+
+        The model's own `attention_mask` is (B, keys) or (B, 1, queries or 1, keys).
+        """
         if attention_mask is None:
             return None
         if not isinstance(attention_mask, Tensor):
-            raise InputError("A mixer cannot read the masks of flex attention. Load the model with another kind.")
+            raise InputError("A mixer cannot read the masks of flex attention. Use attn_implementation='sdpa'.")
         if attention_mask.ndim == 2:
             return attention_mask[:, -count:].bool()
         seen = ~hidden_keys(attention_mask) if attention_mask.is_floating_point() else attention_mask.bool()

@@ -1,4 +1,4 @@
-"""A tokenizer for transformers that gives the tokens which a run was trained on."""
+"""Build a tokenizer for transformers that gives the tokens which a run was trained on."""
 
 import string
 from typing import Any, Literal
@@ -13,7 +13,7 @@ Kind = Literal["classifier", "lm", "mlm"]
 
 
 class ZooTokenizer(PreTrainedTokenizerFast):
-    """It joins a pair by a line end before it tokenizes and cuts it, as a run on two columns does."""
+    """A ZooTokenizer joins two texts by a line end before tokenizing and cutting, as a run on two columns does."""
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:  # type: ignore[override]
         if isinstance(text, str) and isinstance(text_pair, str):
@@ -24,9 +24,9 @@ class ZooTokenizer(PreTrainedTokenizerFast):
 
 
 def build_tokenizer(inputs: Text, kind: Kind, *, has_lines: bool) -> PreTrainedTokenizerFast:
-    """After the run's own tokens come the mask token, which `lm` lacks, and then a padding token.
+    """Build a run's tokenizer. Its own tokens come first, then a mask token (except for `lm`), then a padding token.
 
-    With `has_lines`, a line end between letters parts two columns or records, and is kept.
+    With `has_lines`, a line end between letters separates two columns or records, and is kept.
     """
     tokenizer, joins_pairs = _reading_as_the_run(inputs, kind, has_lines)
     roles, prefix = ["pad"] if kind == "lm" else ["mask", "pad"], "zoo:" if kind == "classifier" else ""
@@ -44,7 +44,7 @@ def build_tokenizer(inputs: Text, kind: Kind, *, has_lines: bool) -> PreTrainedT
 
 
 def _of_bytes() -> Tokenizer:
-    """A token's number is its byte."""
+    """Build a tokenizer in which a token's number is its byte."""
     tokenizer = Tokenizer(models.BPE({symbol: byte for byte, symbol in bytes_to_unicode().items()}, merges=[]))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -52,7 +52,10 @@ def _of_bytes() -> Tokenizer:
 
 
 def _normalisers(letters: str | None, is_classifier: bool, has_lines: bool) -> list[normalizers.Normalizer]:
-    """Those of `Text.normalised`. Only a classifier strips: that would take the spaces around a mask token too."""
+    """Return the normalisers that clean text as `Text.normalised` does.
+
+    Only a classifier strips its text, since stripping would also take the spaces around a mask token.
+    """
     if letters:
         replacements = {letter: letter.upper() for letter in string.ascii_lowercase} | (
             {"U": "T"} if letters == "dna" else {}
@@ -64,7 +67,7 @@ def _normalisers(letters: str | None, is_classifier: bool, has_lines: bool) -> l
 
 
 def _unused_name(role: str, tokenizer: Tokenizer) -> str:
-    """A tokenizer's own mask token was never the run's."""
+    """Return a name such as `<mask>` that the tokenizer lacks, since its own mask token was never the run's."""
     name = f"<{role}>"
     while tokenizer.token_to_id(name) is not None:
         name = f"<{name}>"
@@ -74,7 +77,7 @@ def _unused_name(role: str, tokenizer: Tokenizer) -> str:
 def pretrained_tokenizer(
     inputs: Text, kind: Kind, special_tokens: dict[str, str], *, has_lines: bool, has_types: bool, limit: int | None
 ) -> PreTrainedTokenizerFast:
-    """Return the tokenizer that a run took from a transformer. One without a padding token pads with its last."""
+    """Return the tokenizer that a run took from a transformer. Without a padding token, it pads with `eos_token`."""
     tokenizer, joins_pairs = _reading_as_the_run(inputs, kind, has_lines)
     names, limit = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"], inputs.max_length or limit
     options: dict[str, Any] = {"pad_token": special_tokens.get("eos_token")} | special_tokens

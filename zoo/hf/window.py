@@ -1,4 +1,4 @@
-"""The inputs of `generate` once a text has outgrown the model's `context_length`."""
+"""Choose the inputs of `generate` once a text has outgrown the model's `context_length`."""
 
 from torch import Tensor
 

@@ -1,1 +1,1 @@
-"""Pretrained models as the start of a run. Only `backbone` and `transformer` need transformers to be imported."""
+"""Load pretrained models as the start of a run. Only importing `backbone` or `transformer` needs transformers."""

@@ -1,4 +1,4 @@
-"""A model of transformers as the backbone of a run, with mixers in the place of some of its attention."""
+"""Use a model of transformers as the backbone of a run, with mixers in the place of some of its attention."""
 
 import inspect
 from collections.abc import Mapping
@@ -36,7 +36,10 @@ def build_transformer(record: Pretrained, mixer: Mapping[str, Any], *, with_head
 
 
 class TransformerBackbone(nn.Module):
-    """Maps token ids, (B, L), to the last hidden states, (B, L, dim). The token embeddings are not trained."""
+    """A TransformerBackbone maps token ids, (B, L), to the last hidden states, (B, L, dim).
+
+    The token embeddings are not trained.
+    """
 
     def __init__(self, model: Any, record: Pretrained, reads_pairs: bool = False) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The files of a published mixer, read as data: its options, its weights and its tokenizer."""
+"""Read the files of a published mixer as data: its options, its weights and its tokenizer."""
 
 import json
 import pickle
@@ -26,7 +26,7 @@ BOOKKEEPING = (
 
 
 class Published(NamedTuple):
-    """A language model in the terms of our own layers."""
+    """A Published holds a pretrained language model in the terms of our own layers."""
 
     mixer: dict[str, Any]
     model: dict[str, Any]
@@ -38,7 +38,7 @@ class Published(NamedTuple):
 
 
 class Options:
-    """The options of a config. Each must be read, required or ignored, so that none is passed over in silence."""
+    """Options hands out a config's options. Each must be read, required or ignored, so that none goes unnoticed."""
 
     def __init__(self, name: str, values: Mapping[str, Any], prefix: str = "") -> None:
         self.name, self.left, self.prefix = name, dict(values), prefix

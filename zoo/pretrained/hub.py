@@ -1,4 +1,4 @@
-"""Names such as hf:OWNER/MODEL, and loading them as data. No code from the Hub or from a folder is ever run."""
+"""Resolve names such as hf:OWNER/MODEL, and load their files as data. No code from the Hub or a folder is ever run."""
 
 import json
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ def absolute(name: str) -> str:
 
 @contextmanager
 def loading(name: str) -> Iterator[tuple[Any, str]]:
-    """Give the library and where it finds the model. Its notes on unused heads and its bars are off meanwhile."""
+    """Yield the `transformers` module and the model's location, and turn errors of loading into an `InputError`.
+
+    The library's warnings, such as those on unused heads, and its progress bars are off meanwhile.
+    """
     import zoo.hf  # noqa: F401 (it checks the extra, and lets an exported run load)
 
     # isort: split

@@ -1,4 +1,4 @@
-"""Reading HyenaDNA (Nguyen et al., arXiv 2306.15794) from its `-hf` repositories, without the code in them."""
+"""Read HyenaDNA (Nguyen et al., arXiv 2306.15794) from its `-hf` repositories, without the code in them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -94,7 +94,10 @@ def _take_frequency(name: str, stored: dict[str, Tensor], layer: int, fixed: Ten
 
 
 def _tokenizer() -> str:
-    """Return a token for each letter. As in HyenaDNA's own, `[SEP]` ends a sequence and nothing starts it."""
+    """Return a `tokenizer.json` with a token for each letter.
+
+    As in HyenaDNA's own tokenizer, `[SEP]` ends a sequence and no token starts it.
+    """
     from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
     tokenizer = Tokenizer(models.WordLevel({token: number for number, token in enumerate(TOKENS)}, "[UNK]"))

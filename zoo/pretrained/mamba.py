@@ -1,4 +1,4 @@
-"""Reading Mamba and Mamba-2, in the layout of transformers or in that of the authors' `mamba_ssm`."""
+"""Read Mamba and Mamba-2, in the layout of transformers or in that of the authors' `mamba_ssm`."""
 
 import math
 from collections.abc import Mapping

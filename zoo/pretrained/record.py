@@ -1,4 +1,4 @@
-"""What a run stores of the transformer that it began from, so that it opens without the Hub."""
+"""Define what a run stores of the transformer that it began from, so that the run opens without the Hub."""
 
 from typing import Any, NamedTuple
 
@@ -10,4 +10,4 @@ class Pretrained(NamedTuple):
     special_tokens: dict[str, str]  # such as {"pad_token": "[PAD]"}
     separator: int | None  # the token after which the second text of a pair has a token type of its own
     layers: list[int]  # those whose attention the run's mixer replaces
-    positions: int | None = None  # where no attention is left: those of the table that are used, again and again
+    positions: int | None = None  # if no attention is left: how many of the position embeddings are used

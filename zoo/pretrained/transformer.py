@@ -1,4 +1,4 @@
-"""Reading an encoder or a decoder of transformers."""
+"""Read an encoder or a decoder of transformers."""
 
 import inspect
 import json
@@ -25,7 +25,7 @@ class Transformer(NamedTuple):
 
 
 def read_transformer(name: str) -> Transformer:
-    with loading(name) as (transformers, location), global_seed(0, "pooler"):  # a missing one is drawn at random
+    with loading(name) as (transformers, location), global_seed(0, "pooler"):  # a missing pooler is drawn at random
         config = transformers.AutoConfig.from_pretrained(location, trust_remote_code=False)
         _check_kind(name, config)
         causal = not _is_encoder(config, transformers)

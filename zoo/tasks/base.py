@@ -1,4 +1,4 @@
-"""The contract that every task keeps, and tasks by name."""
+"""Define the contract that every task keeps, and the registry of tasks by name."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -32,7 +32,7 @@ Splits = Mapping[str, Examples | Batch | Split | Sampler]
 
 @dataclass(frozen=True)
 class Prior:
-    """What a task on files takes from a stored run: the one that is opened, or the one that `init` names."""
+    """A Prior holds what a task on files takes from a stored run: the one that is opened, or that `init` names."""
 
     schema: Schema | None = None  # only of the run's own data
     base: Schema | None = None  # of the run that `init` names
@@ -40,7 +40,7 @@ class Prior:
 
     @property
     def is_pretrained(self) -> bool:
-        """Whether the base began as a model from the Hub."""
+        """Test whether the run that `init` names began as a model from the Hub."""
         return self.base is not None and isinstance(self.base.inputs, ModelText)
 
     def tokenized(self, inputs: Text, tokenizer: str | None) -> Text:
@@ -56,7 +56,7 @@ class Prior:
 
 @dataclass(frozen=True)
 class Findings:
-    """What the data decides of a new run's settings."""
+    """Findings holds the settings of a new run that its data decides."""
 
     seq_len: int
     task: Mapping[str, Any] = field(default_factory=dict)  # options that were left to the data
@@ -64,7 +64,7 @@ class Findings:
 
 
 class Task(ABC):
-    """The base of all tasks. A subclass sets `seq_len` in its constructor, whose arguments become `task.OPTION`."""
+    """All tasks subclass Task. A subclass sets `seq_len` in its constructor, whose arguments become `task.OPTION`."""
 
     seq_len: int  # the number of tokens that the encoder gives
     causal: bool | None = None  # the direction of every mixer; None leaves each its default

@@ -1,4 +1,4 @@
-"""CIFAR-10 (Krizhevsky, 2009) as a sequence of patches."""
+"""Classify the images of CIFAR-10 (Krizhevsky, 2009) as sequences of patches."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Classification and regression of the user's own records, with no code."""
+"""Classify the user's own records, or predict numbers from them, with no code from the user."""
 
 import math
 from dataclasses import replace
@@ -15,7 +15,7 @@ from zoo.tasks.own_records import FINE_TUNING, MIN_STEPS, OwnRecordTask
 from zoo.utils.errors import InputError, check_divides, check_positive
 
 BATCH_SIZE, VALIDATIONS = 32, 20
-EPOCHS, AT_TOKENS = 15, 700_000  # and as one over the square root of the training tokens
+EPOCHS, AT_TOKENS = 15, 700_000  # the epochs at that many training tokens. They scale with 1 / sqrt(tokens)
 MIN_EPOCHS, MAX_EPOCHS = 3, 100
 
 

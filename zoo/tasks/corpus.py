@@ -1,4 +1,4 @@
-"""What the tasks on running text share: their options, and the tokens of each split."""
+"""Define what the tasks on running text share: their options, and the tokens of each split."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -24,7 +24,7 @@ WIKITEXT = "Salesforce/wikitext/wikitext-2-raw-v1"
 
 
 class TextTask(FileTask):
-    """A task on running text, or on the texts of records joined together.
+    """A TextTask trains on running text, or on the texts of records joined together.
 
     Args:
         path: Text files, or a table or FASTA file as for `classify`, or a folder of either.
@@ -56,7 +56,7 @@ class TextTask(FileTask):
 
     @property
     def inputs(self) -> Text:
-        """How text becomes tokens."""
+        """Return the codec that turns text into tokens."""
         inputs = self.data_schema().inputs
         assert isinstance(inputs, Text)
         return inputs

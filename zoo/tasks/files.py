@@ -1,4 +1,4 @@
-"""What the tasks on users' files share: their options, their sources, and what they take from a stored run."""
+"""Define what the tasks on users' files share: their options, their sources, and what they take from a stored run."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -16,17 +16,17 @@ from zoo.utils.formatting import some_of
 
 
 class FileTask(Task):
-    """A task on the records of some files.
+    """A FileTask trains on the records of some files.
 
     Args:
         path: A file, a folder of files, or a folder per class.
         dataset: In place of `path`, a data set on the Hub, as OWNER/NAME or OWNER/NAME/FOLDER.
         test_path: Your own test split. None takes what the files state, or else a tenth of the training data.
-        validation_path: Likewise, for validation.
+        validation_path: Your own validation split. None takes what the files state, or else holds out training data.
         reference: For BED intervals in `path`: their genome, as a FASTA file or a folder of those.
         format: One of csv, tsv, xlsx, jsonl, parquet, fasta, fastq, bed, conll, ts, arff, ucr, numpy and lines. None
             goes by the file's ending and its first lines.
-        encoding: That of text files, such as cp1252. None is UTF-8, or UTF-16 with a byte-order mark.
+        encoding: The encoding of text files, such as cp1252. None is UTF-8, or UTF-16 with a byte-order mark.
         header: Whether a table's first row names its columns. If not, they are column1, column2 and so on.
         input: The column to read, or several. None takes `text` or `sequence`, or the column that is left.
         id: The column that names each record, or several. None takes `id`.

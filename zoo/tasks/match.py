@@ -1,4 +1,4 @@
-"""The task of `zoo convert` for an encoder: to give a text the vector that a pretrained model gives it."""
+"""Train an encoder, for `zoo convert`, to give a text the vector that a pretrained model gives it."""
 
 from functools import cached_property
 from pathlib import Path
@@ -29,11 +29,11 @@ class Match(TextTask):
     """Match the mean vector of a pretrained encoder, on pieces of a text. `zoo convert` sets it up.
 
     Args:
-        teacher: That encoder, as hf:NAME.
-        teacher_digest: The hash that its weights must have.
+        teacher: The pretrained encoder to match, as hf:NAME.
+        teacher_digest: The hash that the teacher's weights must have.
         path: Text files, or a folder of them.
         length: The most tokens of a piece. Short pieces are drawn more often.
-        encoding: That of the text files, such as cp1252. None is UTF-8, or UTF-16 with a byte-order mark.
+        encoding: The encoding of the text files, such as cp1252. None is UTF-8, or UTF-16 with a byte-order mark.
         as_text: Read the files as they are, and not as records.
         input: For a table, the column with the text.
     """
@@ -58,7 +58,7 @@ class Match(TextTask):
 
     def encoder(self, dim: int) -> nn.Module:
         raise InputError(
-            "The task match is that of zoo convert, as in: zoo convert hf:NAME mixer=orchid text=FILE out=RUN"
+            "task=match runs only through zoo convert, as in: zoo convert hf:NAME mixer=orchid text=FILE out=RUN"
         )
 
     def head(self, dim: int) -> nn.Module:

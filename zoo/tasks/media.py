@@ -1,4 +1,4 @@
-"""What `cifar10` and `speech` share: a data set on the Hub, or the user's files in its place."""
+"""Define what `cifar10` and `speech` share: a data set on the Hub, or the user's files in its place."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from zoo.utils.errors import InputError, unknown
 
 
 class MediaTask(RecordTask):
-    """Classification of files of one kind.
+    """A MediaTask classifies files of one kind, such as images or audio clips.
 
     Args:
         path: Parquet files, or a folder per class. None takes the data set from the Hub.

@@ -1,4 +1,4 @@
-"""What `classify`, `regress` and `tag` share: the user's own records, whose schema the rules decide."""
+"""Define what `classify`, `regress` and `tag` share: the user's own records, whose schema is decided by rules."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,7 @@ USUAL_LENGTH = 0.95  # the quantile that sets the time scale of implicit filters
 
 
 class OwnRecordTask(RecordTask):
-    """A task on the user's own records.
+    """An OwnRecordTask trains on the user's own records.
 
     Args:
         target: The column to predict, or several. None takes `label` or `target`, or the column that is left.
@@ -54,7 +54,9 @@ class OwnRecordTask(RecordTask):
     ) -> None:
         super().__init__(**files)
         if self.path is None and self.dataset is None:
-            raise InputError("It needs your data. Add task.path=FILE_OR_DIR, or task.dataset=OWNER/NAME for the Hub.")
+            raise InputError(
+                "This task needs your data. Add task.path=FILE_OR_DIR, or task.dataset=OWNER/NAME for the Hub."
+            )
         if not 0 <= token_dropout < 1 or min(ngrams, default=2) < 2:
             raise InputError("token_dropout must be from 0 to below 1, and each of ngrams at least 2.")
         named = Roles.named(target=target, time=time)
@@ -105,5 +107,5 @@ def _on_both_strands(schema: Schema) -> Schema:
     if inputs.max_length:
         cause = "task.max_length keeps the start of a record, which is its end on the other strand."
         raise InputError(f"{cause} With task.reverse_complement, cut the records yourself.")
-    inputs.complement()  # a tokenizer that cannot do it is named before the data is read
+    inputs.complement()  # refuses a tokenizer without a token for each base, before the data is read
     return replace(schema, inputs=replace(inputs, both_strands=True))

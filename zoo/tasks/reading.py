@@ -1,4 +1,4 @@
-"""How a run reads new records to predict: by its schema, or by the `read` of a user's task."""
+"""Read new records to predict: by the run's schema, or by the `read` method of a user's task."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ MAX_BATCH_TOKENS = 2**14  # of predictions
 
 @dataclass(frozen=True, kw_only=True)
 class NewFileOptions:
-    """The options of `task` that say how new files differ from the training data."""
+    """NewFileOptions holds the options of `task` that say how new files differ from the training data."""
 
     format: str | None = None
     encoding: str | None = None
@@ -65,7 +65,7 @@ class NewFileOptions:
             raise InputError(f"{schema.roles.input[0]} is the run's input. Name another as task.input.")
         if self.max_length is not None:
             if schema.targets and schema.targets.is_by_position:
-                raise InputError("A run of tag reads whole records. Leave task.max_length out.")
+                raise InputError("A run with task=tag reads whole records. Leave task.max_length out.")
             if not 0 < self.max_length <= MAX_LENGTH:
                 raise InputError(f"task.max_length must be from 1 to {MAX_LENGTH:,}.")
             inputs = replace(inputs, max_length=self.max_length)
@@ -97,7 +97,7 @@ def reader_of(task: Task, options: NewFileOptions | None = None) -> Reader:
 
 @dataclass(frozen=True)
 class SchemaReader:
-    """Reads new records as the run read those of training."""
+    """A SchemaReader reads new records as the run read its training records."""
 
     schema: Schema
     options: ReadOptions

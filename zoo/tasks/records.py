@@ -1,4 +1,4 @@
-"""What the tasks on records with targets share."""
+"""Define what the tasks on records with targets share."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -20,7 +20,7 @@ from zoo.tasks.files import FileTask
 
 
 class RecordTask(FileTask):
-    """Records with targets. Mixers run in both directions, and the codecs give the encoder and the head."""
+    """A RecordTask trains on records with targets. Its mixers read both ways, and its codecs give encoder and head."""
 
     causal = False
     most_validation = 2**62

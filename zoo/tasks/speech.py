@@ -1,4 +1,4 @@
-"""Speech Commands (Warden, arXiv 1804.03209): one-second clips at 16 kHz."""
+"""Classify Speech Commands (Warden, arXiv 1804.03209), whose clips last one second at 16 kHz."""
 
 from typing import Any
 

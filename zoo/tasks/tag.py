@@ -1,4 +1,4 @@
-"""A class for each letter, word or step of the user's records, or for each base of a genome."""
+"""Predict a class for each letter, word or step of the user's records, or for each base of a genome."""
 
 import math
 from dataclasses import replace
@@ -23,7 +23,7 @@ from zoo.utils.io import ending
 GENOME_WINDOW, NGRAMS = 1024, (3, 5)
 STEP_TOKENS, MIN_BATCH, MAX_BATCH = 4096, 2, 32
 EPOCHS, MAX_TOKENS = 12, 30_000_000  # of training
-VALIDATIONS, SCORED_TOKENS = 10, 2**21  # the second in a held-out split of windows
+VALIDATIONS, SCORED_TOKENS = 10, 2**21  # SCORED_TOKENS limits the scoring of a held-out split of windows
 
 
 @register_task("tag")
@@ -57,9 +57,9 @@ class Tag(OwnRecordTask):
         if (length or 0) > MAX_LENGTH:
             raise InputError(f"length can be at most {MAX_LENGTH:,}.")
         if features and annotation is None:
-            raise InputError("features chooses from an annotation. Add task.annotation=FILE.")
+            raise InputError("task.features chooses from an annotation. Add task.annotation=FILE.")
         if len(self.asked.target) > 1:
-            raise InputError("It takes one column of tags as target.")
+            raise InputError("task=tag takes one column of tags. Name only one as task.target.")
         if self.path and ending(self.path.name) in (*BED_ENDINGS, *GFF_ENDINGS):
             raise InputError(f"Name the FASTA genome as task.path, and add task.annotation={self.path}")
         self.asked = replace(self.asked, scored=Roles.named(scored=scored).scored)

@@ -1,4 +1,4 @@
-"""Next-token and masked-token modelling, by bytes or with a tokenizer."""
+"""Train next-token and masked-token language models, on bytes or with a tokenizer."""
 
 import math
 from abc import abstractmethod
@@ -25,7 +25,7 @@ MAX_DRAWS = 1000  # of a batch that keeps falling into gaps of DNA
 
 
 class TokenTask(TextTask):
-    """Predicts tokens. Training draws windows from anywhere in its text, and a held-out text is cut into windows."""
+    """A TokenTask predicts tokens. Training draws windows from anywhere, and a held-out text is cut into windows."""
 
     extra_tokens = 0  # that a window needs beyond the model's input
 
@@ -65,7 +65,7 @@ class TokenTask(TextTask):
 
         @cache
         def hidden_bits() -> np.ndarray:
-            """Drawn for all windows at once, so that a window's do not depend on which others are scored."""
+            """Draw the hidden tokens of all windows at once, so that they do not depend on which windows are scored."""
             parts = torch.arange(count).split(max(DRAW_TOKENS // size, 1))
             return np.concatenate([np.packbits(self.draw_hidden(len(part), generator).numpy(), 1) for part in parts])
 
@@ -82,7 +82,7 @@ class TokenTask(TextTask):
 
     @cached_property
     def gaps(self) -> Tensor:
-        """The tokens of DNA that consist of N alone."""
+        """Return the tokens that consist only of DNA's unknown base N. For other text there are none."""
         if self.inputs.letters != "dna":
             return torch.empty(0, dtype=torch.int64)
         names = self.tokenizer.names or [chr(byte) for byte in range(256)]
@@ -136,13 +136,16 @@ class LanguageModel(TokenTask):
         return (batch.inputs * self.vocab + batch.targets).where(batch.targets != IGNORE_INDEX, -1)
 
     def _repeats(self, batch: Batch) -> Tensor:
-        """Where a bigram repeats one earlier in its window."""
+        """Mark the positions at which a bigram repeats an earlier one in its window."""
         ordered, places = self._bigrams(batch).sort(stable=True)
         repeats = torch.zeros_like(ordered, dtype=torch.bool)
         return repeats.scatter_(1, places[:, 1:], ordered[:, 1:] == ordered[:, :-1])
 
     def _rare_among(self, bigrams: Tensor) -> Tensor:
-        """Those that the training text has at most `rare` times. Each split asks the same at every validation."""
+        """Return those of the bigrams that the training text has at most `rare` times.
+
+        The result is cached, since each split asks for the same bigrams at every validation.
+        """
         if (key := bigrams.numpy().tobytes()) not in self._rare:
             self._rare[key] = bigrams[self.training_tokens.count_bigrams(bigrams, self.rare + 1) <= self.rare]
         return self._rare[key]

@@ -1,4 +1,4 @@
-"""What the codec of an input and the codec of a target must do."""
+"""Define what the codec of an input and the codec of a target must do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ MAX_LENGTH = 2**18  # tokens of a record, which is also the most that the GPU ke
 
 class Encoded(NamedTuple):
     array: np.ndarray  # empty where the row has no input
-    as_read: bytes  # the input before it was cut, scaled or tokenized, by which a record is known
+    as_read: bytes  # the input before it was cut, scaled or tokenized, which identifies a record
 
 
 class EncoderOptions(NamedTuple):
@@ -29,13 +29,13 @@ class EncoderOptions(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class InputCodec(ABC):
-    """A kind of input: how a record's cells become an array, arrays a batch, and a batch a sequence of vectors."""
+    """An InputCodec turns a record's cells into an array, arrays into a batch, and a batch into vectors."""
 
     max_length: int | None = None  # where the user has asked to cut records
     stride: int = 1  # rows of an array in a token
 
-    media: ClassVar[str | None] = None  # the kind of file that is a record, if that is all it reads
-    in_memory: ClassVar[str]  # what a record in memory is, in words
+    media: ClassVar[str | None] = None  # "image" or "audio", for a codec that reads only files
+    in_memory: ClassVar[str]  # the Python types that a record may have, in words, for error messages
 
     def encode(self, row: Row, columns: Sequence[str]) -> Encoded:
         array, as_read = self.read(row, columns)
@@ -50,7 +50,7 @@ class InputCodec(ABC):
         raise InputError(f"Tags are for letters, words or the steps of a series, and the input is {self.describe()}.")
 
     def other_strand(self, as_read: bytes) -> bytes | None:
-        """Return the other input that is the same to the model, if it reads both strands."""
+        """Return an input's reverse complement if the model reads both strands of DNA, and else None."""
         return None
 
     def length(self, array: np.ndarray) -> int:
@@ -62,7 +62,7 @@ class InputCodec(ABC):
         return self
 
     def collate(self, arrays: Sequence[np.ndarray]) -> tuple[Tensor, Tensor | None]:
-        """Return a batch that is padded at the end, and its mask. There is none where all lengths are equal."""
+        """Return a batch that is padded at the end, and its mask. The mask is None if all lengths are equal."""
         lengths, scaled = torch.tensor([self.length(array) for array in arrays]), list(map(self.scaled, arrays))
         longest = int(lengths.max())
         batch = np.zeros((len(arrays), max(map(len, scaled)), *scaled[0].shape[1:]), scaled[0].dtype)
@@ -76,7 +76,7 @@ class InputCodec(ABC):
 
     @abstractmethod
     def read(self, row: Row, columns: Sequence[str]) -> Encoded:
-        """Return a row's input, whole. A cell that does not fit is named."""
+        """Return a row's input without cutting it. Raise an error that names any cell which cannot be read."""
 
     @abstractmethod
     def unpack(self, content: np.ndarray) -> np.ndarray:
@@ -95,7 +95,7 @@ class InputCodec(ABC):
     @property
     @abstractmethod
     def column_kinds(self) -> tuple[str, ...]:
-        """The kinds of column that can hold nothing but this input, whatever they are called."""
+        """Return the kinds of column that can hold nothing but this input, whatever the column is called."""
 
     def wrong_type(self, row: Row, cell: Any) -> InputError:
         has = f"an array {cell.shape}" if isinstance(cell, np.ndarray) else f"a value of type {type(cell).__name__}"
@@ -105,7 +105,7 @@ class InputCodec(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class TargetCodec(Objective):
-    """A kind of target, with its head, its loss and its scores.
+    """A TargetCodec encodes one kind of target, and gives its head, its loss and its scores.
 
     A record's target is stored as the bytes that `encode` gives. A new run starts from a codec without fields, and
     calls `with_names` before the records are split and `fit` after.
@@ -115,7 +115,7 @@ class TargetCodec(Objective):
 
     @property
     def remark(self) -> str:
-        """What follows the name of its column, where the schema is shown."""
+        """Return the words that follow the target column's name when the schema is printed."""
         return ""
 
     @abstractmethod
@@ -131,7 +131,7 @@ class TargetCodec(Objective):
 
     @property
     def stored_form(self) -> object:
-        """What the stored bytes of a target depend on, beside its cells."""
+        """Return what the stored bytes of a target depend on, apart from its cells, for the cache's key."""
         return self.encode.__qualname__
 
     @abstractmethod
@@ -140,14 +140,17 @@ class TargetCodec(Objective):
 
     @abstractmethod
     def knows(self, cell: bytes) -> bool:
-        """Test whether the head can predict a cell. The message of a `ValueError` follows the record's place."""
+        """Test whether the head can predict a cell's target.
+
+        A `ValueError` refuses the record. Its message is printed after the record's file and line.
+        """
 
     @abstractmethod
     def collate(self, cells: Sequence[bytes]) -> Tensor:
         """Return the targets of a batch."""
 
     def strata(self, cells: list[bytes]) -> np.ndarray:
-        """Number the cells, so that each number gets its share of the held-out records."""
+        """Return each cell's stratum, such as its class. Each stratum gets its share of the held-out records."""
         return np.zeros(len(cells), np.int64)
 
     def fit(self, cells: list[bytes], counts: np.ndarray) -> Self:

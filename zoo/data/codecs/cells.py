@@ -1,4 +1,4 @@
-"""The ways in which a cell can be read: as a name, a number or an array."""
+"""Read a table's cell as a label, a list, a number or an array."""
 
 import ast
 import json
@@ -33,7 +33,7 @@ def label_in(row: Row, column: str) -> str | None:
 
 
 def listed(cell: Any) -> list[str] | None:
-    """Return the items of a list as text, also of one that was printed, or None for any other cell."""
+    """Return the items of a list, or of a printed list such as "['a', 'b']", as text. Any other cell gives None."""
     if isinstance(cell, list | np.ndarray):
         return ["" if item is None else str(item) for item in cell]
     if not isinstance(cell, str) or not PRINTED_LIST.fullmatch(cell):
@@ -47,7 +47,10 @@ def number_in(row: Row, column: str) -> float:
 
 
 def array_in(row: Row, column: str) -> np.ndarray:
-    """Return a list of numbers, or of such lists, as float64. A text holds JSON, or spaces or commas between them."""
+    """Return a cell that holds a list of numbers, or a list of such lists, as a float64 array.
+
+    A text cell may hold JSON, or numbers with spaces, commas or semicolons between them.
+    """
     cell = row[column]
     try:
         if isinstance(cell, str):
@@ -73,7 +76,7 @@ def _unquoted(item: str) -> str:
     if item[0] not in "'\"":
         return "" if item == "None" else item
     try:
-        with warnings.catch_warnings(action="ignore"):  # of an unknown escape, which stays as it is
+        with warnings.catch_warnings(action="ignore"):  # Python warns of an unknown escape, and keeps it
             return ast.literal_eval(item) if "\\" in item else item[1:-1]
     except (SyntaxError, ValueError):
         return item[1:-1]

@@ -1,4 +1,4 @@
-"""How a cell names a class, or several labels."""
+"""Read the name of a class, or the names of several labels, from a cell."""
 
 import json
 import re
@@ -19,12 +19,12 @@ from zoo.utils.errors import InputError
 
 SWITCHES = dict.fromkeys(("1", "true", "yes", "x"), True) | dict.fromkeys(("0", "false", "no", ""), False)
 INTERVAL = re.compile(r"\[[-\d.]++, ?[-\d.]++\]")
-SHORT_NAME = 2  # up to it, case tells classes apart, as in "a" and "A"
+SHORT_NAME = 2  # in names up to this length, letter case tells classes apart, as in "a" and "A"
 
 
 @dataclass(frozen=True, kw_only=True)
 class NamedTargets(TargetCodec):
-    """Targets that have names. A stored cell is JSON: a text, or a list of names."""
+    """NamedTargets is the base of the codecs of classes and labels. A stored cell is JSON: a text, or a list."""
 
     separator: str = "|"  # of the labels in a text
     is_indicators: bool = False  # whether a list has a 0 or 1 for each label
@@ -60,7 +60,7 @@ class NamedTargets(TargetCodec):
 
     @cached_property
     def numbers(self) -> dict[str, int]:
-        """The number of each name, however its case is spelt."""
+        """Map each name to its number. The keys are folded, so that differences such as letter case do not count."""
         return {_folded(name): number for number, name in enumerate(self.names)}
 
     def reading(self, cells: list[bytes], counts: np.ndarray) -> Self:
@@ -89,7 +89,7 @@ class NamedTargets(TargetCodec):
 
 
 def _items(value: str | list[str]) -> list[str] | None:
-    """Return the items of a list, also of one that was printed, or None for any other text."""
+    """Return the items of a list, or of a printed list such as "['a', 'b']". Any other text gives None."""
     items = listed(value)
     return items if items is None or isinstance(value, list) else [label for item in items if (label := to_label(item))]
 

@@ -1,4 +1,4 @@
-"""A class for each record, or any number of labels, with their scores beside baselines."""
+"""Encode one class or any number of labels for each record, and score predictions beside baselines."""
 
 import math
 import warnings
@@ -22,9 +22,9 @@ from zoo.utils.formatting import some_of
 
 @dataclass(frozen=True, kw_only=True)
 class Classes(Classification, NamedTargets):
-    """One class for each record. The baseline always names the split's largest class.
+    """Classes encodes one class for each record. The baseline always predicts the split's largest class.
 
-    Of two classes, `f1` is that of the second, such as 1 beside 0. Its baseline always names that class.
+    With two classes, `f1` is that of the second, such as 1 beside 0. Its baseline always predicts that class.
     """
 
     @property
@@ -32,15 +32,15 @@ class Classes(Classification, NamedTargets):
         return (self.primary, MCC, F1) if len(self.names) == 2 else (self.primary, MCC)
 
     def with_names(self, cells: list[bytes], counts: np.ndarray, columns: Sequence[str]) -> NamedTargets:
-        """Return the codec of these cells, which is `Labels` if any has more names than one, or none."""
+        """Return the codec for these cells. It is a `Labels` if any cell has several names or none."""
         codec = self.reading(cells, counts)
         if len(codec.names) < 2:
-            fix = "It needs two or more. Of a folder per class, name the one that holds two or more class folders."
+            fix = "Classification needs two or more. With folders, task.path must hold two or more class folders."
             raise InputError(f"The data gives only the classes {list(codec.names)}. {fix}")
         if any(len(codec.labels_in(cell)) != 1 for cell in cells):
             return Labels(**asdict(codec))
         if len(codec.names) > max(counts.sum() / 2, 20):
-            cause = f"{columns[0]} has {len(codec.names):,} values in {counts.sum():,} records, so it is no class."
+            cause = f"{columns[0]} has {len(codec.names):,} values in {counts.sum():,} records: too many classes."
             raise InputError(f"{cause} Name another column as task.target, or for numbers use task=regress.")
         return codec
 
@@ -75,7 +75,7 @@ class Classes(Classification, NamedTargets):
 
         true, predicted = targets.numpy(), kept[:, 0].long().numpy()
         present = np.union1d(true, predicted)
-        with warnings.catch_warnings(action="ignore"):  # of splits with one class, or with many
+        with warnings.catch_warnings(action="ignore"):  # scikit-learn warns of one class, or of many
             rows = metrics.precision_recall_fscore_support(true, predicted, labels=present, zero_division=0)
         largest, classes = rows[3].max() / len(true), np.count_nonzero(rows[3])
         scores = {"macro_f1": float(rows[2].mean()), "mcc": matthews_correlation(true, predicted)}
@@ -94,9 +94,11 @@ class Classes(Classification, NamedTargets):
 
 @dataclass(frozen=True, kw_only=True)
 class Labels(NamedTargets):
-    """Any number of labels for each record, each with its own logit. Accuracy counts records that are wholly right.
+    """Labels encodes any number of labels for each record, each with its own logit.
 
-    The baseline names the labels that give the best F1 when they are named for every record.
+    Accuracy counts the records whose labels are all correct.
+
+    The baseline predicts the same labels for every record: those that give the best F1.
     """
 
     name, primary, sum_names = "multilabel", MICRO_F1, ("scored", "loss", "correct", "hits", "named")
@@ -160,7 +162,7 @@ class Labels(NamedTargets):
 
 
 def matthews_correlation(true: np.ndarray, predicted: np.ndarray) -> float:
-    """Compute it from the counts of each class. scikit-learn's builds a table of classes by classes."""
+    """Compute the Matthews correlation from each class's counts, without scikit-learn's classes × classes table."""
     size, count = int(max(true.max(), predicted.max())) + 1, float(len(true))
     trues, predictions = (np.bincount(side, minlength=size).astype(np.float64) for side in (true, predicted))
     spread = math.sqrt((count**2 - trues @ trues) * (count**2 - predictions @ predictions))

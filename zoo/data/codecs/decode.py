@@ -1,4 +1,4 @@
-"""Images and audio, however they were saved, as arrays.
+"""Decode images and audio of any file format into arrays.
 
 With `crop`, only an image's centre square is kept, and a clip's loudest second.
 """
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 WRONG_KIND = "Replace or remove it, or check the task: cifar10 reads images, and speech reads audio."
 BLOCK_FRAMES = 2**18
-CANCELLED = 0.1  # of the channels' energy is left in their mean
-UNKNOWN_SIZE = 2**31 - 2**13  # and above, in the header of a file that was written to a pipe
+CANCELLED = 0.1  # channels cancel each other if their mean has less than this share of their energy
+UNKNOWN_SIZE = 2**31 - 2**13  # a file that was written to a pipe states this size or more in its header
 
 
 def is_audio(content: bytes) -> bool:
@@ -32,7 +32,7 @@ def is_audio(content: bytes) -> bool:
 def scale_image(image: "Picture", size: int, *, crop: bool) -> np.ndarray:
     """Return an image as (3, size, size) uint8.
 
-    One of more than 8 bits keeps its own values as float32, since only the whole data set shows their range.
+    An image of more than 8 bits keeps its own values as float32, since only the whole data set shows their range.
     """
     from PIL import Image, ImageOps
 
@@ -44,7 +44,7 @@ def scale_image(image: "Picture", size: int, *, crop: bool) -> np.ndarray:
 
 
 def open_image(content: bytes, name: str, *, keep_deep: bool = False) -> "Picture":
-    """Return an image upright, in RGB, and on white. With `keep_deep`, one of more than 8 bits stays as floats."""
+    """Return an image upright, in RGB and on white. With `keep_deep`, an image of over 8 bits stays as floats."""
     from PIL import Image, ImageOps
 
     try:
@@ -65,7 +65,7 @@ def open_image(content: bytes, name: str, *, keep_deep: bool = False) -> "Pictur
 
 
 def to_wave(channels: np.ndarray, own_rate: int, rate: int, *, crop: bool) -> np.ndarray:
-    """Return what `read_audio` gives as (samples,) int16, mono at `rate`."""
+    """Convert the channels from `read_audio` to mono at `rate`, as (samples,) int16."""
     import soxr
 
     wave, energies = channels.mean(1), np.square(channels, dtype=np.float64).sum(0)

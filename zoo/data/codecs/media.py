@@ -1,4 +1,4 @@
-"""Images and audio clips."""
+"""Encode images and audio clips as inputs."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -35,7 +35,10 @@ class FileCodec(InputCodec):
 
 @dataclass(frozen=True, kw_only=True)
 class Image(FileCodec):
-    """(3, size, size) uint8. For images of more than 8 bits, `levels` are the values of black and white."""
+    """An Image codec stores each image as (3, size, size) uint8.
+
+    For images of more than 8 bits, `levels` are the values of black and white.
+    """
 
     size: int
     patch: int
@@ -85,7 +88,7 @@ class Image(FileCodec):
 
 @dataclass(frozen=True, kw_only=True)
 class Audio(FileCodec):
-    """int16 at 16 kHz. A clip is padded to `min_samples`."""
+    """An Audio codec stores each clip as int16 at 16 kHz, padded to at least `min_samples`."""
 
     stride: int = 160
     min_samples: int = 0

@@ -1,4 +1,4 @@
-"""The targets of a regression."""
+"""Encode and score the targets of a regression."""
 
 import math
 from collections.abc import Sequence
@@ -20,9 +20,9 @@ from zoo.utils.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Numbers(Regression, TargetCodec):
-    """One number or several for each record, which the model predicts scaled by the training data's statistics.
+    """Numbers encodes one number or several for each record, scaled by the training data's mean and deviation.
 
-    The loss is that of the scaled targets, and the metrics are in their units. The baseline is the training mean.
+    The loss is on the scaled targets, and the metrics are in the original units. The baseline is the training mean.
     """
 
     mean: tuple[float, ...] = ()
@@ -36,7 +36,7 @@ class Numbers(Regression, TargetCodec):
 
     @property
     def digits(self) -> int:
-        """Enough to tell predictions apart, however far from zero they lie."""
+        """Return how many digits to print, so that predictions can be told apart however far from zero they lie."""
         return min(8 + max(int(math.log10(abs(m) / s + 1)) for m, s in zip(self.mean, self.std, strict=True)), 17)
 
     def encode(self, row: Row, columns: Sequence[str]) -> bytes | None:
@@ -97,7 +97,7 @@ class Numbers(Regression, TargetCodec):
 
 
 def spearman_correlation(true: np.ndarray, predicted: np.ndarray) -> float:
-    """Return the correlation of the ranks, or 0 where a side is constant or not finite, and so has no order."""
+    """Return the correlation of the ranks, or 0 if either array is constant or not finite, and so has no order."""
     from scipy.stats import spearmanr
 
     has_order = all(np.isfinite(side).all() and side.min() < side.max() for side in (true, predicted))

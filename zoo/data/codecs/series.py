@@ -1,4 +1,4 @@
-"""Series of numbers, with one channel or several."""
+"""Encode series of numbers, with one channel or several, as inputs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,10 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True, kw_only=True)
 class Series(InputCodec):
-    """(L, channels), NaN where missing. Several columns are channels, or with one channel its steps."""
+    """A Series codec stores each series as (L, channels), with NaN for a missing value.
+
+    Several input columns are the channels or, if `channels` is 1, the time steps.
+    """
 
     channels: int
     channels_first: bool = False  # of an array whose format does not say
@@ -63,7 +66,7 @@ class Series(InputCodec):
         return replace(self, mean=mean, std=std)
 
     def scaled(self, array: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):  # its prediction is named as not finite
+        with np.errstate(over="ignore"):  # an overflow is reported later, as a prediction that is not finite
             return ((array - self.mean) / self.std).astype(np.float32)
 
     def encoder(self, dim: int, options: EncoderOptions) -> nn.Module:
@@ -91,7 +94,7 @@ class Series(InputCodec):
 
 
 def as_read(series: np.ndarray) -> bytes:
-    """Return the bytes by which a series is known. Formats round differently, so float32 is taken where it suffices."""
+    """Return the bytes that identify a series. Formats round differently, so use float32 where that suffices."""
     if not series.size:
         return b""
     highest, lowest = np.fmax.reduce(series, None), np.fmin.reduce(series, None)

@@ -1,4 +1,4 @@
-"""A class for each letter, word or step of a record."""
+"""Encode and score a class for each letter, word or step of a record."""
 
 import json
 import re
@@ -30,9 +30,11 @@ OTHER_STRAND = {"+": "-", "-": "+", "": ""}
 
 @dataclass(frozen=True, kw_only=True)
 class Tags(Classes):
-    """A tag for each position. A word's is read at its first token. The baseline always names the commonest tag.
+    """Tags encodes a tag for each position. A word's tag is predicted at its first token.
 
-    A stored cell is a line of JSON with its tags, and then runs of tokens: a tag's place or -1, and their number.
+    The baseline always predicts the commonest tag.
+
+    A stored cell is a line of JSON with its tags, and then runs of tokens: a tag's index or -1, and the run's length.
     """
 
     by_word: bool = False  # else by letter, or by step
@@ -47,12 +49,12 @@ class Tags(Classes):
 
     @property
     def has_spans(self) -> bool:
-        """Whether these are BIO or BIOES tags, which mark where a span begins."""
+        """Test whether the tags are BIO or BIOES tags, which mark where a span begins."""
         return "O" in self.names and all(IN_A_SPAN.fullmatch(name) for name in self.names if name != "O")
 
     @property
     def mirrored(self) -> list[int]:
-        """The number of each tag as the other strand has it."""
+        """Return, for each tag, the number of its counterpart on the other strand, such as CDS(-) for CDS(+)."""
         return [self.names.index(_on_other_strand(name)) for name in self.names]
 
     @property
@@ -134,7 +136,7 @@ class Tags(Classes):
         return scores
 
     def in_a_line(self, numbers: Sequence[int]) -> str:
-        """Write a record's tags as a column of tags is read."""
+        """Join a record's tags into one string, in a form that can be read back as a cell of tags."""
         return self._separator.join(self.names[number] for number in numbers)
 
     @cached_property
@@ -179,7 +181,7 @@ def items_in(cell: Any, count: int, by_word: bool) -> list[str]:
         return items
     text = str(cell).strip()
     ways = [text.split(), [part.strip() for part in text.split("|")] if "|" in text else SEPARATORS.split(text)]
-    if ways[0] == ways[1] and (not by_word or text.isdecimal()):  # nothing but spaces parts it
+    if ways[0] == ways[1] and (not by_word or text.isdecimal()):  # spaces are its only separators
         ways.append(list("".join(ways[0])))
     if len(ways[1]) == count:
         return ways[1]

@@ -1,4 +1,4 @@
-"""Text, and the letters of DNA, RNA and proteins, as bytes or subwords."""
+"""Encode text, and the letters of DNA, RNA and proteins, as bytes or subwords."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,10 @@ NO_LETTERS = NO_TEXT | {"NA", "N/A", "n/a", "NaN", "nan", "None", "NULL", "null"
 
 @dataclass(frozen=True, kw_only=True)
 class Text(InputCodec):
-    """Bytes or subwords. `letters` is "dna" or "protein" for a sequence, in which case and spaces mean nothing."""
+    """A Text codec encodes text as bytes or subwords.
+
+    `letters` is "dna" or "protein" for a biological sequence, in which letter case and spaces are ignored.
+    """
 
     letters: str | None = None
     tokenizer: str | None = None  # the content of a `tokenizer.json`
@@ -93,7 +96,7 @@ class Text(InputCodec):
             tokens, firsts, is_lost = self._aligned(filled if by_word else "".join(filled), by_word)
         if is_lost.any() or not np.diff(firsts).all():
             cause = f"{row.where}: the tokenizer joins several {'words' if by_word else 'letters'} into one token."
-            raise InputError(f"{cause} Each needs its own, for its tag.")
+            raise InputError(f"{cause} Each needs a token of its own to carry its tag. Use another tokenizer.")
         before, after = self.template(texts=1) if len(units) else ([], [])
         return Encoded(np.concatenate([before, tokens, after]).astype(self.dtype), content), firsts + len(before)
 
@@ -117,7 +120,7 @@ class Text(InputCodec):
         return table
 
     def _aligned(self, units: Sequence[str], by_word: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the tokens, the first of each unit, and which units have none."""
+        """Return the tokens, the index of each word's or letter's first token, and which of them have no token."""
         sizes = np.array([len(word) for word in units], np.int64) if by_word else np.ones(len(units), np.int64)
         ends = (sizes + by_word).cumsum() - by_word
         tokens, offsets = self.coder.with_offsets(" ".join(units) if by_word else str(units))
@@ -166,7 +169,7 @@ class Text(InputCodec):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelText(Text):
-    """Text as a pretrained model reads it: with its special tokens, and with two columns as a pair."""
+    """A ModelText codec encodes text for a pretrained model: with its special tokens, and two columns as a pair."""
 
     def read(self, row: Row, columns: Sequence[str]) -> Encoded:
         whole, limit = self.text_in(row, columns), self.max_length or MAX_LENGTH + 1
@@ -185,7 +188,7 @@ class ModelText(Text):
         )
 
     def check_known(self, batch: Batch) -> None:
-        """Refuse records of which the tokenizer knows less than half, since the model would see nothing of them."""
+        """Refuse a batch in which most tokens are the unknown token, since the model would see little of the text."""
         assert isinstance(self.coder, Subwords)
         tokens = batch.inputs.flatten() if batch.mask is None else batch.inputs[batch.mask]
         marks = torch.tensor([token for own in self.template(texts=2) for token in own], dtype=torch.int64)
@@ -205,7 +208,7 @@ class ModelText(Text):
 
 
 def as_read(content: bytes, columns: Sequence[str]) -> bytes:
-    """Return the bytes by which a text is known, whatever the order of its columns."""
+    """Return the bytes that identify a text, whatever the order of its columns."""
     return content if len(columns) == 1 else b"\n".join(sorted(content.split(b"\n")))
 
 

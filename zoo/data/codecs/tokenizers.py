@@ -1,4 +1,4 @@
-"""Between text and tokens."""
+"""Convert text to tokens and back, by bytes or by subwords."""
 
 import codecs
 import hashlib
@@ -28,13 +28,13 @@ class Bytes:
         return bytes(tokens).decode(errors="replace")
 
     def decoder(self) -> Callable[[int | None], str]:
-        """Return what takes a token at a time, or None at the end, and gives the text that is complete by then."""
+        """Return a function that takes one token at a time, or None at the end, and gives the newly complete text."""
         stream = codecs.getincrementaldecoder("utf-8")("replace")
         return lambda token: stream.decode(b"", final=True) if token is None else stream.decode(bytes([token]))
 
 
 def read_tokenizer(name: str) -> str:
-    """Return the content of a `tokenizer.json`: that file, its folder, or a model on the Hub."""
+    """Return the content of a `tokenizer.json`. `name` is that file, its folder, or a model on the Hub."""
     if find_spec("tokenizers") is None:
         raise needs_extra("task.tokenizer", "hf")
     from huggingface_hub import hf_hub_download
@@ -67,7 +67,7 @@ class Subwords:
         return np.array(self._encoding(text).ids, np.int64)
 
     def with_offsets(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        """Return what `Bytes.with_offsets` does, for subwords."""
+        """Return the tokens, and the characters at which each starts and ends, (tokens, 2)."""
         encoding = self._encoding(text)
         return np.array(encoding.ids, np.int64), np.array(encoding.offsets, np.int64).reshape(-1, 2)
 
@@ -80,7 +80,7 @@ class Subwords:
 
     @property
     def unknown(self) -> int | None:
-        """The token of what the vocabulary lacks, if there is one."""
+        """Return the token that stands for text outside the vocabulary, or None if there is no such token."""
         name = getattr(self.inner.model, "unk_token", None)
         return self.inner.token_to_id(name) if name else None
 
@@ -100,7 +100,7 @@ class Subwords:
         return self.inner.decode(tokens, skip_special_tokens=False)
 
     def decoder(self) -> Callable[[int | None], str]:
-        """Return what `Bytes.decoder` does, for subwords."""
+        """Return a function that takes one token at a time, or None at the end, and gives the newly complete text."""
         from tokenizers.decoders import DecodeStream
 
         stream = DecodeStream(skip_special_tokens=False)

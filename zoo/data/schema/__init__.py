@@ -1,1 +1,1 @@
-"""What the columns mean: decided once from the training data, stored in the run, and checked on new files."""
+"""Decide from the training data what the columns mean, store that in the run, and check new files against it."""

@@ -1,4 +1,4 @@
-"""Deciding the schema of a new run, from a sample of its training data."""
+"""Decide the schema of a new run, from a sample of its training data."""
 
 from dataclasses import replace
 from functools import partial
@@ -61,7 +61,7 @@ def decide_schema(
 
 
 def holds_plain_text(root: Path, options: ReadOptions) -> bool:
-    """Test whether a language model reads a path as it is, and not as records."""
+    """Test whether a language model should read a path as plain text, and not as records."""
     files = [file for file in list_files(root) if root.is_file() or not NOTES.fullmatch(file.name)]
     tables = table_formats(files, options)
     if parquets := [file.path for file in files if file.suffix == ".parquet" and parquet.text_column(file.path)]:

@@ -1,4 +1,4 @@
-"""Which codec reads the columns of the input."""
+"""Choose the codec that reads the columns of the input."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ TIME_OVER_CHANNELS = 4
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions:
-    """The user's options for each kind of input."""
+    """InputOptions holds the user's options for each kind of input."""
 
     max_length: int | None = None
     channels_first: bool | None = None
@@ -41,14 +41,18 @@ def choose_input_codec(sample: Sample, roles: Roles, options: InputOptions) -> I
     if kinds == {"array"}:
         return _series(sample, roles, options)
     if kinds & {"array", "media"} and len(columns) > 1:
-        raise InputError(f"These columns cannot be one input: {some_of([column.name for column in columns])}.")
+        raise InputError(
+            f"These columns cannot be one input: {some_of([column.name for column in columns])}. "
+            "Name one of them as task.input."
+        )
     if kinds == {"media"}:
         return _media(first, options)
     if any(isinstance(item, Media) for cell in first.cells if isinstance(cell, list) for item in cell):
         raise InputError(f"The column {first.name!r} holds a list of files, and must hold one.")
     if first.cells and mostly(isinstance(cell, str) and " " not in cell and media_kind(cell) for cell in first.cells):
         raise InputError(
-            f"The column {first.name} lists files. Put those in a folder per class, and name the one above."
+            f"The column {first.name} lists files. "
+            "Put the files in a folder per class, and set task.path to the parent of those folders."
         )
     letters = None if kinds - {"dna", "protein"} or not kinds else "protein" if "protein" in kinds else "dna"
     return Text(letters=letters, max_length=options.max_length)
@@ -76,7 +80,7 @@ def _series(sample: Sample, roles: Roles, options: InputOptions) -> Series:
 
 
 def _has_channels_first(shapes: list[tuple[int, ...]]) -> bool:
-    """Take for time the axis that varies, or that is several times the other."""
+    """Test whether arrays are (channels, steps). Time is the axis that varies, or that is several times the other."""
     if not shapes:
         return False
     first_varies, second_varies = (len({shape[axis] for shape in shapes}) > 1 for axis in (0, 1))
@@ -85,5 +89,8 @@ def _has_channels_first(shapes: list[tuple[int, ...]]) -> bool:
     rows, columns = shapes[0]
     if max(rows, columns) >= TIME_OVER_CHANNELS * min(rows, columns) or min(rows, columns) == 1:
         return columns > rows
-    cause = f"Each record has the shape {shapes[0]}. With {rows} channels, task.channels_first is true, and else false."
+    cause = (
+        f"Each record has the shape {shapes[0]}. "
+        f"Set task.channels_first to true if it has {rows} channels, or to false if it has {columns}."
+    )
     raise MissingOptionError(cause, {"task.channels_first": columns > rows})

@@ -1,4 +1,4 @@
-"""Long tables, in which the rows of an id, in order of time, are the steps of one series."""
+"""Read long tables, in which the rows of an id, in order of time, are the steps of one series."""
 
 import math
 from array import array
@@ -27,7 +27,7 @@ class _Series:
 
 
 class LongTables:
-    """Collects rows by id. They may come in any order, and from several files of one split."""
+    """LongTables collects rows by id. They may come in any order, and from several files of one split."""
 
     def __init__(self, *, has_tags: bool) -> None:
         self.has_tags = has_tags  # whether the target changes from step to step

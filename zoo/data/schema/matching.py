@@ -1,4 +1,4 @@
-"""Checking a table against a schema. Every file is read through here, in training and afterwards."""
+"""Check a table against a schema. Every file is read through here, in training and afterwards."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -39,20 +39,20 @@ def matched_rows(tables: Iterable[Table], schema: Schema, purpose: Purpose) -> I
 
 
 def match(sample: Sample, schema: Schema, purpose: Purpose) -> Roles:
-    """Return the schema's roles under this table's names. A column that is needed and missing is named."""
+    """Return the schema's roles under this table's column names. Raise an error that names any missing column."""
     roles = schema.roles
     if roles.time and not all(name in sample for name in (*roles.id, *roles.time)):
         if all(name in sample for name in roles.input):
-            raise _lacks(sample, (*roles.id, *roles.time), "Name its own with task.id= and task.time=.")
+            raise _lacks(sample, (*roles.id, *roles.time), "Name this file's columns with task.id= and task.time=.")
         roles = replace(roles, time=())  # its series may come as arrays
     roles = replace(roles, input=_inputs(sample, schema), id=tuple(name for name in roles.id if name in sample))
     if purpose == "predict":
         return replace(roles, target=(), scored=(), split=(), group=())
     if purpose == "score" and not all(name in sample for name in roles.group) and not schema.inputs.media:
-        fix = f"Name its own with task.group=COLUMN. If all its groups are new, add task.ignore=[{roles.group[0]}]."
+        fix = f"Name the column with task.group=COLUMN. If all groups are new, add task.ignore=[{roles.group[0]}]."
         raise _lacks(sample, roles.group, fix)
     if purpose == "score" and not all(name in sample for name in roles.scored):
-        fix = f"Name its own with task.scored=COLUMN. To score all positions, add task.ignore=[{roles.scored[0]}]."
+        fix = f"Name the column with task.scored=COLUMN. To score all positions, add task.ignore=[{roles.scored[0]}]."
         raise _lacks(sample, roles.scored, fix)
     return replace(
         roles,
@@ -85,7 +85,9 @@ def _inputs(sample: Sample, schema: Schema) -> tuple[str, ...]:
     if reads_an_array and not has_no_header and len(steps) == len(free) >= MIN_STEPS:  # with its steps as columns
         return tuple(steps)
     raise _lacks(
-        sample, roles.input, "Name its own with task.input=COLUMN, or add task.header=false if it has no header."
+        sample,
+        roles.input,
+        "Name the column with task.input=COLUMN, or add task.header=false if the file has no header.",
     )
 
 
@@ -117,7 +119,7 @@ def _targets(sample: Sample, roles: Roles, purpose: Purpose) -> tuple[str, ...]:
     is_unlabelled = all(map(ID_NAME.fullmatch, unknown)) and not any(name in sample for name in roles.target)
     if purpose == "train" and (is_unlabelled or origin.description):
         return roles.target  # its records are skipped with a warning, as those of a competition's test file
-    raise _lacks(sample, roles.target, "Rename its own, or for zoo eval name that with task.target=COLUMN.")
+    raise _lacks(sample, roles.target, "Rename the file's target column, or give zoo eval task.target=COLUMN.")
 
 
 def _lacks(sample: Sample, wanted: tuple[str, ...], fix: str) -> InputError:

@@ -1,4 +1,4 @@
-"""The rules that give each column its role. Where they do not decide, they raise a `Doubt`."""
+"""Give each column its role by rules. Where the rules do not decide, they raise a `Doubt`."""
 
 import re
 from collections import defaultdict
@@ -21,7 +21,7 @@ DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})[ T\d:.+Z-]*")
 
 
 class Doubt(Exception):
-    """Some columns may have a role, and only the user can say. `left` are all columns that have none yet."""
+    """A Doubt says that only the user can tell whether `columns` have `role`. `left` are all columns without a role."""
 
     def __init__(self, role: str, columns: Sequence[Column], left: Sequence[Column]) -> None:
         self.role, self.columns, self.left = role, list(columns), list(left)
@@ -35,7 +35,7 @@ def assign_roles(
     Args:
         sample: Some of the rows.
         asked: The roles that the user named.
-        inherited: Those of the run that this one starts from. They hold where the table has those columns.
+        inherited: The roles in the run that this one starts from. They hold where the table has those columns.
         paths: `file_name` and `folder_name` where they differ among the files, or None for a task without a target.
         has_tags: Whether the target has a value for each position.
     """
@@ -109,7 +109,7 @@ def differs_in_words(column: Column) -> bool:
 
 
 def _input(left: list[Column], *, is_long: bool) -> list[str]:
-    """Take the one column that is left, or all of them as a series."""
+    """Choose the input: the one column that is left, or else all that are left as a series."""
     filled = [column for column in left if column.kind != "empty"]
     if len(filled) == 1 and not is_long:
         return [filled[0].name]

@@ -1,4 +1,4 @@
-"""A sample of a table's rows, and what kind of value each column holds."""
+"""Sample a table's rows, and tell what kind of value each column holds."""
 
 import re
 import statistics
@@ -30,13 +30,13 @@ class Column:
 
     @cached_property
     def cells(self) -> list[Any]:
-        """Some of those that are filled, in their order."""
+        """Return an evenly spaced sample of the cells that are not empty, in their order."""
         filled = [cell for cell in self._all if not isinstance(cell, str | float | None) or _is_filled(cell)]
         return filled[:: len(filled) // ROWS_FOR_A_KIND + 1]
 
     @cached_property
     def kind(self) -> str:
-        """One of empty, media, array, number, dna, protein and text."""
+        """Return what the column holds: "empty", "media", "array", "number", "dna", "protein" or "text"."""
         if not self.cells:
             return "empty"
         if any(isinstance(cell, Media) for cell in self.cells):
@@ -67,7 +67,10 @@ class Column:
 
 
 class Sample:
-    """Some rows of a table, by column. `repeating` names the ids that different records of one file share."""
+    """A Sample holds some rows of a table, by column.
+
+    `repeating` names the id columns in which different records of one file share a value.
+    """
 
     def __init__(self, rows: Sequence[Row], name: str, repeating: Collection[str] = ()) -> None:
         self.rows, self.name, self.repeating = rows, name, repeating
@@ -131,7 +134,7 @@ def _repeats(hashes: "array[int]") -> bool:
 
 
 def mostly(flags: Iterable[Any]) -> bool:
-    """Test whether nearly all hold, so that a broken record does not change how its column is read."""
+    """Test whether nearly all flags are true, so that a broken record does not change how its column is read."""
     held = list(map(bool, flags))
     return sum(held) >= min(0.9 * len(held), max(len(held) - 1, 2))
 

@@ -1,4 +1,4 @@
-"""A run's schema: the role of each column, and the codecs of its input and its target."""
+"""Define a run's schema: the role of each column, and the codecs of its input and its target."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -18,7 +18,7 @@ ROLES = (
     "group",
     "ignore",
 )  # each is also an option, as in `task.input`
-FOLDERS = "folders"  # in `task.ignore`, it dismisses the groups and twins that the names of folders and files state
+FOLDERS = "folders"  # in `task.ignore`, it turns off the groups and duplicates that folder and file names imply
 USUAL_NAMES = {
     "input": ("text", "sequence"),
     "target": ("label", "target"),
@@ -31,7 +31,7 @@ TAGGING_NAMES = {"input": ("tokens", "words"), "target": ("labels", "tags")}  # 
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
-    """The columns that have each role. What the user asks for is such a value too, with the rest left empty."""
+    """Roles lists the columns that have each role. The user's options are a Roles too, with the other roles empty."""
 
     input: tuple[str, ...] = ()
     target: tuple[str, ...] = ()
@@ -57,7 +57,7 @@ class Roles:
 
     @property
     def known_names(self) -> list[str]:
-        """The names by which a header is found."""
+        """Return the column names by which a table's header row is recognised."""
         return [*self.columns, *(name for names in USUAL_NAMES.values() for name in names)]
 
 

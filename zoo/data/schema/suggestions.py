@@ -1,4 +1,4 @@
-"""The options that a stopped run suggests. These are guesses, which the user checks: nothing here decides a role."""
+"""Suggest options when the role of a column is unclear. The user checks these guesses: nothing here decides a role."""
 
 import math
 import re
@@ -36,7 +36,7 @@ def decided_or_asked(assign: Callable[[Roles], Roles], asked: Roles, sample: Sam
         return roles
     changed = [role for role in ROLES if getattr(guessed, role) != getattr(asked, role)]
     cause = f"In {sample.name}, {'; '.join(doubts)}. Its columns are {some_of(sample.names, 20)}."
-    hint = " Several columns go in brackets, and task.ignore dismisses any." if len(sample.names) > 3 else ""
+    hint = " Write several columns as [a,b]. task.ignore skips a column." if len(sample.names) > 3 else ""
     options = {f"task.{role}": _as_option(role, getattr(guessed, role)) for role in changed}
     raise MissingOptionError(f"{cause}{hint} Check this suggestion.", options)
 

@@ -1,1 +1,1 @@
-"""From files to rows. A source knows formats, and nothing of what a column means."""
+"""Read files as rows. A source knows file formats, and nothing of what a column means."""

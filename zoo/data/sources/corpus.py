@@ -1,4 +1,4 @@
-"""Text for training: from text files, or from Parquet files with a `text` column. It is never held whole."""
+"""Read training text from text files, or from Parquet files with a `text` column, without holding it all in memory."""
 
 import hashlib
 import unicodedata
@@ -22,7 +22,10 @@ PASSAGE = 200  # characters, which two texts do not share by chance
 
 
 class Corpus:
-    """The text under a path, by split. A missing split is the end of the training text, so no passage is in two."""
+    """A Corpus gives the text under a path, by split.
+
+    A split without files of its own is cut from the end of the training text, so no passage is in two splits.
+    """
 
     def __init__(self, root: Path, encoding: str | None = None) -> None:
         if not root.exists():
@@ -78,7 +81,7 @@ class Corpus:
 
     @cached_property
     def _spans(self) -> dict[str, tuple[str, int, int]]:
-        """For each split, the split whose files hold it, and its first and last character in them."""
+        """Map each split to the split whose files hold its text, and to its start and end in them, in characters."""
         sizes = {split: sum(map(len, regrouped(self._read(split)))) for split in SPLITS}
         if not any(chunk.strip() for chunk in self._read("train")):
             raise InputError(f"task.path: {self.root} has no training text, in Parquet or {', '.join(ENDINGS)} files.")
@@ -103,7 +106,10 @@ class Corpus:
             for chunk in regrouped(_read_file(file, self.encoding)):
                 for passage, held_out in passages.items():
                     if len(passage) == PASSAGE and passage in before + chunk:
-                        raise InputError(f"{file.path} holds the text of {held_out.path}. Move it away.")
+                        raise InputError(
+                            f"{file.path} holds the text of {held_out.path}, which is held out. "
+                            f"Move {file.name} out of the folder."
+                        )
                 before = chunk[-PASSAGE:]
 
     def _read(self, split: str) -> Iterator[str]:
@@ -114,12 +120,12 @@ class Corpus:
 
 
 def clean(text: str) -> str:
-    """Return one spelling for line ends and for accents."""
+    """Return the text with Unix line ends and composed accents (NFC)."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _without_copies(files: list[File]) -> list[File]:
-    """Keep one of equal files: one that is held out, or else the first."""
+    """Drop duplicate files. Of files with the same content, keep one that is held out, or else the first."""
     sizes = Counter(file.size for file in files)
     kept: dict[object, File] = {}
     splits = stated_splits([file.name for file in files])[0]
@@ -148,7 +154,7 @@ def _read_file(file: File, encoding: str | None) -> Iterator[str]:
 
 
 def regrouped(pieces: Iterable[str]) -> Iterator[str]:
-    """Cut after a line or else a word, so that neither an accent nor a token is cut in two."""
+    """Regroup text into large chunks that end after a line or else a word, so no accent or token is cut in two."""
     waiting: list[str] = []
     size = 0
     for piece in pieces:

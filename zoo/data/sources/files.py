@@ -1,4 +1,4 @@
-"""Finding the files of a data set on disk."""
+"""Find the files of a data set on disk."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Files in a folder per class. The folders also give each file's split and group."""
+"""Read files that lie in a folder per class. The folders also give each file's split and group."""
 
 import re
 import unicodedata
@@ -59,13 +59,13 @@ def _places(root: Path, folders: list[tuple[str, ...]]) -> dict[str, tuple[str |
     groups = sorted(filter(None, {group for _, _, group in places.values()}))
     if len(groups) == 2:
         warnings.warn(f"Two groups cannot fill three splits, so {groups[0]} and {groups[1]} are mixed.", stacklevel=1)
-    if len(groups) <= 2:  # one is such as CLASS/images
+    if len(groups) <= 2:  # a lone subfolder, such as CLASS/images, is not a group
         return {folder: (split, label, None) for folder, (split, label, _) in places.items()}
     return places
 
 
 def _has_splits_on_top(folders: list[tuple[str, ...]]) -> bool:
-    """A class may be called "train" too, so a split on top has class folders inside."""
+    """Test whether the top folders are splits. A class may be called "train" too, but a split has class folders."""
     if all(_is_split(path[0]) for path in folders):
         return True
     named = [path for path in folders if len(path) > 1 and split_word_in(path[0])[0]]
@@ -91,6 +91,6 @@ def _listed_splits(files: Sequence[File], lists: Sequence[File]) -> dict[str, st
 
 
 def _key(line: str) -> str:
-    """Return a listed file without what differs between systems or after converting its format."""
+    """Normalise a listed file's path, so that it matches on another system or after its format was converted."""
     path = unicodedata.normalize("NFC", line).strip().strip('"').replace("\\", "/").removeprefix("./")
     return re.sub(r"\.\w+$", "", path).casefold()

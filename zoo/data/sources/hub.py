@@ -1,4 +1,4 @@
-"""Downloading a data set from the Hugging Face Hub."""
+"""Download a data set from the Hugging Face Hub."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ TABLES = [f"{ending}{archive}" for ending in BY_ENDING for archive in ("", ".gz"
 
 
 def download(dataset: str, endings: Sequence[str] = TABLES, revision: str | None = None) -> Path:
-    """Return the folder with the files of `OWNER/NAME` or `OWNER/NAME/FOLDER` that have these endings."""
+    """Download the files of `OWNER/NAME` or `OWNER/NAME/FOLDER` that have these endings, and return their folder."""
     import huggingface_hub
     from huggingface_hub.errors import GatedRepoError
 

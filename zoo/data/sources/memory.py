@@ -1,4 +1,4 @@
-"""Records in memory as the rows that a file's reader would give."""
+"""Turn records in memory into the rows that a file's reader would give."""
 
 import io
 import os

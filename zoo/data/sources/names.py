@@ -1,4 +1,4 @@
-"""What the names of files and folders state: a split, a speaker, or the value of a column."""
+"""Read what the names of files and folders state: a split, a speaker, or the value of a column."""
 
 import re
 from collections import defaultdict
@@ -86,10 +86,13 @@ def stated_splits(names: Sequence[str]) -> tuple[dict[str, str | None], list[str
 
 
 def splits_of_files(root: Path, names: Sequence[str]) -> dict[str, str | None]:
-    """Return the split that the name of each file in a folder states. A name in doubt is refused."""
+    """Return the split that each file's name states. Refuse a name that only hints that its file is held out."""
     splits, hints = stated_splits(names)
     if hints and len(hints) < len(names):
-        fix = "If so, name it test or validation, with its ending. If not, rename it."
+        fix = (
+            "To hold it out, name it like test.csv or validation.csv. To train on it, "
+            "remove words such as test and val from its name."
+        )
         raise InputError(f"By its name, {root / hints[0]} may be held out. {fix}")
     return splits
 

@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them."""
+"""Parse numbers as people and spreadsheets write them."""
 
 import math
 import re
@@ -16,7 +16,7 @@ GROUPED = {  # by the decimal mark
 
 
 def decimal_mark(columns: Iterable[Sequence[str]], delimiter: str = ",") -> DecimalMark:
-    """Return the mark that the numbers in these columns use, by those that could not be read the other way."""
+    """Return the decimal mark of these columns, judging by the numbers that can be read in only one way."""
     votes: dict[DecimalMark, int] = {".": 0, ",": 0}
     may_be_thousands = delimiter == ";"
     for column in columns:
@@ -33,7 +33,7 @@ def decimal_mark(columns: Iterable[Sequence[str]], delimiter: str = ",") -> Deci
 
 
 def to_number(cell: Any, decimal: DecimalMark) -> float:
-    """Return a cell as a number, or NaN if it is missing. The message of a `ValueError` continues a sentence."""
+    """Return a cell as a number, or NaN if it is missing. A `ValueError`'s message continues "COLUMN is VALUE, "."""
     if cell is None:
         return math.nan
     if isinstance(cell, str) and not (decimal in (".", "probably a point") and _is_plain(cell)):

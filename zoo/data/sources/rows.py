@@ -1,4 +1,4 @@
-"""A record as a reader finds it, and the options with which a file is read."""
+"""Define the row that a reader yields for each record, and the options with which a file is read."""
 
 import re
 import unicodedata
@@ -19,7 +19,7 @@ UNNAMED = re.compile(r"column\d+")  # the columns of a table without a header
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How to read a file. What is None follows from the file."""
+    """ReadOptions say how to read a file. A format, encoding or header that is None is detected from the file."""
 
     format: str | None = None
     encoding: str | None = None
@@ -31,7 +31,7 @@ class ReadOptions:
 
     @property
     def companions(self) -> list[File]:
-        """The files that are read beside the data itself."""
+        """Return the files of the reference genome and the annotation, which are read beside the data itself."""
         return [file for path in (self.reference, self.annotation) if path for file in list_files(path)]
 
     def with_features(self, features: str | Sequence[str] | None) -> "ReadOptions":
@@ -46,7 +46,7 @@ class ReadOptions:
 
 
 class Media(NamedTuple):
-    """An image, a clip or a document."""
+    """A Media holds an image, a clip or a document, as its bytes or its path."""
 
     name: str  # of its file, which may be unknown
     content: bytes | Path
@@ -57,19 +57,19 @@ class Media(NamedTuple):
 
 
 class Coded(NamedTuple):
-    """A tag for each position, as its place among the names, or -1 for none."""
+    """A Coded holds a tag for each position, as an index into `names`, or -1 for no tag."""
 
     names: Sequence[str]
     codes: np.ndarray
 
 
 class TimeFirst(np.ndarray):
-    """A series whose format states its axes: (steps, channels)."""
+    """A TimeFirst is a series whose file format states that its axes are (steps, channels)."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What the rows of a file have in common."""
+    """An Origin holds what the rows of a file have in common."""
 
     file: str
     decimal: DecimalMark = "probably a point"

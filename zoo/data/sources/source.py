@@ -1,4 +1,4 @@
-"""The records under one path: those of its tables, or its files in a folder per class."""
+"""Find the records under one path: those of its tables, or its files in a folder per class."""
 
 import hashlib
 import os
@@ -31,21 +31,21 @@ MEDIA = ("image", "audio", "text")
 
 @dataclass(frozen=True)
 class Table:
-    """Rows that have the same columns."""
+    """A Table gives rows that have the same columns."""
 
     name: str
     rows: Callable[[], Iterable[Row]]
-    split: str | None = None  # that its name or the user states
+    split: str | None = None  # the split that its name or the user states
 
 
 class Source:
-    """The tables under a path. Parquet files come first, then media in a folder per class, and then other tables.
+    """A Source finds the tables under a path. It prefers Parquet, then media in a folder per class, then other tables.
 
     Args:
         root: A file or a folder.
         options: How to read its files.
         media: The kinds of file to take from folders.
-        split: That of all records, whatever the files say.
+        split: The split of all records, whatever the files say.
         held_out: Paths that have sources of their own, though they may lie under this one.
     """
 
@@ -73,7 +73,7 @@ class Source:
             self.formats = {}
         elif not self.formats:
             in_folders = f", and no folder per class with {' or '.join(media)} files" if media else ""
-            fix = f"task.format= names one of {', '.join(FORMATS)}."
+            fix = f"To name the format, set task.format to one of {', '.join(FORMATS)}."
             raise InputError(f"{root} has no file in a format that is read{in_folders}. {fix}")
         partners = {arrays.targets_beside(file.path) for file in self.formats if file.suffix == ".npy"} - {None}
         self.formats = {file: format for file, format in self.formats.items() if file.path not in partners}
@@ -83,7 +83,7 @@ class Source:
 
     @cached_property
     def digests(self) -> list[bytes]:
-        """The hash of each file's content."""
+        """Return the hash of each file's content."""
         return digests_of(self.files)
 
     @cached_property
@@ -98,7 +98,7 @@ class Source:
         return digest.hexdigest()[:16]
 
     def tables(self, known: Iterable[str] = ()) -> list[Table]:
-        """Return the tables. `known` are names of columns beside those of the options."""
+        """Return the tables. `known` adds column names by which a header is recognised to those of the options."""
         if rows := self._folder_rows:
             return [Table(str(self.root), lambda: rows, self.split)]
         options = self.options.knowing(known)
@@ -106,7 +106,7 @@ class Source:
 
     @cached_property
     def file_names(self) -> dict[File, dict[str, str]]:
-        """The cells that say where each table lies, without the word that states its split."""
+        """Return each table's `file_name` and `folder_name`, without the word that states its split."""
         names, suffixes = {}, {file.suffix for file in self.formats}
         for file in self.formats:
             has_ending = file.suffix in (*BY_ENDING, ".txt") or len(suffixes) == 1  # unlike E.coli beside E.faecalis
@@ -144,7 +144,7 @@ class Source:
         return splits_of_files(self.root, [file.name for file in self.formats])
 
     def _read(self, file: File, options: ReadOptions) -> Iterator[Row]:
-        """Add the cells that the file's path holds. Those of its name are added only where they are asked for."""
+        """Yield a file's rows, with the cells of its path added: partition values, and its names if they are known."""
         named = {column: name for column, name in self.file_names[file].items() if column in options.known}
         shared = named | partition_values(file.name)
         for row in formats.read(file.path, self.formats[file], options):
@@ -210,11 +210,11 @@ def sources_at(
 
 
 def checked(sources: list[Source]) -> list[Source]:
-    """Return sources that are read together, if their genome fits its annotation."""
+    """Return the sources unchanged, after checking that their genome fits its annotation, if they have one."""
     if (options := sources[0].options).annotation:
         files = {file: format for source in sources for file, format in source.formats.items()}
         if set(files.values()) != {"fasta"}:
-            raise InputError(f"task.annotation is for a FASTA genome, and {sources[0].root} is none.")
+            raise InputError(f"task.annotation is for a FASTA genome, but {sources[0].root} is not FASTA.")
         remembered(
             [*files, *options.companions], "chromosomes", lambda: check_chromosomes([f.path for f in files], options)
         )

@@ -1,1 +1,1 @@
-"""The one splitter, and the history by which a run knows what it was trained on."""
+"""Assign records to splits, and keep the history by which a run knows what it was trained on."""

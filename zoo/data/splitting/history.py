@@ -1,4 +1,4 @@
-"""What a run, its base and its teacher were trained on and held out, as hashes of records and groups."""
+"""Record what a run, its base and its teacher were trained on and held out, as hashes of records and groups."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ def _none() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Keys:
-    """The hashes by which records are known, each (records,) int64. 0 stands for none."""
+    """Keys holds the hashes that identify records, each (records,) int64. 0 stands for none."""
 
     record: np.ndarray  # of the input as it was read
     group: np.ndarray
     twin: np.ndarray  # shared by records that stay together, and mean nothing outside their own data set
     whole: np.ndarray  # of the record that this is a piece of, or of the start of a series that may grow
-    as_text: Sequence[np.ndarray]  # by which an earlier run may know it: its longest line or other strand, and its file
+    as_text: Sequence[np.ndarray]  # keys from earlier runs: a record's longest line or other strand, and its file
     spans: np.ndarray  # (records, 2), where each lies on a genome
 
     def digest(self, stated: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ class Keys:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The keys that were in each split. Those of training include all that any earlier run was trained on."""
+    """A History holds the keys that were in each split. `train` includes all that any earlier run was trained on."""
 
     train: np.ndarray = field(default_factory=_none)
     validation: np.ndarray = field(default_factory=_none)
@@ -59,7 +59,7 @@ class History:
         return History(later.train, later.validation, later.test, keys.digest(stated), splits, spans)
 
     def held_out(self, keys: Keys) -> np.ndarray:
-        """Return the split in which each record, its group or its whole was held out, and else `TRAIN`."""
+        """Return the split in which each record, its group or its parent record was held out, and else `TRAIN`."""
         splits = np.full(len(keys.record), TRAIN, np.int8)
         for own in (keys.whole, keys.group, keys.record):  # a later one is more exact
             splits[np.isin(own, self.validation)] = VALIDATION
@@ -67,7 +67,7 @@ class History:
         return splits
 
     def has_trained_on(self, keys: Keys) -> np.ndarray:
-        """Mark the records that were trained on, or whose group was, or any of whose bases."""
+        """Mark the records that were trained on, or whose group was, or that overlap trained bases of a genome."""
         was_held_out = np.isin(keys.record, self.validation) | np.isin(keys.record, self.test)
         in_part = np.isin(keys.whole, self.train) & ~was_held_out | overlap(keys.spans, self.spans)
         return in_part | np.any([np.isin(own, self.train) for own in (keys.record, keys.group, *keys.as_text)], axis=0)

@@ -1,4 +1,4 @@
-"""How records that are in no split yet are held out: a tenth for each missing split.
+"""Hold out records that are in no split yet: a tenth of them for each missing split.
 
 It goes by hashes, so the seed and the order of files play no part. A unit is a set of records that stay together.
 """
@@ -24,7 +24,7 @@ def speaker_share(speaker: str) -> float:
 
 
 def units(keys: Sequence[np.ndarray]) -> np.ndarray:
-    """Number the units of the records. Records that share any of these keys, directly or through others, share it."""
+    """Return the number of each record's unit. Records that share a key, directly or through others, are one unit."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -58,7 +58,7 @@ def by_class(
 
 
 def by_speaker(unit: np.ndarray, shares: np.ndarray, missing: Sequence[int]) -> np.ndarray:
-    """Hold out the first tenth of the speakers' shares for validation, and the second for testing."""
+    """Hold out speakers by their `speaker_share`: below 0.1 for validation, and from 0.1 to 0.2 for testing."""
     unit_shares = np.full(unit.max() + 1, np.inf)
     np.minimum.at(unit_shares, unit, shares)
     tenths = (10 * unit_shares[unit]).astype(int) + 1

@@ -1,4 +1,4 @@
-"""Where records lie on a genome, and how they are held out by that: whole chromosomes, or long stretches of one.
+"""Locate records on a genome, and hold them out by place: whole chromosomes, or long stretches of one.
 
 Every chromosome has its own range on one line of numbers. A span is a start and an end there, and (0, 0) is none.
 """
@@ -14,11 +14,11 @@ Span = tuple[int, int]
 
 RANGE = 2**32  # of each chromosome
 MIN_STRETCH, MAX_STRETCH, MIN_STRETCHES = 2**6, 2**16, 32
-TWO_LARGEST = 0.85  # of a genome. Beyond that, its chromosomes cannot fill three splits
+TWO_LARGEST = 0.85  # if two chromosomes hold more of a genome than this, chromosomes cannot fill three splits
 
 
 def origin_of(name: str, first_letters: str) -> int:
-    """Return the start of a chromosome's range. It is known by its letters, since names change and recur."""
+    """Return the start of a chromosome's range. Its letters identify a chromosome, since names change and recur."""
     return hashed((first_letters.strip("N") or name).encode(errors="replace")) // RANGE * RANGE
 
 
@@ -43,7 +43,7 @@ def overlap(spans: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def by_place(spans: np.ndarray, digests: np.ndarray, rows: np.ndarray, missing: Sequence[int]) -> np.ndarray:
-    """Return the splits of some `rows`, with about a tenth of all bases in each that is missing."""
+    """Return the split of each of `rows`, with about a tenth of all bases in each missing split."""
     sizes = spans[:, 1] - spans[:, 0]
     _, chromosomes = np.unique(spans[:, 0] // RANGE, return_inverse=True)
     totals, size = np.bincount(chromosomes, sizes), RANGE
@@ -57,7 +57,7 @@ def by_place(spans: np.ndarray, digests: np.ndarray, rows: np.ndarray, missing: 
     for split in missing:
         room = wanted = SHARE * sizes.sum()
         for one in order[splits[order] == TRAIN].tolist():
-            if unit_sizes[one] < 2 * room:  # it comes closer with this one
+            if unit_sizes[one] < 2 * room:  # adding this unit brings the split closer to its size
                 splits[one], room = split, room - unit_sizes[one]
         if room > wanted / 2 and len(left := np.flatnonzero(splits == TRAIN)):
             splits[left[unit_sizes[left].argmin()]] = split

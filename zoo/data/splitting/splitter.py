@@ -1,4 +1,4 @@
-"""The splitter of every task on records. Copies, twins and groups stay together, and nothing trained on is held out."""
+"""Assign the records of any task to splits. Duplicates and groups stay together, and nothing trained on is held out."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,11 +21,11 @@ def assign_splits(
     """Return the split of each record.
 
     Args:
-        keys: What the records are known by.
+        keys: The hashes that identify the records.
         stated: The split that the user gave each record, which is `TRAIN` where none was given, or `LEFT_OUT`.
-        history: Of the runs that came before.
-        hold_out: It fills the missing splits from the records that are new.
-        where: Names a record in messages.
+        history: What earlier runs were trained on and held out.
+        hold_out: The rule that fills the missing splits from the records that are new.
+        where: A function that gives a record's file and line, for messages.
     """
     if np.array_equal(history.digest, keys.digest(stated)):
         return history.splits
@@ -76,7 +76,7 @@ def _check_none_is_empty(splits: np.ndarray, *, is_after_a_run: bool) -> None:
         if number not in splits and is_after_a_run and number != TRAIN:
             cause = f"No {name} examples are left, since an earlier run was trained on these records or their groups."
             same = "the same task.group and held-out files, and for records task.as_text=false"
-            other = "If its groups are other ones under the same names, rename them."
+            other = "If that run's groups only share their names with these, rename the groups in this data."
             raise InputError(
                 f"{cause} Name new records as task.{name}_path, or train that run again with {same}. {other}"
             )

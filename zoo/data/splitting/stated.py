@@ -1,4 +1,4 @@
-"""The split that a record's own cells state."""
+"""Read the split that a record's own cells state."""
 
 from functools import lru_cache
 
@@ -10,7 +10,7 @@ from zoo.data.sources.rows import Row
 from zoo.data.splits import SPLITS, TEST, TRAIN, VALIDATION
 from zoo.utils.errors import InputError
 
-EVAL = 3  # a split of that name is for testing, unless another is
+EVAL = 3  # a split named "eval" is the test split, or the validation split if there is a test split already
 NUMBERS = {None: TRAIN, "eval": EVAL} | {name: number for number, name in enumerate(SPLITS)}
 FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t", "x"), True) | dict.fromkeys(("0", "false", "no", "n", "f"), False)
 
@@ -28,7 +28,7 @@ def stated_split(row: Row, columns: tuple[str, ...]) -> int:
 
 
 def without_eval(stated: np.ndarray) -> np.ndarray:
-    """Settle what `EVAL` stands for."""
+    """Replace `EVAL` by `TEST`, or by `VALIDATION` if there is a test split already."""
     return np.where(stated == EVAL, VALIDATION if (stated == TEST).any() else TEST, stated).astype(np.int8)
 
 

@@ -1,4 +1,4 @@
-"""Tasks that are drawn from a seed, and need no download."""
+"""Register the tasks that are drawn from a seed, and need no download."""
 
 from zoo.tasks.synthetic import (  # noqa: F401 (to register them)
     compression,

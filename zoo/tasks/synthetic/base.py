@@ -1,4 +1,4 @@
-"""Tasks whose token sequences are drawn from a seed."""
+"""Define the base of the tasks whose token sequences are drawn from a seed."""
 
 from abc import abstractmethod
 
@@ -15,7 +15,7 @@ MAX_FRUITLESS_DRAWS = 12  # each is twice the last
 
 
 class SyntheticTask(Task):
-    """A task of generated token sequences. A subclass gives `sample`. No held-out input is ever drawn for training.
+    """A SyntheticTask generates token sequences, by a subclass's `sample`. No held-out input is drawn for training.
 
     Args:
         vocab: The number of distinct tokens.
@@ -49,7 +49,7 @@ class SyntheticTask(Task):
 
     @abstractmethod
     def sample(self, count: int, generator: torch.Generator) -> Examples:
-        """Tokens and targets, both (count, seq_len). A target of -100 is not scored."""
+        """Draw tokens and their targets, both (count, seq_len). A target of -100 is not scored."""
 
     def _sample_held_out(self, count: int, generator: torch.Generator) -> Examples:
         """Draw validation or test examples, for a task in which they differ from those for training."""
@@ -101,12 +101,12 @@ class SyntheticTask(Task):
 
 
 def most_frequent_share(answers: Tensor) -> float:
-    """The accuracy of giving each row's most frequent token as all of its answers."""
+    """Return the accuracy of giving each row's most frequent token as all of its answers."""
     return int((answers == answers.mode(1, keepdim=True).values).sum()) / answers.numel()
 
 
 def most_frequent_token(inputs: Tensor, among: range) -> Tensor:
-    """For each row, as (count, 1)."""
+    """Return each row's most frequent token among those in the range `among`, as (count, 1)."""
     counts = torch.zeros(len(inputs), max(among.stop, int(inputs.max()) + 1), dtype=torch.int64)
     counts.scatter_add_(1, inputs, torch.ones(1, 1, dtype=torch.int64).expand_as(inputs))
     return among.start + counts[:, among.start : among.stop].argmax(1, keepdim=True)

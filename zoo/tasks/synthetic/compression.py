@@ -1,4 +1,4 @@
-"""Compression (MAD; Poli et al., arXiv 2403.17844).
+"""Generate examples of compression (MAD; Poli et al., arXiv 2403.17844).
 
     inputs    c a b a |
     targets   c a b a |
@@ -48,6 +48,6 @@ class Compression(SyntheticTask):
         return RebuildingHead(dim, self.vocab)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float:
-        """Name the most frequent token, and the marker in its place."""
+        """Return the accuracy of guessing each row's most frequent token, and the marker at the last position."""
         share = most_frequent_share(targets[:, :-1])
         return share + (1 - share) / self.seq_len if self.score_marker else share

@@ -1,4 +1,4 @@
-"""Fuzzy recall (MAD; Poli et al., arXiv 2403.17844): keys and values of several tokens.
+"""Generate examples of fuzzy recall (MAD; Poli et al., arXiv 2403.17844), whose keys and values have several tokens.
 
     inputs    _ a b X c Y Z | a b _ _ _ c _ _
     targets   · · · · · · · · · · X · · · Y Z
@@ -80,14 +80,17 @@ class FuzzyRecall(SyntheticTask):
         return torch.cat([context, torch.full((count, 1), self.separator), questions], dim=1), targets
 
     def _motifs(self, count: int, first: int, shortest: int, generator: torch.Generator) -> Tensor:
-        """(count, pairs, motif) tokens from `first` on, each filled up with blanks. Not all of the pairs will fit."""
+        """Draw keys or values of tokens from `first` on, padded with blanks, as (count, pairs, motif).
+
+        Not all of the pairs will fit into an example.
+        """
         shape = count, self.length // 2
         tokens = first + torch.randint(self.letters, (*shape, self.motif), generator=generator)
         sizes = shortest + torch.randint(self.motif - shortest + 1, (*shape, 1), generator=generator)
         return tokens.where(torch.arange(self.motif) < sizes, self.blank)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float:
-        """Name the most frequent value token."""
+        """Return the accuracy of guessing each row's most frequent value token."""
         guesses = most_frequent_token(inputs, range(self.letters, 2 * self.letters))
         return int((guesses == targets).sum()) / int((targets != IGNORE_INDEX).sum())
 

@@ -1,4 +1,4 @@
-"""ListOps, as in Long Range Arena: the value of nested operators on digits.
+"""Generate examples of ListOps, as in Long Range Arena. The target is the value of nested operators on digits.
 
     [MAX 2 9 [MIN 4 7 ] 0 ]   ->   9
 
@@ -26,7 +26,7 @@ MAX_FRUITLESS_TREES = 20_000
 
 
 class Level(NamedTuple):
-    """The nodes at one depth of all trees. The arguments of an operator lie side by side in the next level."""
+    """A Level holds the nodes at one depth of all trees. An operator's arguments lie side by side in the next level."""
 
     tree: Tensor
     token: Tensor

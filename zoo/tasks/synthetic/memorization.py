@@ -1,4 +1,4 @@
-"""Memorisation (MAD; Poli et al., arXiv 2403.17844).
+"""Generate examples of memorisation (MAD; Poli et al., arXiv 2403.17844).
 
     inputs    k₃ _  k₁ _  k₃ _
     targets   ·  v₇ ·  v₂ ·  v₇

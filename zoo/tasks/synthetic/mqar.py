@@ -1,4 +1,4 @@
-"""Multi-query associative recall (Arora et al., arXiv 2312.04927).
+"""Generate examples of multi-query associative recall (Arora et al., arXiv 2312.04927).
 
     inputs    k₃ v₇ k₁ v₂ 0 0 k₁ 0 k₃ 0
     targets   ·  ·  ·  ·  · · v₂ · v₇ ·
@@ -64,7 +64,7 @@ class MQAR(SyntheticTask):
         return inputs.scatter_(1, asked_at, keys), torch.full_like(inputs, IGNORE_INDEX).scatter_(1, asked_at, values)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float:
-        """Name one of the values in the context, which is right once in each example."""
+        """Return the accuracy of guessing one of the values in the context, which is right once in each example."""
         return len(targets) / int((targets != IGNORE_INDEX).sum())
 
     def target_properties(self, inputs: Tensor, targets: Tensor) -> dict[str, Property]:
@@ -80,7 +80,7 @@ class MQAR(SyntheticTask):
 
 
 def least_length(pairs: int | tuple[int, ...]) -> int:
-    """Return the tokens that hold the most pairs and their questions."""
+    """Return the shortest length that holds the largest number of pairs and their questions."""
     return 4 * max(_as_counts(pairs))
 
 

@@ -1,4 +1,4 @@
-"""Associative recall, as in the Hyena and Orchid papers.
+"""Generate examples of associative recall, as in the Hyena and Orchid papers.
 
     k₃ v₇ k₁ v₂ k₃ v₇ … | k₁   ->   v₂
 
@@ -54,14 +54,14 @@ class Recall(SyntheticTask):
         return inputs, F.pad(answers, (self.seq_len - self.queries, 0), value=IGNORE_INDEX)
 
     def _corrupt(self, pairs: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The pairs as the input has them, and which of them are still there."""
+        """Return the pairs as the input shows them, and which of them are intact. A subclass may add noise here."""
         return pairs, torch.ones(pairs.shape[:2], dtype=torch.bool)
 
     def head(self, dim: int) -> nn.Module:
         return LastHead(dim, self.vocab) if self.queries == 1 else super().head(dim)
 
     def guessing(self, inputs: Tensor, targets: Tensor) -> float:
-        """Name the most frequent value."""
+        """Return the accuracy of guessing each row's most frequent value."""
         answers = targets.view(len(targets), -1)[:, -self.queries :]
         guesses = most_frequent_token(inputs, range(self.keys, 2 * self.keys))
         return int((guesses == answers).sum()) / answers.numel()

@@ -1,4 +1,4 @@
-"""Selective copying (MAD; Poli et al., arXiv 2403.17844).
+"""Generate examples of selective copying (MAD; Poli et al., arXiv 2403.17844).
 
     inputs    _ a _ _ c _ b | _ _ _
     targets   · · · · · · · · a c b

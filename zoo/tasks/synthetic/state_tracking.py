@@ -1,4 +1,6 @@
-"""State tracking (Grazzi et al., arXiv 2411.12537): each target is the product of all group elements so far.
+"""Generate examples of state tracking (Grazzi et al., arXiv 2411.12537).
+
+Each target is the product of all group elements so far.
 
     inputs    1 0 1 1 0
     targets   1 1 0 1 1
@@ -21,7 +23,7 @@ MAX_ITEMS = 6  # whose permutations are 720 tokens
 
 
 class StateTracking(SyntheticTask):
-    """A task with a target at every position, which depends on every token up to there."""
+    """A StateTracking task has a target at every position, which depends on every token up to there."""
 
     stretches_with_length = False  # a longer input has more steps of the same size
 

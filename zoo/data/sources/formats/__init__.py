@@ -1,4 +1,4 @@
-"""A reader for each format of records. It takes a path and `ReadOptions`, and yields a `Row` for each record."""
+"""Choose the reader of a file's format. A reader takes a path and `ReadOptions`, and yields a `Row` for each record."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Weka's ARFF, with a column for each attribute. A relational attribute, as in the UEA archive, is a series."""
+"""Read Weka's ARFF, with a column for each attribute. A relational attribute, as in the UEA archive, is a series."""
 
 import csv
 import html
@@ -15,7 +15,7 @@ from zoo.utils.io import read_lines
 
 
 class _Lines:
-    """A file's lines as SciPy takes them. It counts them, since SciPy's errors do not say where they arose."""
+    """_Lines feeds a file's lines to SciPy and counts them, since SciPy's errors do not name the line."""
 
     read = None  # by which SciPy knows an open file
 
@@ -56,7 +56,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
     origin = Origin(str(path), ".", target=names[-1] if about.types()[-1] == "nominal" else None)  # Weka's rule
     for (line, count), record in zip(lines.of_records[len(lines.of_records) - len(records) :], records, strict=True):
         if count != len(names):
-            raise InputError(f"{path}, line {line} has {count} values, and the attributes are {len(names)}.")
+            raise InputError(f"{path}, line {line} has {count} values, but the header has {len(names)} attributes.")
         yield Row(dict(zip(names, map(_cell, record.tolist()), strict=True)), origin, f"line {line}")
 
 

@@ -1,4 +1,4 @@
-"""NumPy arrays with a row per record. Each array of an `.npz` is a column, and `X.npy` goes with `y.npy`."""
+"""Read NumPy arrays with a row per record. Each array of an `.npz` is a column, and `X.npy` goes with `y.npy`."""
 
 import re
 import zipfile

@@ -1,4 +1,4 @@
-"""CoNLL: a line for each word, and a blank line after each sentence, which is a record."""
+"""Read CoNLL, which has a line for each word and a blank line after each sentence. A sentence is a record."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ UNIVERSAL_ID = re.compile(r"\d+([-.]\d+)?")
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """Yield lists in `text`, `column2` and so on, with `label` for the last. CoNLL-U has its own names."""
+    """Yield a row for each sentence, with lists in `text`, `column2` and so on, and the last column in `label`.
+
+    The columns of CoNLL-U keep their own names, such as `upos`.
+    """
     names: list[str] = []
     for words in _sentences(path, options):
         names = names or _column_names([fields for _, fields in words])
@@ -33,7 +36,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
 
 
 def _sentences(path: Path, options: ReadOptions) -> Iterator[list[tuple[int, list[str]]]]:
-    """Yield the number and the fields of each word's line."""
+    """Yield each sentence as a list with the line number and the fields of each word."""
     for _, own in groupby(enumerate(read_lines(path, options.encoding), 1), key=lambda pair: not pair[1].strip()):
         lines = [(number, line) for number, line in own if line.strip() and not NO_WORD.match(line)]
         has_tabs = any("\t" in line for _, line in lines)

@@ -1,4 +1,4 @@
-"""CSV and TSV, as people and spreadsheets save them."""
+"""Read CSV and TSV, as people and spreadsheets save them."""
 
 import csv
 from collections import Counter
@@ -46,7 +46,10 @@ def _dialect(head: list[str], options: ReadOptions) -> dict[str, Any] | None:
 
 
 def _fit(lines: list[str], dialect: dict[str, Any]) -> tuple[int, int, int]:
-    """Count the lines in records of the commonest width, if they are most. Also return that width and the records."""
+    """Score a dialect: return the lines in records of the commonest width, that width, and the number of records.
+
+    All three are 0 if more lines have only a single field.
+    """
     reader = _reader(lines, dialect)
     lines_by_width: Counter[int] = Counter()
     read = records = 0
@@ -61,7 +64,7 @@ def _fit(lines: list[str], dialect: dict[str, Any]) -> tuple[int, int, int]:
 
 
 def _has_proper_quotes(lines: Iterable[str]) -> bool:
-    """Test whether every quote of a TSV file is closed, and none takes in the next record."""
+    """Test whether every quote of a TSV file is closed, and no quoted field runs on into the next record."""
     reader, line = _reader(lines, QUOTED_TABS), 0
     try:
         for cells in reader:
@@ -74,7 +77,7 @@ def _has_proper_quotes(lines: Iterable[str]) -> bool:
 
 
 def _records(path: Path, lines: Iterable[str], dialect: dict[str, Any]) -> Iterator[tuple[int, list[str]]]:
-    """Yield the first line and the cells of each record that is not empty."""
+    """Yield the starting line number and the cells of each record that is not empty."""
     reader, line = _reader(lines, dialect), 1
     try:
         for cells in reader:

@@ -1,4 +1,4 @@
-"""FASTA and FASTQ. A header's parts become columns, from which the target is chosen as in a table.
+"""Read FASTA and FASTQ. A header's parts become columns, from which the target is chosen as in a table.
 
 >ID CLASS            id, description
 >ID|A|B              id, field2, field3

@@ -1,4 +1,4 @@
-"""What CSV files and workbooks share: from lines of cells to rows, under a header that may have titles above it."""
+"""Turn the lines of a CSV file or a workbook into rows, and find the header, which may have titles above it."""
 
 import re
 from collections import Counter
@@ -34,7 +34,7 @@ def rows_of(path: Path, lines: Iterator[tuple[int, list[str]]], options: ReadOpt
             continue
         if len(cells) != width and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
             hint = f" Put quotes around a text that holds {delimiter!r}." if delimiter else ""
-            raise InputError(f"{path}, line {line} has {len(cells)} fields, and the columns are {width}.{hint}")
+            raise InputError(f"{path}, line {line} has {len(cells)} fields, but the table has {width} columns.{hint}")
         yield Row(dict(zip(names, cells, strict=False)), origin, f"line {line}")
     if cells[0].strip(" :").lower() in SUMMARIES and _are_numbers(cells[1:]) and not _is_like_others(cells, filled):
         raise InputError(f"{path}, line {line} sums up the others, and is no record. Remove it.")
@@ -96,7 +96,7 @@ def _recurs(first: list[str], others: list[list[str]]) -> bool:
 
 
 def _is_like_others(last: list[str], lines: list[tuple[int, list[str]]]) -> bool:
-    """Test whether another row has the first cell of the last, or all its others, as those of one class do."""
+    """Test whether another row shares the last row's first cell, or all its other cells, as rows of one class do."""
     return any(cells is not last and (cells[0] == last[0] or cells[1:] == last[1:]) for _, cells in lines)
 
 
@@ -110,5 +110,5 @@ def _filled_width(cells: list[str]) -> int:
 
 
 def _is_short_series(cells: list[str], width: int) -> bool:
-    """Test whether a row is no title, although it ends early."""
+    """Test whether a row that ends early is a short series of numbers, and so not a title."""
     return len(cells) >= width and _filled_width(cells) > 2 and _are_numbers(cells[1:])

@@ -1,4 +1,4 @@
-"""JSON Lines, with an object on each line, and JSON with a list of objects."""
+"""Read JSON Lines, with an object on each line, and JSON with a list of objects."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
 
 
 def flat_cells(record: Mapping[str, Any], where: str, depth: int = 1) -> dict[str, Any]:
-    """Make a nested key a column, such as `meta.label`."""
+    """Flatten a record, so that each nested key becomes a column such as `meta.label`."""
     if depth > MAX_DEPTH:
         raise InputError(f"{where} is nested more than {MAX_DEPTH} deep.")
     cells: dict[str, Any] = {}

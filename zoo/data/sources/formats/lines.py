@@ -1,4 +1,4 @@
-"""Formats with a record on each line and no header: plain text, and the tables of the UCR archive."""
+"""Read the formats with a record on each line and no header: plain text, and the tables of the UCR archive."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Parquet, with the class names and the files that the `datasets` library stores in it."""
+"""Read Parquet, with the class names and the files that the `datasets` library stores in it."""
 
 import json
 from collections.abc import Iterator

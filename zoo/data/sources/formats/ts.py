@@ -1,4 +1,4 @@
-"""The `.ts` format of the UEA and UCR archives: a case a line, with colons between channels and label."""
+"""Read the `.ts` format of the UEA and UCR archives: a record on each line, with colons between channels and label."""
 
 import re
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def _series(fields: list[str], row: Row) -> np.ndarray:
 
 
 def _without_stamps(line: str, row: Row) -> str:
-    """Drop a case's time stamps, if they are evenly spaced and the same in every channel."""
+    """Drop a line's time stamps. Refuse them unless they are evenly spaced and the same in every channel."""
     stamps, values = [stamp.strip() for stamp, _ in STAMPED.findall(line)], STAMPED.sub(r"\2", line)
     steps = stamps[: values.partition(":")[0].count(",") + 1]
     try:

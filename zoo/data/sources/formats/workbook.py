@@ -1,4 +1,4 @@
-"""Excel's workbooks. A sheet is read as its CSV would be, with the values that Excel last computed."""
+"""Read Excel's workbooks. A sheet is read as its CSV would be, with the values that Excel last computed."""
 
 import warnings
 import zipfile
@@ -23,7 +23,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
         with path.open("rb") as stream:
             if sum(member.file_size for member in zipfile.ZipFile(stream).infolist()) > MAX_UNPACKED_BYTES:
                 raise InputError(f"{path} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Save its sheet as CSV.")
-            with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
+            with warnings.catch_warnings(action="ignore"):  # openpyxl warns of unknown styles and extensions
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             with closing(book):
                 for sheet in _sheet_with_the_records(book, path, options):

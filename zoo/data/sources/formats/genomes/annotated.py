@@ -1,4 +1,4 @@
-"""A genome and its annotation as records: long stretches of letters, with a tag for each."""
+"""Read a genome and its annotation as records: long stretches of letters, with a tag for each letter."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from zoo.utils.errors import InputError, MissingOptionError, unknown
 from zoo.utils.formatting import some_of
 from zoo.utils.io import ending
 
-NO_FEATURE, ANY_FEATURE = "none", "feature"  # the second for a BED file whose names are no classes
+NO_FEATURE, ANY_FEATURE = "none", "feature"  # ANY_FEATURE is the tag if a BED file's names are not classes
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
@@ -48,7 +48,7 @@ def kind_and_strand(tag: str) -> tuple[str, str]:
 
 
 def check_chromosomes(paths: Sequence[Path], options: ReadOptions) -> None:
-    """Refuse names that a genome's files and its annotation each have alone, as chr1 and 1.
+    """Refuse a genome and an annotation that each have chromosome names which the other lacks, such as chr1 and 1.
 
     One side may cover more chromosomes than the other.
     """
@@ -103,7 +103,7 @@ def _placed_features(reference: Reference, path: Path, options: ReadOptions) -> 
 
 
 def _kinds(counts: Counter[str], path: Path, options: ReadOptions) -> dict[str, int]:
-    """Return the rank of each kind of feature that is tagged. With none, all features are one class."""
+    """Return the rank of each kind of feature that is tagged. An empty result means that all are one class."""
     for kind in options.features:
         if kind not in counts:
             raise unknown(f"feature of {path}", kind, [name for name, _ in counts.most_common(30) if name])

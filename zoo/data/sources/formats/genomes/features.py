@@ -1,4 +1,4 @@
-"""The lines of BED and GFF files, by the BED v1 and GFF3 specifications. GTF has the columns of GFF."""
+"""Parse the lines of BED and GFF files, by the BED v1 and GFF3 specifications. GTF has the columns of GFF."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Feature(NamedTuple):
 
 
 def read_features(path: Path, encoding: str | None) -> Iterator[Feature]:
-    """Yield the features of an annotation. One of BED12 comes as its blocks, such as exons."""
+    """Yield the features of an annotation. A BED12 line gives a feature for each of its blocks, such as exons."""
     if ending(path.name) in GFF_ENDINGS:
         return read_gff(path, encoding)
     if ending(path.name) not in BED_ENDINGS:

@@ -1,4 +1,4 @@
-"""BED intervals as records, each with its letters from the reference."""
+"""Read BED intervals as records, each with its letters from the reference genome."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,10 @@ from zoo.utils.errors import InputError, MissingOptionError
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """Yield `id`, `sequence`, `label` (the name), `score`, `column7` and so on. The minus strand is read as such."""
+    """Yield a row for each interval, with `id`, `sequence`, `label` (BED's name), `score`, `column7` and so on.
+
+    An interval on the minus strand gives its reverse complement.
+    """
     if options.reference is None:
         raise MissingOptionError(f"{path} names intervals, and needs their genome.", {"task.reference": "genome.fa"})
     reference, origin = Reference(options.reference, options.encoding), Origin(str(path), ".")

@@ -1,4 +1,4 @@
-"""A FASTA genome, of which any stretch can be fetched without holding the rest in memory."""
+"""Fetch any stretch of a FASTA genome without holding the rest in memory."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ COMPLEMENT = str.maketrans("ACGTURYKMBDHV", "TGCAAYRMKVHDB")  # S, W and N are t
 
 
 class Reference:
-    """The sequences of a FASTA file, or of a folder of them. They are copied to the cache once, in upper case.
+    """A Reference holds the sequences of a FASTA file, or of a folder of them. They are cached once, in upper case.
 
     Unlike a `.fai` index, that serves gzipped files and uneven lines, and writes nothing beside the user's file.
     """
@@ -55,7 +55,8 @@ class Reference:
         if name not in self.sizes:
             has = f"{self.path} does not have. It has {some_of(list(self.sizes))}."
             raise InputError(
-                f"{where} is on the chromosome {name!r}, which {has} Rename them, or leave such lines out."
+                f"{where} is on the chromosome {name!r}, which {has} "
+                "Use the same chromosome names in both files, or leave such lines out."
             )
         if end > self.sizes[name]:
             cause = f"{where} reaches base {end:,} of {name}, which has {self.sizes[name]:,} in {self.path}."

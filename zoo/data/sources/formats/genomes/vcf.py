@@ -1,4 +1,4 @@
-"""The variants of a VCF file, checked against the reference."""
+"""Read the variants of a VCF file, and check them against the reference genome."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ class Variant(NamedTuple):
 
     @property
     def has_letters(self) -> bool:
-        """Whether the allele is spelt out, unlike `<DEL>`, `*` or a breakend."""
+        """Test whether the ALT allele is spelt out in bases, unlike `<DEL>`, `*` or a breakend."""
         return bool(BASES.fullmatch(self.alt))
 
 
