@@ -1,4 +1,4 @@
-"""Replacing the self-attention of a model that exists with a mixer."""
+"""Replace the self-attention of an existing model with a mixer."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -29,12 +29,12 @@ def replace_attention(
     To keep what a pretrained model knows, use `zoo.convert`.
 
     Args:
-        model: It holds torch's `TransformerEncoderLayer` or `TransformerDecoderLayer`, or the layers of BERT, RoBERTa,
-            ELECTRA, DistilBERT, GPT-2 or Llama from transformers.
+        model: A module that holds torch's `TransformerEncoderLayer` or `TransformerDecoderLayer`, or the layers of
+            BERT, RoBERTa, ELECTRA, DistilBERT, GPT-2 or Llama from transformers.
         mixer: A registered name, or a mapping with a `name` and options.
         seq_len: The usual length. None is the config's `max_position_embeddings`, or else 1024.
-        causal: The direction in torch's layers, which learn it only from a call's mask. None is False for an encoder
-            layer and True for a decoder layer. A model of transformers keeps its own.
+        causal: Whether the mixers in torch's layers are causal, which those layers know only from a call's mask. None
+            is False for an encoder layer and True for a decoder layer. A model of transformers keeps its direction.
         layers: The numbers of the layers to change, for a hybrid. None is all. An earlier mixer there is replaced.
     """
     (spec,) = as_specs([mixer])
@@ -76,7 +76,7 @@ def _changes_in(layer: nn.Module, spec: dict[str, Any], causal: bool | None, num
 
 
 class TorchAdapter(nn.Module):
-    """A mixer that is called as `nn.MultiheadAttention` is by torch's Transformer layers."""
+    """A TorchAdapter lets torch's Transformer layers call a mixer as they call `nn.MultiheadAttention`."""
 
     in_proj_bias = None  # this turns off the layer's fused path, which would run attention
     _qkv_same_embed_dim = False
@@ -95,7 +95,10 @@ class TorchAdapter(nn.Module):
         attn_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> tuple[Tensor, None]:
-        """As in torch, a bool mask is True on what is hidden."""
+        """Mix `query`, and return the result with None for the attention weights.
+
+        As in torch, a bool mask is True on what is hidden.
+        """
         if key is not query or value is not query:
             raise InputError("A mixer takes one sequence, so the query, key and value must be the same tensor.")
         if need_weights:

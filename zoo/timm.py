@@ -42,24 +42,24 @@ default_cfgs = generate_default_cfgs(
 
 
 class VisionModel(nn.Module):
-    """An image classifier in DeiT's frame, with every mixer reading both ways.
+    """Classify images in DeiT's frame, with every mixer reading both ways.
 
     Args:
         mixer: A registered name.
         mixer_options: That mixer's options.
         img_size: The images' side, or height and width. Positions are learned for that size.
         dynamic_img_size: Take other sizes too, and interpolate the positions.
-        patch_size: None is 4 for a side of up to 64, and else 16.
+        patch_size: A patch's side in pixels. None is 4 for images with a side of up to 64, and else 16.
         in_chans: The images' channels.
-        num_classes: 0 leaves the classifier out.
+        num_classes: The number of classes. 0 leaves the classifier out.
         global_pool: `avg`, `max`, or "" for none.
         embed_dim: The width.
         depth: The number of blocks.
-        mlp_ratio: The MLP's hidden width over `embed_dim`.
+        mlp_ratio: The MLP's hidden width, as a multiple of `embed_dim`.
         drop_rate: Dropout before the head.
         drop_path_rate: Stochastic depth, which rises over the blocks to this.
-        device: None is torch's default.
-        dtype: Likewise.
+        device: The device of the weights. None is torch's default.
+        dtype: The dtype of the weights. None is torch's default.
     """
 
     def __init__(
@@ -153,7 +153,7 @@ class VisionModel(nn.Module):
         self.head = nn.Linear(self.embed_dim, num_classes, **like) if num_classes else nn.Identity()
 
     def forward_features(self, x: Tensor) -> Tensor:
-        """(B, C, H, W) -> (B, patches, D)"""
+        """Encode images as a feature for each patch: (B, C, H, W) -> (B, patches, D)."""
         x, _ = self._embed(x)
         for block in self.blocks:
             x = self._through(block, x)
@@ -201,7 +201,7 @@ class VisionModel(nn.Module):
         return wanted
 
     def _embed(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
-        """The tokens, and the height and width of their grid."""
+        """Return the patch tokens with their positions added, and the height and width of their grid."""
         grid = self.patch_embed.dynamic_feat_size((images.shape[2], images.shape[3]))
         return self.patch_embed(images) + self._positions(grid), grid
 
@@ -230,7 +230,10 @@ def _fit_stored_weights(weights: dict[str, Tensor], model: VisionModel) -> dict[
     if (count := weights["pos_embed"].shape[1]) != patches.num_patches:
         side = math.isqrt(count)
         if side * side != count:
-            raise InputError("The stored images are not square. Load at their img_size, and call set_input_size.")
+            raise InputError(
+                "The checkpoint was made for images that are not square, so its positions cannot be resampled. "
+                "Load it with its own img_size, and then call set_input_size."
+            )
         weights["pos_embed"] = _resampled(weights["pos_embed"], (side, side), patches.grid_size)
     if (kernel := weights["patch_embed.proj.weight"]).shape[2:] != patches.patch_size:
         weights["patch_embed.proj.weight"] = resample_patch_embed(kernel, list(patches.patch_size))

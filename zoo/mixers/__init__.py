@@ -1,4 +1,4 @@
-"""Layers that mix along the sequence, (B, L, D) -> (B, L, D).
+"""Provide the mixers: layers that mix along the sequence, (B, L, D) -> (B, L, D).
 
 Shapes: B batch, L length, D width, H heads, N state size, G operators, P channels per operator.
 """

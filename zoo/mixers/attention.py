@@ -1,4 +1,4 @@
-"""Multi-head attention with rotary positions. Per head:
+"""Implement multi-head attention with rotary positions. Per head:
 
 q, k, v = short_conv(in_proj(x))
 y = out_proj(softmax(RoPE(q) RoPE(k)ᵀ / √P) v)
@@ -23,7 +23,7 @@ class Attention(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         heads: The number of heads, which must divide `dim`.
         rotary: Apply rotary position embeddings (RoPE) to queries and keys.

@@ -1,4 +1,4 @@
-"""The contract that every mixer keeps."""
+"""Define the base classes of mixers, and the contract that every mixer keeps."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ STATE_OPTIONS = ("heads", "groups", "state_size", "widths", "gate", "rotary", "w
 
 
 class Mixer(nn.Module):
-    """The base of all mixers. A subclass needs one method.
+    """Every mixer derives from this class. A subclass needs one method.
 
     With `realize(x)`, which returns an `ess.Realization`, it gets `forward` on the fast ops, masks, decoding and an
     audit. Or it defines `forward(x)`, from (B, L, D) to (B, L, D). To serve padded batches, that also takes `mask`:
@@ -36,7 +36,7 @@ class Mixer(nn.Module):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
     """
 
@@ -110,7 +110,7 @@ class Mixer(nn.Module):
         return zero_padding(y, mask)
 
     def _advance(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Tensor:
-        """Return the outputs for a chunk, and leave the new states in it."""
+        """Return the outputs for a chunk, and leave the new states in `chunk.after`."""
         realization, mixed = self._of_chunk(x, mask, chunk), {}
         for name, (op, values) in realization.branches.items():
             mixed[name], chunk.after[name] = advance(op, values, chunk.before.get(name), chunk, backend_of(self))
@@ -132,11 +132,14 @@ class Mixer(nn.Module):
         if not isinstance(state, Cache) or state.samples.shape[::2] != x.shape[::2]:
             raise InputError(f"state must be None, or what step last returned for this batch of {len(x)}.")
         if state.mixer_type != mixer_type:
-            raise InputError(f"This state comes from {state.mixer_type}, and {mixer_type} cannot go on from it.")
+            raise InputError(
+                f"This state comes from {state.mixer_type}, and {mixer_type} cannot continue from it. "
+                "Pass state=None to start a new sequence."
+            )
         return state, mask
 
     def _check_input(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
-        """Returns the mask as bool."""
+        """Check the shapes of `x` and the mask, and return the mask as bool."""
         if x.ndim != 3 or x.shape[2] != self.dim or x.shape[1] == 0 or x.shape[0] == 0:
             raise InputError(f"x must be (batch, length, {self.dim}) and not empty, not {tuple(x.shape)}.")
         return as_bool_mask(x, mask)
@@ -146,12 +149,15 @@ class Mixer(nn.Module):
 
 
 class StructuredMixer(Mixer, ABC):
-    """A mixer that describes its operators, which gives it `forward`, masks, `step` and an audit."""
+    """A StructuredMixer describes its operators, which gives it `forward`, masks, `step` and an audit."""
 
     _is_redescribed = False
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A parent's fused `_forward` would ignore a subclass's own operators, so `forward` then applies those."""
+        """Note whether a subclass defines its own operators but no `_forward`.
+
+        A parent's fused `_forward` would ignore those operators, so `forward` then applies them directly.
+        """
         super().__init_subclass__(**options)
         if {"_forward", "_featurize", "realize"} & set(vars(cls)):
             cls._is_redescribed = "_forward" not in vars(cls)
@@ -163,30 +169,34 @@ class StructuredMixer(Mixer, ABC):
 
     @property
     def _realize_is_tested(self) -> bool:
-        """An audit then skips its own check, which builds every matrix."""
+        """Tell whether `forward` is this library's own, which our tests hold equal to `realize`.
+
+        An audit then skips its own check, which builds every matrix.
+        """
         return type(self).forward.__module__.startswith("zoo.")
 
     @abstractmethod
     def _featurize(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> Realization:
-        """`x` is zero where masked. The operators take the mask, and drop those values themselves.
+        """Return the operators, values and readout for `x`.
 
+        `x` is zero where masked. The operators take the mask, and drop those values themselves.
         While a sequence is decoded, `x` is its next `chunk`. Pass that on to each `ShortConv` and `LongConv`, count
         positions from `chunk.start`, and compute what depends on the weights alone through `constant`.
         """
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        """What the operators compute, at the real positions. `x` is zero where masked.
+        """Compute the mixer's output at the real positions by applying its operators. `x` is zero where masked.
 
         A mixer overrides this to fuse their gates into its ops. The contract test holds the two equal.
         """
         return self._mix(self._featurize(x, mask))
 
     def _entries_kept(self, state_size: int) -> dict[str, Any]:
-        """For each weight whose shape depends on the state size, the index of what a smaller state starts from."""
+        """Return which entries a smaller state keeps, as an index for each weight that depends on the state size."""
         return {}
 
     def realize(self, x: Tensor, mask: Tensor | None = None) -> Realization:
-        """The operators, values and readout that make up `forward`."""
+        """Return the operators, values and readout that make up `forward`."""
         mask = self._check_input(x, mask)
         return masked_readout(self._featurize(zero_padding(x, mask), mask), mask)
 
@@ -203,7 +213,7 @@ class StructuredMixer(Mixer, ABC):
         return self._padded(x, mask) if seq_idx is None else per_sequence(self._padded, x, mask, seq_idx)
 
     def _operators_decode(self) -> bool:
-        return type(self).forward is StructuredMixer.forward  # they do not describe a subclass's own `forward`
+        return type(self).forward is StructuredMixer.forward  # the operators do not describe a subclass's `forward`
 
     def _of_chunk(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Realization:
         return self._featurize(x, mask, chunk)
@@ -227,7 +237,7 @@ def backend_of(mixer: nn.Module) -> BackendName:
 
 
 def takes(module: nn.Module, argument: str) -> bool:
-    """Whether the module's `forward` names this argument."""
+    """Test whether the module's `forward` names this argument."""
     return argument in inspect.signature(module.forward).parameters
 
 
@@ -253,12 +263,12 @@ def takes_no_mask(mixer: Mixer) -> InputError:
 
 
 def per_channel(x: Tensor) -> Tensor:
-    """(B, L, D) as the values of D operators, (B, D, L, 1)."""
+    """View (B, L, D) as the values of D operators, (B, D, L, 1)."""
     return x.mT[..., None]
 
 
 def join_channels(*branches: Tensor) -> Tensor:
-    """The sum of the branches, each (B, D, L, 1), as (B, L, D)."""
+    """Sum the branches, each (B, D, L, 1), and return the result as (B, L, D)."""
     first, *others = (branch.squeeze(-1).mT for branch in branches)
     return sum(others, first)
 

@@ -1,4 +1,4 @@
-"""CKConv (Romero et al., arXiv 2102.02611): a convolution whose taps come from a sine MLP of the lag.
+"""Implement CKConv (Romero et al., arXiv 2102.02611), a convolution whose taps come from a sine MLP of the lag.
 
     y = out_proj(GELU(h ∗ u + β ⊙ u)),    u = short_conv(x)
 
@@ -24,7 +24,7 @@ class CKConv(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         short_conv: The taps of a short depthwise convolution, or 0 for none.
         filter_width: The hidden width of the implicit filter's MLP.

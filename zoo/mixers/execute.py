@@ -1,4 +1,4 @@
-"""`operator.dense() @ values`, by the fast op for each structure."""
+"""Compute `operator.dense() @ values` with the fast op for each kind of operator."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,7 @@ from zoo.ops.scan.api import linear_scan
 
 
 def apply_operator(op: Operator, values: Tensor, backend: BackendName = "auto") -> Tensor:
-    """`values` and the result are (B, G, L, P)."""
+    """Apply an operator to `values`, with zeros where it is masked. `values` and the result are (B, G, L, P)."""
     if op.mask is None:
         return _apply(op, values, backend)
     real = op.mask[:, None, :, None]
@@ -41,7 +41,10 @@ def apply_operator(op: Operator, values: Tensor, backend: BackendName = "auto") 
 
 
 def apply_filter(op: Convolution | SpectralFilter, u: Tensor, backend: BackendName) -> Tensor:
-    """`u` and the result are (B, L, G). It ignores the operator's mask."""
+    """Apply a convolution or a spectral filter to `u`, ignoring the operator's mask.
+
+    `u` and the result are (B, L, G).
+    """
     pre, post = op.pre_gate, op.post_gate
     if isinstance(op, Convolution):
         return fft_conv(u.mT, op.weights, mode=op.mode, pre_gate=pre, post_gate=post, backend=backend).mT
@@ -49,7 +52,10 @@ def apply_filter(op: Convolution | SpectralFilter, u: Tensor, backend: BackendNa
 
 
 def piecewise_conv(z: Tensor, kernels: Sequence[Tensor], mask: Tensor | None, backend: BackendName) -> Tensor:
-    """The convolution of a `PiecewiseConvolution`. `z`, (B, L, G), is left-aligned, and the result lies like `mask`."""
+    """Convolve `z` with the kernels of a `PiecewiseConvolution`, each for its own range of positions.
+
+    `z`, (B, L, G), is left-aligned, and the result is padded as `mask` is.
+    """
     pieces, begin = [], 0
     for kernel in kernels:
         end = kernel.shape[-1]
@@ -59,7 +65,7 @@ def piecewise_conv(z: Tensor, kernels: Sequence[Tensor], mask: Tensor | None, ba
 
 
 def scan(op: StateSpace, values: Tensor, state: Tensor | None, backend: BackendName) -> tuple[Tensor, Tensor]:
-    """A recurrence's output from `state` on, and its final state."""
+    """Run a recurrence from `state`, and return its output and its final state."""
     if isinstance(op, SelectiveScan):
         A, B, C, D = op.log_decay[0, :, 0], op.key[:, 0], op.query[:, 0], None if op.skip is None else op.skip[0]
         u, delta = values.squeeze(-1).mT, op.step.mT
@@ -114,7 +120,7 @@ def _apply(op: Operator, values: Tensor, backend: BackendName) -> Tensor:
 
 
 def _apply_ragged(op: RaggedFilter, u: Tensor, backend: BackendName) -> Tensor:
-    """`u` and the result are (B, G, L)."""
+    """Filter each sample of a padded batch at its own length. `u` and the result are (B, G, L)."""
     assert op.mask is not None
     bounds, gates = torch.stack(spans(op.mask), dim=1), {"pre_gate": op.pre_gate, "post_gate": op.post_gate}
     return padded_filter(u, op.weights, bounds, transform=op.transform, **gates, backend=backend)

@@ -1,4 +1,4 @@
-"""Gated DeltaNet (Yang, Kautz and Hatamizadeh, arXiv 2412.06464). Per head:
+"""Implement Gated DeltaNet (Yang, Kautz and Hatamizadeh, arXiv 2412.06464). Per head:
 
 q, k, v = SiLU(short_conv(in_proj(x))), with q and k scaled to length 1
 β_t = sigmoid(W_β x_t),    a_t = exp(−exp(A_log) softplus(W_a x_t + dt_bias))
@@ -42,14 +42,14 @@ class GatedDeltaNet(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         heads: The number of heads, which must divide `dim`.
         state_size: The key width of a head, which is the state per channel. None is `dim / heads`.
         gate: The decay: `scalar` for one per head, `vector` for one per entry of the state, or `none` for DeltaNet.
         allow_neg_eigval: Let a step flip the sign of what the state holds under its key, which parity needs.
         short_conv: The taps of the short depthwise convolution, or 0 for none.
-        bigram_conv: Start that as a sum of a token and the one before, with which recall is learned sooner.
+        bigram_conv: Start the short convolution as a sum of a token and the one before, so recall is learned sooner.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
@@ -118,7 +118,7 @@ class GatedDeltaNet(StructuredMixer):
         )
 
     def _log_decay(self, x: Tensor, chunk: Chunk | None) -> Tensor:
-        """It broadcasts to (B, H, L, N)."""
+        """Return `log a_t`, in a shape that broadcasts to (B, H, L, N)."""
         if self.gate == "none":
             return upcast(x.new_zeros(1, 1, 1, 1))
         step = upcast(project(self.decay_proj, x, self.backend)) + self.dt_bias

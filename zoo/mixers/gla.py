@@ -1,4 +1,4 @@
-"""Gated linear attention (Yang et al., arXiv 2312.06635) and its simpler relatives. Per head:
+"""Implement gated linear attention (Yang et al., arXiv 2312.06635) and its simpler relatives. Per head:
 
 S_t = diag(a_t) S_{t−1} + k_t v_tᵀ
 o_t = S_tᵀ q_t / √N
@@ -37,7 +37,7 @@ Gate = Literal["vector", "scalar", "s6", "static", "none", "fixed"]
 FROM_THE_INPUT = ("vector", "scalar", "s6")
 GATE_RANK = 16
 GATE_TEMPERATURE = 16  # starts the decays near 0.96
-MIN_LOG_DECAY = -4.0  # it takes a logit of −64. With this bound, a chunk of 32 positions cannot overflow
+MIN_LOG_DECAY = -4.0  # reached at a logit of −64. With this bound, a chunk of 32 positions cannot overflow
 
 
 @register_mixer("gla")
@@ -46,15 +46,15 @@ class GLA(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         heads: The number of heads, which must divide `dim`.
         state_size: The key width of a head, which is the state per channel. None is `dim / heads`.
         gate: The decay. From the input: `vector`, `scalar` (one per head) or `s6` (Mamba's). Else `static` (learned, as
             in `wla`), `fixed` (as in `retnet`) or `none` (as in `la`).
-        s6_alpha: It divides the rates of the `s6` gate, so a larger one forgets more slowly.
+        s6_alpha: The divisor of the `s6` gate's decay rates. With a larger one, the state forgets more slowly.
         short_conv: The taps of a short depthwise convolution, or 0 for none.
-        bigram_conv: Start that as a sum of a token and the one before, with which recall is learned sooner.
+        bigram_conv: Start the short convolution as a sum of a token and the one before, so recall is learned sooner.
         rotary: Apply rotary position embeddings (RoPE) to queries and keys.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
@@ -115,7 +115,7 @@ class GLA(StructuredMixer):
 
 
 class GatedRMSNorm(nn.RMSNorm):
-    """`RMSNorm(x) ⊙ SiLU(gate)`, in at least float32: unnormed sums can overflow float16."""
+    """Compute `RMSNorm(x) ⊙ SiLU(gate)` in at least float32, since unnormed sums can overflow float16."""
 
     def forward(self, x: Tensor, gate: Tensor | None = None, backend: str = "auto") -> Tensor:
         assert self.eps is not None
@@ -129,7 +129,10 @@ def gated_readout(o: Tensor, gate: Tensor, norm: GatedRMSNorm, out_proj: nn.Line
 
 
 def first_entries(widths: list[int], heads: int, state_size: int, decays: list[str]) -> dict[str, Tensor]:
-    """The rows for a smaller state: of the streams q, k and v, and of the weights with a row per entry of the state."""
+    """Return, by the name of each weight, the rows that a smaller state keeps.
+
+    The weights are those of the streams q, k and v, and the `decays`, which have a row per entry of the state.
+    """
     q, k, v = torch.arange(sum(widths)).split(widths)
     q, k = (rows.view(heads, -1)[:, :state_size].flatten() for rows in (q, k))
     streams = dict.fromkeys(["in_proj.weight", "short_conv.weight", "short_conv.bias"], torch.cat([q, k, v]))
@@ -137,7 +140,7 @@ def first_entries(widths: list[int], heads: int, state_size: int, decays: list[s
 
 
 class Decay(nn.Module):
-    """`log a_t`, in a shape that broadcasts to (B, H, L, N)."""
+    """Compute `log a_t`, in a shape that broadcasts to (B, H, L, N)."""
 
     def __init__(self, dim: int, heads: int, state_size: int, gate: Gate, s6_alpha: float) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Hyena (Poli et al., arXiv 2302.10866).
+"""Implement Hyena (Poli et al., arXiv 2302.10866).
 
     x₀, x₁, v = short_conv(in_proj(x))
     y = out_proj(x₀ ⊙ Conv(x₁ ⊙ v)),    Conv(z) = h ∗ z + β ⊙ z
@@ -28,7 +28,7 @@ class Hyena(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         order: The number of gates. Above 2, each filter has its own MLP and the whole range of `filter_decay`; the
             authors' code shares one MLP, and spreads one range over all filters.

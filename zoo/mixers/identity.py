@@ -1,4 +1,4 @@
-"""y = x"""
+"""Implement the mixer that mixes nothing: `y = x`."""
 
 from torch import Tensor
 
@@ -14,7 +14,7 @@ class Identity(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
     """
 

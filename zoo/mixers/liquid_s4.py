@@ -1,4 +1,6 @@
-"""Liquid-S4 (Hasani et al., `raminmh/liquid-s4`): a state-space model whose input also scales its state. Per channel:
+"""Implement Liquid-S4 (Hasani et al., `raminmh/liquid-s4`), a state-space model whose input also scales its state.
+
+Per channel:
 
     s_t = (Ā + B̄ u_t) s_{t−1} + B̄ u_t
 
@@ -38,10 +40,10 @@ class LiquidS4(ModalMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         state_size: The state per channel. Each complex mode counts as two.
-        degree: The most inputs in a product. With 1 there are none, as in S4D.
+        degree: The largest number of inputs in one product. With 1 there are no products, as in S4D.
         short_conv: The taps of a short depthwise convolution, or 0 for none.
         filter_stretch: Stretch the filters over this many times the length, to carry trained weights to that length.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.

@@ -1,4 +1,4 @@
-"""The Monarch Mixer's sequence layer, as released in M2-BERT (Fu et al., arXiv 2310.12109).
+"""Implement the Monarch Mixer's sequence layer, as released in M2-BERT (Fu et al., arXiv 2310.12109).
 
     x₁, x₂, v = short_conv(in_proj(x))
     y = out_proj(x₂ ⊙ Conv₁(x₁ ⊙ v) + Conv₂(x)),    Conv(z) = k ∗ z + β ⊙ z
@@ -28,7 +28,7 @@ class M2(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         residual: Add a second, ungated long convolution beside the main one.
         short_conv: The taps of the short depthwise convolution.

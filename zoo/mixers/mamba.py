@@ -1,4 +1,4 @@
-"""Mamba (Gu and Dao, arXiv 2312.00752). Per channel of the inner width E:
+"""Implement Mamba (Gu and Dao, arXiv 2312.00752). Per channel of the inner width E:
 
     u, z = in_proj(x)
     u = SiLU(conv1d(u))
@@ -34,16 +34,19 @@ from zoo.ops.mamba.api import selective_scan
 from zoo.ops.precision import upcast
 from zoo.utils.errors import check_positive
 
-MIMETIC_DECAY = 0.01  # on the authors' A
+MIMETIC_DECAY = 0.01  # the factor on the authors' initial A
 
 
 def initial_steps(like: Tensor) -> Tensor:
-    """A log-uniform Δ for each entry of `like`."""
+    """Draw a log-uniform Δ from 0.001 to 0.1 for each entry of `like`."""
     return upcast(torch.empty_like(like)).uniform_(math.log(1e-3), math.log(1e-1)).exp()
 
 
 class StepProjection(nn.Linear):
-    """Mamba's `dt_proj`. Once `reset_steps` has set its bias, every reset does, whatever the order of modules."""
+    """This is Mamba's `dt_proj`, whose bias sets the initial Δ.
+
+    Once `reset_steps` has set the bias, every reset sets it again, in whatever order the modules are reset.
+    """
 
     _has_steps = False
 
@@ -67,7 +70,7 @@ class UnitStepProjection(StepProjection):
 
 
 class TiedProjection(nn.Linear):
-    """An `x_proj` whose `B` and `C` start equal."""
+    """This `x_proj` starts with equal weights for `B` and `C`."""
 
     def __init__(self, inner: int, rank: int, state_size: int) -> None:
         self.state_size = state_size
@@ -85,10 +88,10 @@ class Mamba(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         state_size: The state per inner channel, N in the paper.
-        expand: The inner width over `dim`.
+        expand: The inner width, as a multiple of `dim`.
         short_conv: The taps of the short depthwise convolution.
         mimetic: Start as a linear attention, which learns recall far sooner. False is the authors' initialisation.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
@@ -132,7 +135,7 @@ class Mamba(StructuredMixer):
         self.D.fill_(1)
 
     def _streams(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> tuple[Tensor, ...]:
-        """u, Δ before its softplus, A, B, C and z."""
+        """Return the scan's inputs: u, Δ before its softplus, A, B, C and z."""
         u, z = project(self.in_proj, x, self.backend).chunk(2, dim=-1)  # (B, L, E)
         u = self.conv1d(u, mask, self.backend, chunk=chunk, silu=True)
         low_rank_delta, B, C = project(self.x_proj, u, self.backend).split_with_sizes(self.widths, 2)

@@ -1,4 +1,4 @@
-"""Mamba-2 (Dao and Gu, arXiv 2405.21060): linear attention with one decay per head. Per head:
+"""Implement Mamba-2 (Dao and Gu, arXiv 2405.21060), which is linear attention with one decay per head. Per head:
 
     z, uBC, δ = in_proj(x)
     u, B, C = SiLU(conv1d(uBC)),    Δ = softplus(δ + dt_bias),    A = −exp(A_log)
@@ -29,7 +29,7 @@ NORM_EPS = 1e-5
 
 
 class GroupedRMSNorm(nn.RMSNorm):
-    """An RMSNorm of each group of channels, with a weight for every channel."""
+    """Apply an RMSNorm to each group of channels, with a weight for every channel."""
 
     def __init__(self, dim: int, groups: int) -> None:
         super().__init__(dim, eps=NORM_EPS)
@@ -48,12 +48,12 @@ class Mamba2(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         heads: The number of heads, which must divide the inner width.
-        groups: The heads of a group share B, C and the norm.
+        groups: The number of groups of heads. The heads of a group share B, C and the norm.
         state_size: The state per inner channel, N in the paper.
-        expand: The inner width over `dim`.
+        expand: The inner width, as a multiple of `dim`.
         short_conv: The taps of the short depthwise convolution.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
@@ -112,7 +112,7 @@ class Mamba2(StructuredMixer):
         return Realization({"main": (op, values)}, lambda mixed: self._read_out(mixed["main"], z))
 
     def _by_head(self, features: Tensor) -> Tensor:
-        """(B, L, groups · N) -> (B, H or 1, L, N)"""
+        """Give each head the features of its group: (B, L, groups · N) -> (B, H or 1, L, N)."""
         features = features.unflatten(2, (self.groups, -1)).transpose(1, 2)
         return features if self.groups == 1 else features.repeat_interleave(self.heads // self.groups, dim=1)
 

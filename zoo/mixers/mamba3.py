@@ -1,4 +1,4 @@
-"""Mamba-3 (`state-spaces/mamba`), in its form with one input and one output. Per head:
+"""Implement Mamba-3 (`state-spaces/mamba`), in its form with one input and one output. Per head:
 
     z, u, B, C, δ, a, l, θ = in_proj(x)
     Δ = softplus(δ + dt_bias),    α = exp(−Δ softplus(a)),    λ = sigmoid(l)
@@ -42,11 +42,11 @@ class Mamba3(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         heads: The number of heads, which must divide the inner width.
-        state_size: The state per inner channel, at least 4. Half of it turns.
-        expand: The inner width over `dim`.
+        state_size: The state per inner channel, at least 4. Half of its entries are rotated.
+        expand: The inner width, as a multiple of `dim`.
         short_conv: The taps of a short depthwise convolution, or 0 for none, as its authors have it.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
@@ -67,7 +67,9 @@ class Mamba3(StructuredMixer):
         check_positive(heads=heads, expand=expand)
         check_divides("heads", heads, "expand × dim", inner := expand * dim)
         if state_size < 4:
-            raise InputError(f"state_size must be at least 4, as half of it turns in pairs; got {state_size}.")
+            raise InputError(
+                f"state_size must be at least 4, as half of the state is rotated in pairs; got {state_size}."
+            )
         self.heads, self.state_size, self.angles = heads, state_size, state_size // 4
         self.widths = [inner, state_size, state_size]  # u, B, C
         self.state_beside_operators = inner + heads * (state_size + self.angles)  # the last value, key and angles
@@ -139,7 +141,7 @@ class Mamba3(StructuredMixer):
 
 
 def _turn_pairs(features: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Turn entries 2n and 2n + 1 by angle n. Entries beyond the angles stay."""
+    """Rotate entries 2n and 2n + 1 by angle n. Entries beyond the angles stay as they are."""
     turning, still = features.split([2 * cos.shape[-1], features.shape[-1] - 2 * cos.shape[-1]], dim=-1)
     even, odd = turning.unflatten(-1, (-1, 2)).unbind(-1)
     return torch.cat([even * cos - odd * sin, even * sin + odd * cos, still], dim=-1)  # q · k ignores the order

@@ -1,4 +1,4 @@
-"""The regulariser `‖A − I‖` (Parnichkun et al., arXiv 2504.19561), which keeps a recurrence from forgetting."""
+"""Compute the regulariser `‖A − I‖` (Parnichkun et al., arXiv 2504.19561), which keeps a recurrence from forgetting."""
 
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from zoo.utils.errors import InputError
 
 
 class DecayPenalty:
-    """Watches a model's layers that have `realize`. A call gives the penalty of the last forward pass.
+    """A DecayPenalty watches a model's layers that have `realize`. Call it for the penalty of the last forward pass.
 
         penalty = DecayPenalty(model)
         loss = criterion(model(x), y) + 0.1 * penalty()
@@ -63,8 +63,8 @@ class DecayPenalty:
 
 
 def _distance(op: object) -> Tensor | None:
-    """None unless the operator has a transition that is learned."""
-    if isinstance(op, Modal) and op.rates.requires_grad:  # of the moduli: turning forgets nothing
+    """Return the mean `‖A − I‖` of an operator, or None unless its transition is learned."""
+    if isinstance(op, Modal) and op.rates.requires_grad:  # only the moduli count: a rotation forgets nothing
         return 2**0.5 * torch.linalg.vector_norm(op.rates[..., 0].expm1(), dim=-1).mean()
     if not isinstance(op, StateSpace):
         return None

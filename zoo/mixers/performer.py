@@ -1,4 +1,4 @@
-"""Performer (Choromanski et al., arXiv 2009.14794): softmax attention, estimated by positive random features.
+"""Implement Performer (Choromanski et al., arXiv 2009.14794): softmax attention estimated by positive random features.
 
     q, k, v = short_conv(in_proj(x))
     φ(z) = exp(Ω z' − |z'|² / 2),    z' = z / P^¼
@@ -37,12 +37,13 @@ class Performer(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         heads: The number of heads, which must divide `dim`.
         state_size: The random features of a head, which are the state per channel.
         short_conv: The taps of a short depthwise convolution, or 0 for none.
-        feature_floor: Added to each feature of a key. It departs from the formula: long keys then all look alike.
+        feature_floor: A constant added to each feature of a key. Above 0 it departs from the formula, and keys with a
+            large norm all look alike.
         backend: How the ops run. `auto` takes the fastest way, and `zoo list` shows the others.
     """
 
@@ -83,7 +84,7 @@ class Performer(StructuredMixer):
         op, _ = self._recurrence(q, k, mask, None)
         op.query = _normalised(
             op.query, scan(op, values[..., -1:], None, self.backend)[0]
-        )  # by 1, but for the gradient
+        )  # the divisor is 1, but it carries a gradient
         return Realization({"main": (op, values)}, lambda mixed: self._read_out(mixed["main"]))
 
     def _forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
@@ -97,7 +98,7 @@ class Performer(StructuredMixer):
         return self._read_out(sums)
 
     def _streams(self, x: Tensor, mask: Tensor | None, chunk: Chunk | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys, and values with a last channel of ones, each (B, H, L, ·)."""
+        """Return the queries, the keys, and the values with a last channel of ones, each (B, H, L, ·)."""
         streams = project(self.in_proj, x, self.backend)
         if self.short_conv is not None:
             streams = self.short_conv(streams, mask, self.backend, chunk=chunk)
@@ -107,7 +108,10 @@ class Performer(StructuredMixer):
     def _recurrence(
         self, q: Tensor, k: Tensor, mask: Tensor | None, before: Tensor | None
     ) -> tuple[Recurrence, Tensor]:
-        """The operator, and the log of each feature's sum over all keys, (B, H, 1, N). `before` is that so far."""
+        """Return the operator, and the log of each feature's sum over all keys, (B, H, 1, N).
+
+        `before` is that log sum over the earlier chunks.
+        """
         with no_autocast(q.device):
             q, k = (upcast(z) * z.shape[-1] ** -0.25 for z in (q, k))
             directions = self.directions.to(q.dtype).T

@@ -1,4 +1,4 @@
-"""Masks and decoding for a mixer that defines only `realize`.
+"""Give masks and decoding to a mixer that defines only `realize`.
 
 Both are fast if its features at a position depend on that position alone. A trial on a copy of the mixer finds out.
 """
@@ -51,7 +51,7 @@ def _check(realization: Any, x: Tensor, name: str) -> None:
             raise InputError(f"The branch {branch!r} of {name} must be (operator, values), as in (ess.Dense(T), v).")
         if values.ndim != 4 or values.shape[::2] != x.shape[:2] or op.groups not in (1, values.shape[1]):
             wanted = f"(batch, groups, length, channels), here ({len(x)}, groups, {x.shape[1]}, channels)"
-            order = f"The operator's tensors have the same order, and give it {op.groups} groups."
+            order = f"The operator's tensors are read with their axes in that order too, so it has {op.groups} groups."
             raise InputError(f"The values of {branch!r} in {name} must be {wanted}, not {tuple(values.shape)}. {order}")
         if op.length != x.shape[1]:
             fix = "Its tensors are (batch, groups, length, ...), and ess.Convolution takes length=."

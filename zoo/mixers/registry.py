@@ -1,4 +1,4 @@
-"""Mixers by name."""
+"""Register, list and build mixers by name."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,5 +20,5 @@ def create_mixer(name: str, /, **options: Any) -> Mixer:
 
 
 def list_mixers() -> list[str]:
-    """The registered names, sorted."""
+    """Return the names of the registered mixers, sorted."""
     return MIXERS.names()

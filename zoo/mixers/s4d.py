@@ -1,4 +1,4 @@
-"""S4D (Gu et al., arXiv 2206.11893): a diagonal state-space model, applied as a convolution. Per channel:
+"""Implement S4D (Gu et al., arXiv 2206.11893), a diagonal state-space model, applied as a convolution. Per channel:
 
     h[n] = 2 Re Σ_m C_m (e^{Δλ_m} − 1) / λ_m · e^{Δλ_m n},    from λ_m = −½ + iπm
     y = GLU(out_proj(GELU(h ∗ u + D ⊙ u))),    u = short_conv(x)
@@ -27,7 +27,7 @@ from zoo.utils.errors import InputError, check_positive
 
 
 class ModalMixer(StructuredMixer, FullPrecision):
-    """What S4D and Liquid-S4 share: the modes λ and the step Δ of each channel, and the layers around them."""
+    """This base of S4D and Liquid-S4 holds the modes λ and the step Δ of each channel, and the layers around them."""
 
     C: nn.Parameter
     D: nn.Parameter
@@ -88,7 +88,7 @@ class S4D(ModalMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: Whether a position sees only itself and the past. An encoder wants False.
         state_size: The state per channel. Each complex mode counts as two.
         short_conv: The taps of a short depthwise convolution, or 0 for none.

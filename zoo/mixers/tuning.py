@@ -66,7 +66,10 @@ def _in_each_direction(layer: Layer) -> Iterator[Mixer]:
 def tune(
     layers: Sequence[Layer], device: torch.device, *, again: bool = False, call: Callable[..., Entries] = call_layer
 ) -> Iterator[tuple[Layer, Entries | str]]:
-    """Each layer with its entries, or with why it did not run. Entries are saved as they come."""
+    """Yield each layer with its tuning entries, or with the reason why it did not run.
+
+    Entries are saved as they come.
+    """
     started, worker = time.time(), _Worker(device)
     try:
         for layer in layers:
@@ -82,7 +85,7 @@ def tune(
 
 
 class _Worker:
-    """A process that is replaced after any failure, since a GPU fault poisons its context."""
+    """A _Worker runs calls in a process that is replaced after any failure, since a GPU fault poisons its context."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

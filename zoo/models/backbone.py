@@ -1,4 +1,4 @@
-"""A stack of blocks."""
+"""Stack blocks into a backbone."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -20,30 +20,30 @@ MixerSpec = str | Mapping[str, Any]
 
 
 class BackboneCache(NamedTuple):
-    """What a backbone's `step` returns as its state."""
+    """A BackboneCache is the state that a backbone's `step` returns, with an entry for each block."""
 
     blocks: tuple[Any, ...]
 
     def reorder(self, indices: Tensor) -> "BackboneCache":
-        """The state of these samples, which may repeat, as in a beam search."""
+        """Return the state of these samples, which may repeat, as in a beam search."""
         return select_samples(self, indices)
 
     def detach(self) -> "BackboneCache":
-        """The same state without its autograd history."""
+        """Return the same state without its autograd history."""
         return detached(self)
 
 
 class Backbone(nn.Module):
-    """Blocks and a final norm, (B, L, D) -> (B, L, D).
+    """A Backbone applies a stack of blocks and a final norm, (B, L, D) -> (B, L, D).
 
     Args:
         mixer: A registered name, or a mapping with a `name` and options. A list of those makes a hybrid, which repeats
             the list up to `depth`.
         dim: The width of the model.
         depth: The number of blocks. None is the length of a hybrid's list, and at least 2.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
         causal: The direction of every mixer. None leaves each its default, which for most is causal.
-        **block_options: Those of `Block`.
+        **block_options: The options of `Block`, which every block gets.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Backbone(nn.Module):
         return self.run_blocks(x, mask, lambda index, block, x: block(x, mask, seq_idx=seq_idx))
 
     def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, BackboneCache]:
-        """The output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""
+        """Return the output for the next chunk of a sequence, (B, n, D), and a new state. The first state is None."""
         if state is not None and (not isinstance(state, BackboneCache) or len(state.blocks) != len(self.blocks)):
             raise InputError("state must be None, or what this backbone's step last returned.")
         mask = as_bool_mask(x, mask)

@@ -1,4 +1,4 @@
-"""The residual block that every mixer sits in."""
+"""Define the residual block that every mixer sits in."""
 
 from functools import partial
 from typing import Any, Literal
@@ -22,12 +22,12 @@ NORM_EPS = 1e-5
 
 
 class Block(nn.Module):
-    """A pre-norm residual block: `x + mixer(norm(x))`, then `x + mlp(norm(x))`.
+    """A Block is pre-norm and residual: it computes `x + mixer(norm(x))`, and then `x + mlp(norm(x))`.
 
     Args:
         mixer: The sequence mixer.
         mlp: The channel mixer. `gated_block_diagonal` is that of M2-BERT and Orchid-BERT.
-        mlp_ratio: The MLP's hidden width over `dim`.
+        mlp_ratio: The MLP's hidden width, as a multiple of `dim`.
         mlp_blocks: The blocks of a block-diagonal MLP.
         mlp_activation: GELU, or its approximation by tanh, which HyenaDNA has.
         norm: LayerNorm, or RMSNorm as in Mamba.
@@ -108,7 +108,7 @@ class Block(nn.Module):
     def step(self, x: Tensor, state: Any = None, mask: Tensor | None = None) -> tuple[Tensor, Any]:
         """Return the output for the next chunk and a new state, as the mixer's `step` does."""
         slot = Slot(state)
-        if type(self).forward is not Block.forward:  # a subclass's own would not pass the slot on
+        if type(self).forward is not Block.forward:  # a subclass's own `forward` would not pass the slot on
             return self._decode(x, as_bool_mask(x, mask), slot), slot.state
         return self(x, mask, slot=slot), slot.state
 

@@ -1,4 +1,4 @@
-"""The hash by which a model's weights are known."""
+"""Hash a model's weights, to identify them."""
 
 import hashlib
 

@@ -1,4 +1,4 @@
-"""From tokens, images, series and waveforms to sequences, (B, L, D)."""
+"""Encode tokens, images, series and waveforms as sequences, (B, L, D)."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class ZeroEmbedding(nn.Embedding):
 
 
 class TextEncoder(nn.Module):
-    """An embedding of each of (B, L) tokens, plus those of the hashed n-grams that end there, as in fastText.
+    """Embed each of (B, L) tokens, and add the embeddings of the hashed n-grams that end there, as in fastText.
 
     In training, a share `dropout` of the tokens is replaced by a mask token, whose number is `vocab`.
     """
@@ -51,9 +51,9 @@ class TextEncoder(nn.Module):
 
 
 class PatchEncoder(nn.Module):
-    """Square patches in reading order, with or without learned positions.
+    """Embed an image's square patches in reading order, with or without learned positions.
 
-    Takes (B, 3, size, size) images: uint8, or floats from 0 to 1.
+    The images are (B, 3, size, size): uint8, or floats from 0 to 1.
     """
 
     def __init__(self, dim: int, size: int, patch: int, positions: bool = True) -> None:
@@ -81,7 +81,10 @@ class PatchEncoder(nn.Module):
 
 
 class SeriesEncoder(nn.Module):
-    """A token for each step of (B, L, channels) scaled values. NaN is a missing value, which the model is told of."""
+    """Make a token of each step of (B, L, channels) scaled values.
+
+    NaN is a missing value, which the model gets as a zero and a flag.
+    """
 
     def __init__(self, dim: int, channels: int) -> None:
         super().__init__()
@@ -92,7 +95,7 @@ class SeriesEncoder(nn.Module):
 
 
 class WaveEncoder(nn.Module):
-    """One token for every `stride` samples of (B, samples) waveforms: int16, or floats from -1 to 1.
+    """Make a token of every `stride` samples of (B, samples) waveforms: int16, or floats from -1 to 1.
 
     At stride 1 a token is a raw sample. Otherwise it holds the log energies of a learned strided
     convolution, whose filters come in pairs and start as a mel-spaced filterbank.
@@ -111,7 +114,7 @@ class WaveEncoder(nn.Module):
             self.filters.copy_(_filterbank(self.bands, self.filters.shape[1], self.sample_rate))
 
     def forward(self, waves: Tensor, mask: Tensor | None = None) -> Tensor:
-        """`mask` is over tokens."""
+        """Normalise each waveform's loudness, and return its tokens. `mask` has an entry per token, not per sample."""
         if waves.ndim != 2:
             raise InputError(f"Waveforms must be (batch, samples), not {tuple(waves.shape)}.")
         waves = waves.float() / (1 if waves.is_floating_point() else 2**15)
@@ -138,7 +141,7 @@ class WaveEncoder(nn.Module):
 
 
 def _filterbank(bands: int, taps: int, sample_rate: int) -> Tensor:
-    """Gabor filters, (2 · bands, taps): the cosines, then the sines. Each is as wide as its band."""
+    """Return Gabor filters, (2 · bands, taps): the cosines, then the sines. Each is as wide as its band."""
     mels = torch.linspace(0, math.log1p(sample_rate / 2 / 700), bands + 2)
     edges = 700 * mels.expm1() * (2 * math.pi / sample_rate)  # radians per sample
     centres, widths = edges[1:-1, None], (edges[2:] - edges[:-2])[:, None] / 4

@@ -1,4 +1,4 @@
-"""From sequences, (B, L, D), to outputs. A mask is (B, L), and True on real tokens."""
+"""Turn sequences, (B, L, D), into outputs. A mask is (B, L), and True on real tokens."""
 
 import torch
 from torch import Tensor, nn
@@ -16,21 +16,21 @@ def mean_over_positions(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 class MeanPool(nn.Module):
-    """The mean over real positions."""
+    """Average the real positions of each sequence."""
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return mean_over_positions(x, mask)
 
 
 class MeanHead(nn.Linear):
-    """A linear layer on the mean over real positions."""
+    """Apply a linear layer to the mean over real positions."""
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return super().forward(mean_over_positions(x, mask))
 
 
 class LastHead(nn.Linear):
-    """A linear layer on the last real position."""
+    """Apply a linear layer to the last real position."""
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         if mask is None:
@@ -39,7 +39,7 @@ class LastHead(nn.Linear):
 
 
 class RebuildingHead(nn.Module):
-    """Logits for every position, from the last position's output and a fixed code of the position."""
+    """Predict logits for every position, from the last position's output and a fixed code of the position."""
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__()

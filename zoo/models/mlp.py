@@ -1,4 +1,4 @@
-"""Channel mixers."""
+"""Provide the MLPs that mix channels in a block."""
 
 from functools import partial
 from typing import Literal
@@ -16,7 +16,7 @@ Activation = Literal["gelu", "gelu_tanh"]
 
 
 class MLP(nn.Module):
-    """`down(GELU(up(x)))`, or `down(GELU(a) ⊙ b)` with `a, b = up(x)` when gated."""
+    """Compute `down(GELU(up(x)))`, or `down(GELU(a) ⊙ b)` with `a, b = up(x)` when gated."""
 
     def __init__(self, dim: int, kind: MLPKind, ratio: float, blocks: int, activation: Activation = "gelu") -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class MLP(nn.Module):
 
 
 class BlockDiagonal(nn.Module):
-    """A linear layer in which each block of channels meets only itself, as in M2."""
+    """This linear layer mixes channels only within each block, as in M2."""
 
     def __init__(self, in_features: int, out_features: int, *, blocks: int) -> None:
         super().__init__()

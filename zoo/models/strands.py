@@ -1,4 +1,4 @@
-"""Reading DNA on both strands, so that a sequence and its reverse complement get the same prediction."""
+"""Read DNA on both strands, so that a sequence and its reverse complement get the same prediction."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ Compute = Callable[[Tensor, Tensor | None], Tensor]  # from tokens and their mas
 
 
 class BothStrands(nn.Module):
-    """Averages a model's outputs over the two strands. In training, each example takes one of them at random.
+    """Average a model's outputs over the two strands. In training, each example takes one of them at random.
 
     That is the post-hoc conjoining of Zhou, Shrikumar and Kundaje (2022), which trains at the cost of one strand.
 

@@ -1,4 +1,4 @@
-"""What replacing attention shares between torch's layers and those of transformers."""
+"""Provide the helpers for replacing attention that torch's layers and those of transformers share."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ Change = tuple[nn.Module, str, nn.Module]  # a parent, its attribute, and the ne
 
 
 class Family(NamedTuple):
-    """Where a layer of transformers keeps its self-attention. Each is a path from that layer."""
+    """A Family says where a layer of transformers keeps its self-attention. Each field is a path from that layer."""
 
     attention: str
     inputs: tuple[str, ...]  # the projections to queries, keys and values, or one to all three

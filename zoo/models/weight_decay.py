@@ -1,4 +1,4 @@
-"""Which of a model's parameters decay."""
+"""Decide which of a model's parameters get weight decay."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How many tokens a language model reads once a text has outgrown the length that it was trained on."""
+"""Decide how many tokens a language model reads once a text has outgrown the length that it was trained on."""
 
 
 def tokens_to_read(length: int, window: int) -> int:
@@ -14,5 +14,5 @@ def tokens_to_read(length: int, window: int) -> int:
 
 
 def first_to_read(length: int, window: int) -> int:
-    """Return the position of the first of those tokens. A state serves for as long as that stays the same."""
+    """Return the position of the first token that is read. A state stays valid for as long as that stays the same."""
     return length - tokens_to_read(length, window)

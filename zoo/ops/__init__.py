@@ -1,4 +1,7 @@
-"""Tensor functions. Each op has a folder, with its plain `reference` beside its fast forms."""
+"""Provide the tensor functions that mixers run on.
+
+Each op has a folder, with its plain `reference` beside its fast forms.
+"""
 
 from zoo.ops.delta.api import delta_rule
 from zoo.ops.fftconv.api import fft_conv, spectral_filter

@@ -1,4 +1,4 @@
-"""The first-order recurrence `s_t = decay_t ⊙ s_{t-1} + x_t` along the first axis, under both scans."""
+"""Solve the first-order recurrence `s_t = decay_t ⊙ s_{t-1} + x_t` along the first axis, for the scans to build on."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def carry_(x: Tensor, decay: Tensor, *, reverse: bool = False) -> Tensor:
             target.addcmul_(factor, source)
         return x
 
-    # Side by side: fold each step into its neighbour, solve that half, and fill in the rest.
+    # A parallel scan: fold each step into its neighbour, solve that half, and fill in the rest.
     def spread(first_source: int) -> None:
         first_link = (first_source + reverse) % 2
         earlier, later = x[first_link:-1:2], x[first_link + 1 :: 2]
@@ -35,7 +35,7 @@ def carry_(x: Tensor, decay: Tensor, *, reverse: bool = False) -> Tensor:
 
 
 def carry(x: Tensor, decay: Tensor) -> Tensor:
-    """The differentiable form of `carry_`."""
+    """Return the states that `carry_` computes, in a new tensor and with gradients."""
     return _Carry.apply(x, decay, False)
 
 

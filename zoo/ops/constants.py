@@ -1,4 +1,4 @@
-"""Constant tensors that are built once and kept on a device."""
+"""Build constant tensors once, and keep them on their device."""
 
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor

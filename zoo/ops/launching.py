@@ -1,4 +1,4 @@
-"""What the launchers of all kernels share."""
+"""Provide the helpers that the launchers of all kernels share."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ from torch import Tensor
 
 
 class Rows(NamedTuple):
-    """(B, L, C) as a kernel sees it: B · L contiguous rows that lie `stride` apart. `data` may be absent."""
+    """Rows describes (B, L, C) to a kernel, as B · L contiguous rows that lie `stride` apart. `data` may be None."""
 
     data: Tensor | None
     stride: int
 
 
 def rows(tensor: Tensor | None) -> Rows:
-    """A slice of channels is taken as it lies, and any other layout is copied."""
+    """Describe a (B, L, C) tensor as `Rows`. A slice of channels is used in place, and any other layout is copied."""
     if tensor is None:
         return Rows(None, 0)
     tensor = tensor.resolve_neg()

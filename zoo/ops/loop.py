@@ -1,4 +1,4 @@
-"""The loop of a recurrence: in Python, or as one `Scan` of any length in an export to ONNX."""
+"""Run the loop of a recurrence: in Python, or as one `Scan` of any length in an export to ONNX."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,4 +1,4 @@
-"""Dtypes. Activations may have half precision; sums and filters keep at least float32."""
+"""Choose dtypes. Activations may have half precision; sums and filters keep at least float32."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
@@ -12,7 +12,7 @@ def common_dtype(*tensors: Tensor | None) -> torch.dtype:
 
 
 def working_dtype(*tensors: Tensor | None) -> torch.dtype:
-    """float64 if any tensor has double precision, else float32."""
+    """Return float64 if any tensor has double precision, and else float32."""
     double = common_dtype(*tensors) in (torch.float64, torch.complex128)
     return torch.float64 if double else torch.float32
 

@@ -1,4 +1,4 @@
-"""Checks of the tensors that users pass to an op."""
+"""Check the tensors that users pass to an op."""
 
 from collections.abc import Sequence
 

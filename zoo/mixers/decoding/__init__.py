@@ -1,4 +1,4 @@
-"""Applying a causal mixer to the next chunk of a sequence, given what the chunks before it left behind.
+"""Apply a causal mixer to the next chunk of a sequence, given the state that the chunks before it left.
 
     structure      what is carried                  cost of a token
     recurrence     the state                        constant

@@ -1,4 +1,4 @@
-"""A causal convolution whose inputs come one by one, in O(log² L) a token (Oncescu et al., arXiv 2410.12982).
+"""Convolve causally as the inputs come one by one, in O(log² L) a token (Oncescu et al., arXiv 2410.12982).
 
 A prompt is one convolution, which runs on past its end and so finds what it owes to later outputs. Positions then count
 from there, in blocks. Within a block, each input is added to its later outputs directly. After t inputs, let n
@@ -20,7 +20,7 @@ BLOCK = 32
 
 
 class Filter(Derived):
-    """Taps, (B or 1, G, lags), which serve as many positions as they have lags."""
+    """A Filter holds taps, (B or 1, G, lags), which serve as many positions as they have lags."""
 
     def __init__(self, taps: Tensor) -> None:
         self.taps, self.near = taps, _by_position(taps[..., :BLOCK])
@@ -39,7 +39,10 @@ class Online(NamedTuple):
 
 
 def convolve(z: Tensor, taps: Tensor, state: Online | None, backend: Any) -> tuple[Tensor, Online]:
-    """Return the outputs for the next inputs `z`, (B, G, n), and the new state. Other `taps` start it anew."""
+    """Return the outputs for the next inputs `z`, (B, G, n), and the new state.
+
+    If `taps` is not the tensor of the last call, all inputs so far are convolved again.
+    """
     state = Online() if state is None else state
     start, count = state.position, z.shape[2]
     if state.filter is None or state.filter.taps is not taps or count > BLOCK or start + count > taps.shape[2]:

@@ -1,4 +1,4 @@
-"""Tensors that grow along their third axis, without a copy for each token, and yet stay values."""
+"""Grow tensors along their third axis, without a copy for each token and without changing an earlier state."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,10 @@ MIN_ROOM, MAX_RECENT = 256, 32
 
 
 class Room(Derived):
-    """A buffer that starts with a tensor, and has room after it. Only the first state that goes on from it gets it."""
+    """A Room holds a buffer that starts with a tensor and has spare space after it.
+
+    Only the first state that continues from that tensor gets the buffer.
+    """
 
     def __init__(self, buffer: Tensor) -> None:
         self._free = [buffer]
@@ -49,7 +52,10 @@ def from_position(first: int, whole: Tensor, room: Room | None) -> tuple[Tensor,
 
 
 class History(NamedTuple):
-    """Every position of a signal so far, (B, G, ·). The latest chunks wait in `recent`, which costs a token no op."""
+    """A History holds every position of a signal so far, (B, G, ·).
+
+    The latest chunks wait in `recent`, so that adding a token costs no tensor op.
+    """
 
     past: Tensor | None = None
     room: Room | None = None

@@ -1,4 +1,7 @@
-"""The next chunk of a recurrence. A single token with a small state takes a few torch ops, and all else the scan."""
+"""Advance a recurrence by one chunk.
+
+A single token with a small state takes a few torch ops, and anything else takes the scan.
+"""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,7 @@
-"""What a mixer carries from one chunk to the next. A state is a value: a step never changes the one it was given."""
+"""Define the state that a mixer carries from one chunk to the next.
+
+A step never changes the state that it was given.
+"""
 
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -14,7 +17,7 @@ MIN_SPARE_LAGS = 512
 
 
 class Derived:
-    """A part of a state that only saves work. A step makes it again where it finds None."""
+    """A Derived is a part of a state that only saves work. A step computes it again where it finds None."""
 
     def for_samples(self, indices: Tensor) -> "Derived | None":
         return self
@@ -25,13 +28,13 @@ class Derived:
 
 
 class Constants(Derived):
-    """What a mixer computes from its weights alone, such as its filters, and what tells whether those have changed.
+    """Constants caches what a mixer computes from its weights alone, such as filters, and detects changed weights.
 
     It lives in the state and not on the module, so each sequence starts from the weights as they are then.
     """
 
     def __init__(self, mixer: nn.Module) -> None:
-        self._owner = mixer._parameters  # it tells the mixer from a copy
+        self._owner = mixer._parameters  # its identity distinguishes the mixer from a copy
         self._weights = [module._parameters for module in mixer.modules() if module._parameters]
         self._steps = _optimizer_steps()
         self._stamp = self._current_stamp()
@@ -69,7 +72,7 @@ def _optimizer_steps() -> list[int]:
 
 
 class Cache(NamedTuple):
-    """What a mixer's `step` returns as its state. Every tensor in it has the batch as its first axis."""
+    """A Cache is the state that a mixer's `step` returns. Every tensor in it has the batch as its first axis."""
 
     mixer_type: str  # a description and not the instance, so that a copy of the mixer can go on from it
     position: int
@@ -87,14 +90,17 @@ class Cache(NamedTuple):
 
 
 class Slot:
-    """A state that goes through a module's call, which replaces it. Hooks then see the output that they expect."""
+    """A Slot carries a state through a module's call, which replaces `state`.
+
+    Hooks then see the output that they expect.
+    """
 
     def __init__(self, state: Any) -> None:
         self.state = state
 
 
 class Chunk:
-    """One step of one mixer: where it starts, what the last step left, and what this one leaves."""
+    """A Chunk holds one step of one mixer: where it starts, the state `before` it, and the state `after` it."""
 
     def __init__(self, start: int, before: dict[Hashable, Any], constants: Constants, is_fresh: bool) -> None:
         self.start, self.before, self.constants = start, before, constants

@@ -1,4 +1,4 @@
-"""From an operator to the way in which its structure is decoded."""
+"""Decode each operator in the way that suits its structure."""
 
 from typing import Any
 
@@ -39,11 +39,16 @@ def advance(op: Operator, values: Tensor, state: Any, chunk: Chunk, backend: Bac
         return values, handed_on
     if isinstance(op, Identity):
         return values, None
-    raise NotImplementedError(f"A {type(op).__name__} operator has nothing to carry. Use Mixer.step for its mixer.")
+    raise NotImplementedError(
+        f"A {type(op).__name__} operator has no state to carry between chunks. Decode its mixer with Mixer.step."
+    )
 
 
 def _advance_attention(op: Softmax, values: Tensor, state: Any, backend: BackendName) -> tuple[Tensor, Any]:
-    """The state is the keys and the values, each with its room to grow, and their mask."""
+    """Attend from a chunk to the cached keys and its own, and return the output and the new state.
+
+    The state is the keys and the values, each with its room to grow, and their mask.
+    """
     old_keys, old_values, mask = state or ((None, None), (None, None), None)
     keys, all_values = extend(old_keys[0], old_keys[1], op.key), extend(old_values[0], old_values[1], values)
     length = keys[0].shape[2]

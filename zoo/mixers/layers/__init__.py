@@ -1,1 +1,1 @@
-"""The parts that several mixers share."""
+"""Provide the parts that several mixers share."""

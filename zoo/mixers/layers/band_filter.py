@@ -1,4 +1,4 @@
-"""A long filter for raw waveforms, which is our own: an implicit filter is too smooth to tell pitches apart.
+"""Build a long filter for raw waveforms. It is our own: an implicit filter is too smooth to tell pitches apart.
 
     h[n] = g w (1 + w n) exp(−w n) cos(ω (n + ½))
 
@@ -42,7 +42,7 @@ class BandFilter(FullPrecision):
         self.gain[bands:] = 0.5  # at ω = 0, both sides of the band add up
 
     def forward(self, length: int, backend: str = "auto") -> Tensor:
-        """The taps, (D, L), in at least float32."""
+        """Return the taps, (D, L), in at least float32."""
         dtype = working_dtype(self.gain)
         n = torch.arange(length, dtype=dtype, device=self.gain.device)[:, None] / self.stretch
         width, frequency = self.log_width.to(dtype).exp(), self.log_frequency.to(dtype).exp()

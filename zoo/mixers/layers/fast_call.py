@@ -1,4 +1,4 @@
-"""Calling torch's own modules on our CPU kernels.
+"""Run torch's own linear layers and norms on our CPU kernels.
 
 A projection stays a plain `nn.Linear` and goes through its own call, so hooks, LoRA, pruning and quantisation find what
 they expect. Only the function that it calls is replaced.

@@ -1,4 +1,4 @@
-"""Weights that set frequencies, and so stay in float32 when a model is cast to half precision."""
+"""Keep the weights that set frequencies in float32 when a model is cast to half precision."""
 
 from collections.abc import Callable, Iterable
 from typing import Self
@@ -10,7 +10,7 @@ HALF = (torch.float16, torch.bfloat16)
 
 
 class FullPrecision(nn.Module):
-    """A module whose `_full_precision_parameters` follow `.to()` to any device, but not to half precision."""
+    """This module's `_full_precision_parameters` follow `.to()` to any device, but not to half precision."""
 
     def _full_precision_parameters(self) -> Iterable[nn.Parameter]:
         return self.parameters()
@@ -28,5 +28,5 @@ class FullPrecision(nn.Module):
 
 
 def full_precision_dtype() -> torch.dtype:
-    """Torch's default dtype, or float32 if that is narrower."""
+    """Return torch's default dtype, or float32 if the default is narrower."""
     return torch.promote_types(torch.get_default_dtype(), torch.float32)

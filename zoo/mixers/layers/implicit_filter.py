@@ -1,4 +1,4 @@
-"""Hyena's implicit filter, which Orchid and M2 share.
+"""Implement Hyena's implicit filter, which Orchid and M2 share.
 
     t = n / (seq_len − 1)
     h[n] = (exp(−δ t) + shift) ⊙ MLP([t, cos(2π f n / seq_len), −sin(2π f n / seq_len)])
@@ -52,11 +52,15 @@ class FilterOptions:
             raise InputError(f"filter_decay must be two rates of at least 0, not {self.decay}.")
         check_positive(filter_positions=self.positions)
         if self.period is not None and (not self.period > 2 or self.kind == "bands" or self.positions):
-            raise InputError("filter_period must be above 2, and takes neither filter_kind=bands nor filter_positions.")
+            raise InputError(
+                "filter_period must be above 2, and cannot be combined with filter_kind=bands or filter_positions."
+            )
         if not self.shift >= 0:
             raise InputError(f"filter_shift must be at least 0, not {self.shift}.")
         if self.kind == "bands" and (self.shift or self.positions):
-            raise InputError("filter_shift and filter_positions shape an implicit filter, and not filter_kind=bands.")
+            raise InputError(
+                "filter_shift and filter_positions apply only to filter_kind=implicit. Leave them out with bands."
+            )
         if self.positions and self.stretch != 1:
             raise InputError("A filter with filter_positions is stored lag by lag, so it takes no filter_stretch.")
         object.__setattr__(self, "decay", tuple(self.decay))  # a config gives a list, which has no hash
@@ -67,12 +71,15 @@ class FilterOptions:
         return (StoredFilter if self.positions else ImplicitFilter)(dim, seq_len, self)
 
     def reset_skip(self, skip: Tensor) -> None:
-        """Draw `β`. Beside bands it starts at 0, since it passes every frequency."""
+        """Initialise the skip weight `β`. With band filters it starts at 0, since a skip passes every frequency."""
         nn.init.normal_(skip, std=0 if self.kind == "bands" else 1)
 
 
 class FilterLinear(nn.Linear):
-    """A linear layer in its input's dtype, since FSDP may hand it rounded weights. Dynamic quantisation skips it."""
+    """This linear layer computes in its input's dtype, since FSDP may hand it rounded weights.
+
+    Dynamic quantisation skips it.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight.to(x.dtype), None if self.bias is None else self.bias.to(x.dtype))
@@ -111,14 +118,14 @@ class ImplicitFilter(FullPrecision):
         nn.init.constant_(self.frequency, self.options.frequency)
 
     def forward(self, length: int, backend: str = "auto") -> Tensor:
-        """The taps, (D, L), in at least float32: half precision cannot tell positions apart."""
+        """Return the taps, (D, L), in at least float32, since half precision cannot tell positions apart."""
         dtype, device = working_dtype(self.frequency), self.frequency.device
         h, window = self._inputs(length, device, dtype)
         h = h.clone()  # a hook may change its input in place
         with no_autocast(device):
             for layer in self.hidden:
                 h = sine(fast_call(layer, h, backend), self.frequency, backend)
-            return (fast_call(self.out, h, backend) * window).T  # it lies like the signal
+            return (fast_call(self.out, h, backend) * window).T  # the same memory layout as the signal
 
     def _inputs(self, length: int, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Return the features, (L, features), and the window, (L, D)."""
@@ -131,7 +138,7 @@ class ImplicitFilter(FullPrecision):
 
 
 class StoredFilter(ImplicitFilter):
-    """An implicit filter whose features, `t` and `δ` are tables among its weights. They are not trained."""
+    """This implicit filter stores its features, `t` and `δ` as tables among its weights. They are not trained."""
 
     def __init__(self, dim: int, seq_len: int, options: FilterOptions) -> None:
         super().__init__(dim, seq_len, options)
@@ -160,7 +167,10 @@ class StoredFilter(ImplicitFilter):
 
 
 class LongConv(nn.Module):
-    """`h ∗ z + β ⊙ z`. Where it is not causal, a second filter gives the taps from lag −1 on."""
+    """A LongConv builds the operator `h ∗ z + β ⊙ z`.
+
+    Where it is not causal, a second filter gives the taps from lag −1 on.
+    """
 
     def __init__(self, dim: int, seq_len: int, options: FilterOptions, *, causal: bool) -> None:
         super().__init__()

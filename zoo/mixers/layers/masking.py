@@ -1,4 +1,4 @@
-"""Padding masks: (B, L), True or 1 on real tokens."""
+"""Apply and join padding masks, which are (B, L), and True or 1 on real tokens."""
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ def masked_readout(realization: Realization, mask: Tensor | None) -> Realization
 
 
 def join_masks(old: Tensor | None, old_length: int, new: Tensor | None, new_length: int) -> Tensor | None:
-    """The mask of two chunks in a row. None stands for a chunk without padding."""
+    """Concatenate the masks of two consecutive chunks. None stands for a chunk without padding."""
     if old is None:
         return None if new is None else torch.cat([new.new_ones(len(new), old_length), new], dim=1)
     return torch.cat([old, old.new_ones(len(old), new_length) if new is None else new], dim=1)
@@ -28,5 +28,5 @@ def left_aligned(x: Tensor, mask: Tensor | None, *, undo: bool = False) -> Tenso
 
 
 def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
-    """Zero the masked positions of (B, L, D). It selects, since NaN times zero is NaN."""
+    """Zero the masked positions of (B, L, D). It uses `where` and not a product, since NaN times zero is NaN."""
     return x if mask is None else torch.where(mask[..., None], x, 0)

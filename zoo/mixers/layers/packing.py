@@ -1,4 +1,4 @@
-"""Packed sequences, which lie end to end in the rows of a batch."""
+"""Run a layer on packed sequences, which lie end to end in the rows of a batch."""
 
 from collections.abc import Callable
 

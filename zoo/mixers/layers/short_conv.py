@@ -1,4 +1,4 @@
-"""Depthwise convolutions of a few taps along the sequence."""
+"""Provide layers for depthwise convolutions of a few taps along the sequence."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,12 +15,15 @@ from zoo.utils.errors import InputError
 
 
 class ShortConv(nn.Conv1d):
-    """(B, L, C) -> (B, L, C'), with `nn.Conv1d`'s parameters. Masked positions count as zeros."""
+    """Convolve (B, L, C) to (B, L, C'), with `nn.Conv1d`'s parameters. Masked positions count as zeros."""
 
     def __init__(
         self, groups: int, taps: int, *, past: int | None = None, inputs_per_group: int = 1, outputs_per_group: int = 1
     ) -> None:
-        """`past` of the taps read earlier positions. By default all but one do, so it is causal."""
+        """Build a convolution in which `past` taps read earlier positions.
+
+        By default all but one do, so it is causal.
+        """
         super().__init__(groups * inputs_per_group, groups * outputs_per_group, taps, groups=groups)
         self.past = taps - 1 if past is None else past
 
@@ -34,7 +37,10 @@ class ShortConv(nn.Conv1d):
         chunk: Chunk | None = None,
         **options: Any,
     ) -> Any:
-        """`op` is one of `zoo.ops.shortconv.api`, and takes the options. A `chunk` is convolved plainly."""
+        """Convolve `x` by `op`, a function of `zoo.ops.shortconv.api`, which gets the `options`.
+
+        While decoding a `chunk`, `op` is ignored and the plain convolution runs.
+        """
         if chunk is not None:
             return self._advance(zero_padding(x, mask), chunk, backend, **options)
         if self.in_channels > self.groups:  # the kernels take one input for each output
@@ -66,7 +72,7 @@ class ShortConv(nn.Conv1d):
 
 
 class BigramConv(ShortConv):
-    """A short convolution that starts as a positive mix of the last two positions, with little of the earlier ones."""
+    """This short convolution starts as a positive mix of the last two positions, with little of the earlier ones."""
 
     @torch.no_grad()
     def reset_parameters(self) -> None:

@@ -1,4 +1,4 @@
-"""Orchid: for sequences, in a causal form, and for images."""
+"""Provide Orchid in three forms: for sequences, causal, and for images."""
 
 from zoo.mixers.orchid.causal import CausalOrchid
 from zoo.mixers.orchid.grid import Orchid2d

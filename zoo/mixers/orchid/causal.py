@@ -1,4 +1,4 @@
-"""A causal Orchid. It is our own construction: Orchid's authors name the lack of one as a limit.
+"""Implement a causal Orchid. It is our own construction: Orchid's authors name the lack of one as a limit.
 
     g_out, g_in, v = in_proj(x)
     H_n = c_f(|F c_t(v[:n])|),    h_n[lag] = (H_n[0] + 2 Σ_k H_n[k] cos(π k lag / n)) / 2n for lags below n
@@ -42,8 +42,8 @@ class CausalOrchid(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
-        causal: It must be True. The bidirectional form is `orchid`.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
+        causal: Only True is allowed. The bidirectional form is `orchid`.
         min_prefix: The shortest prefix that conditions a kernel. Positions before it get the static filter alone.
         conditioning_taps: The taps of each conditioning convolution.
         short_conv: The taps of the short depthwise convolution.
@@ -98,7 +98,10 @@ class CausalOrchid(StructuredMixer):
         return project(self.out_proj, g_out * self._convolve(z, v, mask), self.backend)
 
     def _advance(self, x: Tensor, mask: Tensor | None, chunk: Chunk) -> Tensor:
-        """Go on with each sample's kernel while all of them last. Else convolve the whole past."""
+        """Decode a chunk with the samples' current kernels while all are valid.
+
+        Otherwise convolve the whole past again.
+        """
         streams, before, end = project(self.in_proj, x, self.backend), chunk.before, chunk.start + x.shape[1]
         g_out, g_in, v = self.short_conv(streams, mask, self.backend, chunk=chunk).chunk(3, dim=2)
         z = upcast(zero_padding(g_in * v, mask)).mT
@@ -136,7 +139,7 @@ class CausalOrchid(StructuredMixer):
         return kernel
 
     def _streams(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """`g_out`, `z`, and `v` before its short convolution. Each is (B, L, D), and zero where masked."""
+        """Return `g_out`, `z`, and `v` before its short convolution. Each is (B, L, D), and zero where masked."""
         return self.short_conv(
             project(self.in_proj, x, self.backend), mask, self.backend, gated_short_conv, post_gate=0, with_values=True
         )
@@ -145,7 +148,10 @@ class CausalOrchid(StructuredMixer):
         return piecewise_conv(left_aligned(z, mask), self._kernels(v, mask), mask, self.backend)
 
     def _kernels(self, v: Tensor, mask: Tensor | None) -> list[Tensor]:
-        """The static kernel and one for each prefix, (B or 1, D, the positions up to its last)."""
+        """Return the static kernel and one for each prefix.
+
+        Each is (B or 1, D, lags), with a lag for every position up to the last that it serves.
+        """
         v, static = left_aligned(v, mask), self.static(v, None, None, self.backend).weights
         conditioned = [
             _with_taps(static[..., : 2 * n], self._conditioned_taps(v[:, :n])) for n in self._prefixes(v.shape[1])
@@ -162,7 +168,7 @@ class CausalOrchid(StructuredMixer):
         return prefixes
 
     def _conditioned_taps(self, prefix: Tensor) -> Tensor:
-        """`h_n`: (B, n, D) -> (B, D, n)"""
+        """Compute the taps `h_n` from a prefix of n tokens: (B, n, D) -> (B, D, n)."""
         n = prefix.shape[1]
         response = upcast(self.conditioning(prefix, Domain("dct", prefix, None, self.backend))).mT
         return torch.fft.irfft(F.pad(response, (0, 1)), 2 * n)[..., :n]

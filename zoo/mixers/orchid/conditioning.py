@@ -1,4 +1,4 @@
-"""Orchid's data-dependent spectrum.
+"""Compute Orchid's data-dependent spectrum.
 
     type1:  H_θ = c_f(|F c_t(v)|)
     type2:  H_θ = c_f(conj(F c_k(v)) ⊙ σ(F c_q(v)))
@@ -67,7 +67,7 @@ class Conditioning(nn.Module):
         )
 
     def forward(self, v: Tensor, domain: Domain, static: Tensor | None = None) -> Tensor:
-        """`H_θ + static`: (B, L, D) -> (B, bins, D)"""
+        """Return `H_θ + static` for the values `v`: (B, L, D) -> (B, bins, D)."""
         if v.dtype == torch.float16:  # a product of spectra would overflow
             v = upcast(v)
         h, take_abs = self._spectrum(self.key_convs, v, domain), False
@@ -117,7 +117,7 @@ class NormedConv(nn.Module):
 
 
 class FusedNorm(nn.LayerNorm):
-    """A LayerNorm, times `scale`, that can run inside the convolution before it, to which it hands its weights."""
+    """This LayerNorm, times `scale`, can run inside the convolution before it, by handing its weights to `convolve`."""
 
     def forward(self, x: Tensor, scale: float = 1.0, convolve: Callable[..., Tensor] | None = None) -> Tensor:
         gain, shift = (weight if scale == 1 else scale * weight for weight in (self.weight, self.bias))

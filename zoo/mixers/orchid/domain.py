@@ -1,4 +1,4 @@
-"""The positions and the frequency bins of one batch. With padding, each sample has its own."""
+"""Map between the positions and the frequency bins of one batch. With padding, each sample has its own bins."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,10 @@ from zoo.ops.precision import upcast
 
 
 class Domain:
-    """For signals like `x`, (B, L, ·), which are zero where masked. Spectra are (B or 1, bins, D)."""
+    """A Domain transforms and filters signals like `x`, (B, L, ·), which are zero where masked.
+
+    Spectra are (B or 1, bins, D).
+    """
 
     def __init__(self, transform: Transform, x: Tensor, mask: Tensor | None, backend: BackendName) -> None:
         self.transform, self.mask, self.backend = transform, mask, backend
@@ -23,7 +26,7 @@ class Domain:
         return spectrum(x.mT, self.transform, self.backend, self.spans).mT
 
     def analyse_taps(self, taps: Tensor) -> Tensor:
-        """The spectrum of (L, D). A shorter sample takes the first taps."""
+        """Return the spectrum of the taps, (L, D). A shorter sample takes the first taps."""
         if self.spans is None:
             return self.analyse(taps[None])
         starts, lengths = self._extents()
@@ -34,7 +37,7 @@ class Domain:
         )
 
     def filter(self, z: Tensor, response: Tensor, gate: Tensor | None) -> Tensor:
-        """`gate ⊙ F⁻¹(response ⊙ F z)`"""
+        """Return `gate ⊙ F⁻¹(response ⊙ F z)`."""
         post = None if gate is None else gate.mT
         if self.spans is None:
             return spectral_filter(z.mT, response.mT, transform=self.transform, post_gate=post, backend=self.backend).mT
@@ -49,7 +52,7 @@ class Domain:
         return _take(x, starts + (positions - starts) % lengths)
 
     def resample(self, h: Tensor, source: "Domain") -> Tensor:
-        """A spectrum of `source` on this domain's bins. Bin k of any length lies at the frequency k / length.
+        """Resample a spectrum of `source` to this domain's bins. Bin k of any length lies at the frequency k / length.
 
         A finer spectrum is averaged into the two nearest bins, since interpolation would skip most of it.
         """
@@ -70,7 +73,7 @@ class Domain:
         return torch.where((source._extents()[1] > self._extents()[1])[..., None], averaged, interpolated)
 
     def _neighbours(self, other: "Domain", dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-        """For each bin here, the two bins of `other` around its frequency, and the share of the upper one."""
+        """Return, for each bin here, the two bins of `other` around its frequency, and the share of the upper one."""
         lengths, other_lengths = self._extents()[1], other._extents()[1]
         bins = self.length if self.transform == "dct" else self.length // 2 + 1
         last = other_lengths - 1 if self.transform == "dct" else other_lengths // 2
@@ -79,7 +82,7 @@ class Domain:
         return below.minimum(last), (below + 1).minimum(last), share[..., None]
 
     def _extents(self) -> tuple[Tensor, Tensor]:
-        """Each sample's start and length, (B, 1). A sample that is all padding counts as one position."""
+        """Return each sample's start and length, (B, 1). A sample that is all padding counts as one position."""
         if self.spans is None:
             starts = torch.zeros(self.batch, 1, dtype=torch.int64, device=self.device)
             return starts, starts + self.length
@@ -87,5 +90,5 @@ class Domain:
 
 
 def _take(x: Tensor, positions: Tensor) -> Tensor:
-    """(B, L, D) and (B, n) -> (B, n, D)"""
+    """Gather each sample's `positions`: (B, L, D) and (B, n) -> (B, n, D)."""
     return x.gather(1, positions[..., None].expand(-1, -1, x.shape[2]))

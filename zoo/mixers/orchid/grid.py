@@ -1,4 +1,4 @@
-"""Orchid for images, which its authors proposed and did not build. With `F` the orthonormal 2D DCT:
+"""Implement Orchid for images, which its authors proposed and did not build. With `F` the orthonormal 2D DCT:
 
     g_out, g_in, v = in_proj(x)
     H_θ = c_f(|F c_t(v)|)
@@ -23,11 +23,11 @@ from zoo.utils.errors import InputError, check_positive
 
 
 class Orchid2d(Mixer):
-    """Orchid on a grid, (B, H, W, D) -> (B, H, W, D): type 1, with the 2D DCT.
+    """Mix a grid, (B, H, W, D) -> (B, H, W, D), with Orchid's type 1 conditioning and the 2D DCT.
 
     Args:
         dim: The number of channels in and out.
-        size: The usual side, or height and width. It is no limit, and sets only the scale of the static filter.
+        size: The usual side, or height and width. Any size works: this only scales the static filter.
         short_conv: The side of the short depthwise convolution.
         filter_width: The hidden width of the implicit filter's MLP.
         filter_features: The positional features that the MLP reads: an odd number, at least 3.
@@ -71,7 +71,7 @@ class Orchid2d(Mixer):
         return project(self.out_proj, y)
 
     def realize(self, x: Tensor) -> Realization:
-        """The operator's positions are the pixels in reading order."""
+        """Return the operator, values and readout of `forward`. The positions are the pixels in reading order."""
         response, g_out, g_in, v = self._featurize(x)
         op = GridFilter(response.movedim(-1, 1), pre_gate=g_in.movedim(-1, 1), post_gate=g_out.movedim(-1, 1))
         return Realization(
@@ -80,7 +80,7 @@ class Orchid2d(Mixer):
         )
 
     def _featurize(self, x: Tensor) -> tuple[Tensor, ...]:
-        """The response, both gates and the values, each (B, H, W, D)."""
+        """Return the frequency response, both gates and the values, each (B, H, W, D)."""
         if x.ndim != 4 or x.shape[3] != self.dim or 0 in x.shape:
             raise InputError(f"x must be (batch, height, width, {self.dim}) and not empty, not {tuple(x.shape)}.")
         streams = self.in_proj(x)
@@ -93,7 +93,7 @@ class Orchid2d(Mixer):
 
 
 class SquareConv(nn.Conv2d):
-    """Depthwise, on (B, H, W, C), in the input's dtype."""
+    """Convolve each channel of (B, H, W, C) with a square kernel, in the input's dtype."""
 
     def __init__(self, channels: int, taps: int) -> None:
         super().__init__(channels, channels, taps, padding=taps // 2, groups=channels)
@@ -105,7 +105,10 @@ class SquareConv(nn.Conv2d):
 
 
 def dct2(z: Tensor, *, inverse: bool = False) -> Tensor:
-    """Over H and W of (B, H, W, D). At the sizes of images, a matrix product per axis beats an FFT."""
+    """Apply the orthonormal DCT, or its inverse, over H and W of (B, H, W, D).
+
+    At the sizes of images, a matrix product per axis beats an FFT.
+    """
     identities = (torch.eye(size, dtype=z.dtype, device=z.device) for size in z.shape[1:3])
     down, across = (spectrum(identity[None], "dct", "torch")[0] for identity in identities)  # (positions, bins)
     down, across = (down, across) if inverse else (down.T, across.T)

@@ -1,4 +1,4 @@
-"""Orchid (Karami and Ghodsi, arXiv 2402.18508): a long convolution whose kernel depends on the input.
+"""Implement Orchid (Karami and Ghodsi, arXiv 2402.18508), a long convolution whose kernel depends on the input.
 
     g_out, g_in, v = in_proj(x)
     H_θ = conditioning(v)
@@ -42,8 +42,8 @@ class Orchid(StructuredMixer):
 
     Args:
         dim: The number of channels in and out.
-        seq_len: The usual length. It is no limit, and sets only the time scale of implicit filters.
-        causal: It must be False: the kernel reads the whole input.
+        seq_len: The usual sequence length. Longer inputs work too: this only sets the time scale of implicit filters.
+        causal: Only False is allowed, since the kernel reads the whole input.
         conditioning: How the kernel depends on the input: `type1` by a spectrum's magnitude, `type2` by the
             cross-correlation of two, or `none` for the ablation.
         transform: The transform in which the kernel is made and applied.
@@ -51,7 +51,8 @@ class Orchid(StructuredMixer):
         placement: The two conditioning convolutions: one in each domain (`both`), or both in `time` or in `frequency`.
         conditioning_taps: The taps of each conditioning convolution.
         conditioning_padding: With `circular` and the `dft`, the kernel is exactly shift-invariant.
-        conditioning_scale: A fixed factor on the conditioned part of the kernel. At 1, it drowns a waveform's bands.
+        conditioning_scale: A fixed factor on the conditioned part of the kernel. At 1, that part drowns out the
+            band filters of `filter_kind=bands`.
         residual: Add a second, ungated long convolution beside the main one. The authors' code has it on.
         short_conv: The taps of the short depthwise convolution.
         filter_kind: An `implicit` filter, which the next four options shape, or learned `bands` for raw waveforms.
@@ -142,12 +143,18 @@ class Orchid(StructuredMixer):
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
     ) -> Tensor:
-        """`context` is (B, any length, D), with its own mask. It takes the place of `x` in deciding the kernel."""
+        """Map (B, L, D) to (B, L, D), with zeros where `mask` is False.
+
+        `context` is (B, any length, D), with its own mask. It takes the place of `x` in deciding the kernel.
+        """
         mask, context_mask = self._check_inputs(x, mask, context, context_mask)
         if context is None:
             return super().forward(x, mask, seq_idx=seq_idx)
         if seq_idx is not None:
-            raise InputError("A context belongs to a whole row, so it cannot go with seq_idx. Pad the sequences.")
+            raise InputError(
+                "context cannot be combined with seq_idx, since it applies to a whole row. "
+                "Pad the sequences instead of packing them."
+            )
         if self._is_redescribed:
             return self._mix(self.realize(x, mask, context=context, context_mask=context_mask))
         return zero_padding(self._forward(zero_padding(x, mask), mask, context, context_mask), mask)
@@ -203,7 +210,7 @@ class Orchid(StructuredMixer):
     def _response(
         self, domain: Domain, v: Tensor | None, context: Tensor | None, context_mask: Tensor | None
     ) -> Tensor:
-        """`F h₀ + H_θ + β`, (B or 1, bins, D)."""
+        """Return the frequency response `F h₀ + H_θ + β`, (B or 1, bins, D)."""
         static = self.static(domain)
         if self.conditioning is None:
             return static
@@ -216,14 +223,16 @@ class Orchid(StructuredMixer):
     def _check_inputs(
         self, x: Tensor, mask: Tensor | None, context: Tensor | None, context_mask: Tensor | None
     ) -> tuple[Tensor | None, Tensor | None]:
-        """Returns both masks as bool."""
+        """Check `x`, the context and their masks, and return both masks as bool."""
         mask = self._check_input(x, mask)
         if context is None:
             if context_mask is not None:
                 raise InputError("context_mask needs a context.")
             return mask, None
         if self.conditioning is None:
-            raise InputError("A context acts through the conditioning, which conditioning='none' removes.")
+            raise InputError(
+                "context has no effect with conditioning='none'. Use 'type1' or 'type2', or pass no context."
+            )
         if context.ndim != 3 or context.shape[::2] != x.shape[::2] or not context.shape[1]:
             raise InputError(
                 f"context must be ({len(x)}, length, {self.dim}) and not empty, not {tuple(context.shape)}."
@@ -232,7 +241,7 @@ class Orchid(StructuredMixer):
 
 
 class StaticResponse(nn.Module):
-    """`F h + β`, (B or 1, bins, D): the skip term is the same gain on every bin."""
+    """Compute the response `F h + β`, (B or 1, bins, D). The skip term is the same gain on every bin."""
 
     def __init__(self, dim: int, seq_len: int, options: FilterOptions) -> None:
         super().__init__()

@@ -1,1 +1,1 @@
-"""Activations whose passes torch runs slowly, or in many launches."""
+"""Speed up the activations that torch runs slowly, or in many kernel launches."""

@@ -1,4 +1,4 @@
-"""An activation of each number, after a factor for each channel."""
+"""Apply an elementwise activation, optionally after scaling each channel."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +17,7 @@ FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "logsigmoid": F.logsigmoid,
     "softplus": F.softplus,
 }
-# Below these on a CPU, torch's smaller overhead wins. Its logarithms are the slowest.
+# On a CPU, torch is faster for inputs below these sizes. Its logarithms are slow, so their limits are lower.
 MIN_NUMBERS = {"sin": 2**16, "gelu": 2**16, "logsigmoid": 2**12, "softplus": 2**12}
 
 
@@ -27,7 +27,7 @@ def activate(x: Tensor, function: str, backend: str = "auto") -> Tensor:
 
 
 def sine(x: Tensor, frequency: Tensor, backend: str = "auto") -> Tensor:
-    """Return `sin(frequency * x)`, for (L, D) and (D,)."""
+    """Return `sin(frequency * x)`, where `x` is (L, D) and `frequency` is (D,)."""
     return _run(SINE, x, frequency, "sin", backend)
 
 

@@ -1,4 +1,4 @@
-"""Both passes of an activation on the CPU kernel."""
+"""Run the forward and backward passes of an activation on the CPU kernel."""
 
 from torch import Tensor
 

@@ -1,4 +1,4 @@
-"""Activations of a matrix. A job is a run of its rows."""
+"""Apply an activation to a matrix on the CPU. Each job takes `run` consecutive rows."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,10 @@ SIN, GELU, LOGSIGMOID, SOFTPLUS = range(4)
 
 
 class Activation(NamedTuple):
-    """`y = function(scale * x)`. Given `dy`, `y` is the gradient of `x`, and each job writes its part of `dscale`."""
+    """The kernel takes these arguments, and computes `y = function(scale * x)`.
+
+    Given `dy`, `y` is the gradient of `x`, and each job writes its part of `dscale`.
+    """
 
     x: Input
     scale: Input

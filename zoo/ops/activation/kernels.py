@@ -1,4 +1,4 @@
-"""`sin(scale * x)` on a GPU, in one launch each way."""
+"""Compute `sin(scale * x)` on a GPU, in one launch for each of the forward and backward passes."""
 
 import torch
 import triton
@@ -23,7 +23,10 @@ def sine(
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
-    """Given `dy`, `y` is the gradient of `x`, and each tile writes its part of `dscale`."""
+    """Write `y = sin(scale * x)` for one tile.
+
+    Given `dy`, `y` is the gradient of `x` instead, and each tile writes its part of `dscale`.
+    """
     tile, column = tl.program_id(0).to(tl.int64), tl.program_id(1) * COLS + tl.arange(0, COLS)
     row = tile * ROWS + tl.arange(0, ROWS)[:, None]
     at, inside = row * width + column[None, :], (row < rows) & (column[None, :] < width)

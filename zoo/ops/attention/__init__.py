@@ -1,1 +1,1 @@
-"""Softmax attention with padding and a window, which never builds L × L."""
+"""Compute softmax attention with padding and a window, without building an L × L matrix."""

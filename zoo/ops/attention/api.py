@@ -1,4 +1,4 @@
-"""Attention. A padded batch and a window are ops with several backends, and all else is torch's SDPA."""
+"""Run attention. A padded batch and a window are ops with several backends, and all else goes to torch's SDPA."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Attention by the variable-length flash kernels of the optional package `flash-attn`, and of torch.
+"""Run attention on the variable-length flash kernels of torch and of the optional package `flash-attn`.
 
 Both take all samples as one run of tokens, with the offsets at which its sequences start. No shape here depends on the
 values of the mask, so the host never waits, and a CUDA graph can hold the call.

@@ -1,4 +1,4 @@
-"""Attention for an export to ONNX. It takes a block of queries at a time, so its memory is linear in the length."""
+"""Compute attention for an export to ONNX, a block of queries at a time, so that memory is linear in the length."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ NO_WINDOW = 2**31
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: bool, window: int | None) -> Tensor:
-    """Return the values, mixed by softmax attention. What a masked query gets means nothing."""
+    """Return the values, mixed by softmax attention. The output at a masked query is arbitrary."""
 
     def step(
         state: Tensor, rows: Tensor, q: Tensor, k: Tensor, v: Tensor, t: Tensor, real: Tensor

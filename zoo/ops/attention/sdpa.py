@@ -1,4 +1,4 @@
-"""Attention by torch's SDPA.
+"""Run attention on torch's `scaled_dot_product_attention` (SDPA).
 
 A mask on the keys travels as one more channel of the queries and keys, so SDPA keeps its flash kernel. A window runs as
 blocks of queries that each meet only the keys in their reach.
@@ -18,7 +18,7 @@ from zoo.ops.dispatch.choice import is_traced, needs_reference
 from zoo.ops.dispatch.passes import by_autograd
 from zoo.ops.launching import next_power_of_2
 
-HIDING = 2.0**14  # fits float16. Its square is taken from the score of a masked key
+HIDING = 2.0**14  # fits float16. Its square is subtracted from the score of a masked key
 ALIGNMENT = 8  # of a head's channels, for flash kernels
 MIN_BLOCK, MAX_BLOCK = 32, 512  # queries
 
@@ -46,7 +46,10 @@ def for_last_queries(
 
 
 def without_cudnn(device: torch.device) -> AbstractContextManager[object]:
-    """Keep SDPA from cuDNN, which makes a plan for each new shape. Padded batches and decoding have hundreds."""
+    """Return a context in which SDPA does not use cuDNN.
+
+    cuDNN makes a plan for each new shape, and padded batches and decoding have hundreds of shapes.
+    """
     if not hardware.is_cuda(device):
         return nullcontext()
     others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -73,7 +76,7 @@ def fused(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
 
 
 class _TwiceDifferentiable(torch.autograd.Function):
-    """Passes `y` through. A gradient that needs a graph goes around the fused kernel, by the unfused form."""
+    """Pass `y` through. For second derivatives, the backward pass takes unfused attention, not the fused kernel."""
 
     @staticmethod
     def forward(ctx: Any, y: Tensor, options: dict[str, Any], *inputs: Tensor) -> Tensor:
@@ -130,5 +133,5 @@ def by_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, causal: b
 
 
 def zero_masked(y: Tensor, mask: Tensor | None) -> Tensor:
-    """Zero the masked queries' rows. The forms differ in what those see, and a trial compares every row."""
+    """Zero the rows of masked queries. Backends differ in those rows, and a kernel's trial compares every row."""
     return y if mask is None else y * mask[:, None, :, None]

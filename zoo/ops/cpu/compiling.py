@@ -1,4 +1,4 @@
-"""From a kernel to machine code, which is cached on disk for each processor and each revision of the kernels.
+"""Compile a kernel to machine code, and cache that on disk for each processor and each revision of the kernels.
 
 Numba's own cache would miss an edit of a helper in another file, and would write beside the source.
 """

@@ -1,4 +1,4 @@
-"""Running a kernel: its arguments are checked, and packed as integers.
+"""Launch a CPU kernel: check its arguments, and pack them as integers.
 
 A kernel is a function `(job, scratch, arguments)`, where `arguments` is a `NamedTuple` whose fields have the types
 below. Each job writes its own part of the outputs, so a result does not depend on which thread took which job.
@@ -44,7 +44,10 @@ MIN_SHARED_WORK = 2**13  # numbers, below which waking a thread costs more than 
 
 
 def parts() -> int:
-    """Return how many jobs to cut work into where more jobs cost more. Up to four threads, the sums are the same."""
+    """Return how many jobs to split work into, for kernels in which each extra job has a cost.
+
+    The count is the same for one to four threads, so sums then round the same way.
+    """
     return max(torch.get_num_threads(), MIN_PARTS)
 
 
@@ -58,12 +61,12 @@ def storage_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
-    """Allocate an output. All that kernels write comes from here."""
+    """Allocate a kernel's output. Every tensor that a kernel writes is allocated here."""
     return torch.empty(shape, dtype=storage_dtype(dtype), device="cpu")
 
 
 class Kernel:
-    """A kernel, which is compiled or loaded at its first launch."""
+    """A Kernel wraps a function, which is compiled or loaded from the cache at its first launch."""
 
     def __init__(self, function: Callable[[int, Any, Any], None]) -> None:
         self.function = function

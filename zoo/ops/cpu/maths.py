@@ -1,4 +1,4 @@
-"""Functions on vectors, to about the precision of float32. NaN stays NaN."""
+"""Compute elementary functions on vectors, to about the precision of float32. NaN stays NaN."""
 
 import math
 from collections.abc import Sequence

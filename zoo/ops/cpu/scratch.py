@@ -1,4 +1,4 @@
-"""Memory that a kernel addresses directly: a thread's scratch, and our own tables. Nothing here checks an index.
+"""Let a kernel address memory directly: a thread's scratch, and our own tables. Nothing here checks an index.
 
 `memory[i]` is its vector i, and `memory + i` what lies from there on. Assigning a tile fills as many vectors as it has.
 """
@@ -149,7 +149,7 @@ bytes_at = _pointer_from_an_address(types.CPointer(types.uint8))
 
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
-    """Ask for the line at an address to be brought into the second cache. Any address will do."""
+    """Prefetch the cache line at an address into the L2 cache. An invalid address is harmless."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
         pointer, (is_write, cache, is_data) = (

@@ -1,5 +1,6 @@
-"""Tensors as kernels see them. Every index is checked: reads outside a tensor give zeros, and writes there are dropped.
+"""Let kernels read and write tensors.
 
+Every index is checked: reads outside a tensor give zeros, and writes there are dropped.
 A tensor has up to four axes, and `matrix(tensor, sample, head)` picks its last two. `m[row, column]` is the vector of
 the 16 columns from that one on. A tensor may be float32 or bfloat16, and an absent one is empty.
 """
@@ -24,7 +25,10 @@ Move = Callable[..., ir.Value]  # `_load` or `_store`
 
 
 class MatrixFields(NamedTuple):
-    """The last two axes of a tensor. If it `is_transposed`, they are swapped here, so that its rows are contiguous."""
+    """These fields describe the last two axes of a tensor.
+
+    If it `is_transposed`, the axes are swapped here, so that rows are contiguous.
+    """
 
     address: int
     rows: int
@@ -41,7 +45,7 @@ PLACE = types.UniTuple(types.int64, 2)
 
 @helper
 def matrix(tensor: Any, sample: int, head: int) -> Matrix:
-    """Pick a matrix. `tensor` is its address, and then what `launching._layout` gives."""
+    """Return the matrix of one sample and head. `tensor` holds the address, and then what `launching._layout` gives."""
     rows = tensor[1] if 0 <= sample < tensor[6] and 0 <= head < tensor[8] else 0
     return MatrixFields(
         tensor[0] + sample * tensor[7] + head * tensor[9], rows, tensor[2], tensor[3], tensor[4], tensor[5]
@@ -138,7 +142,7 @@ def address(m: Matrix, row: int, column: int) -> int:
 
 @helper
 def zero_masked(mask: int, length: int, first: int, count: int, block: Memory) -> None:
-    """Zero the rows of `block` whose positions, from `first` on, are padding. A `mask` of 0 is none."""
+    """Zero the rows of `block` whose positions, from `first` on, are padding. `mask` is an address, or 0 for none."""
     for position in range(max(first, 0), min(first + count, length) if mask else 0):
         if not bytes_at(mask)[position]:
             block[position - first] = zeros(1)
@@ -184,7 +188,7 @@ def _checked(builder: ir.IRBuilder, move: Move, matrix: ir.Value, place: ir.Valu
 
 
 def _at_the_edge(module: ir.Module, move: Move) -> ir.Function:
-    """Define the move of only those lanes that are inside a row."""
+    """Define the LLVM function that loads or stores only the lanes that lie inside a row."""
     signature = ir.FunctionType(FLOATS, [INDEX, INDEX, INDEX, FLOATS, INDEX])
     function = cgutils.get_or_insert_function(module, signature, f"edge{move.__name__}")
     if function.is_declaration:

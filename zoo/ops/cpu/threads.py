@@ -1,4 +1,4 @@
-"""Sharing a kernel's jobs between torch's threads.
+"""Share a kernel's jobs between torch's threads.
 
 Thread i starts on the i-th range of the jobs, as it does in torch's own loops, so it finds what the last op left in its
 cache. When that is done, it helps with the other ranges.

@@ -1,4 +1,4 @@
-"""Vectors of 16 floats as Numba values. LLVM lowers one to an AVX-512 register, two of AVX2 or four of NEON.
+"""Give Numba a type for vectors of 16 floats. LLVM lowers one to an AVX-512 register, two of AVX2 or four of NEON.
 
 A `Tile` is a few vectors, its rows, which stay in registers. Arithmetic broadcasts a number over lanes, and a single
 vector over rows. Functions on vectors are traced: they run once, on `Lanes`, while a kernel is compiled.
@@ -36,7 +36,7 @@ class _TileModel(models.PrimitiveModel):
 
 
 class Lanes:
-    """One vector while a kernel is compiled. Its operators emit instructions."""
+    """A Lanes stands for one vector while a kernel is compiled. Its operators emit instructions."""
 
     def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
         self.builder, self.value = builder, value
@@ -79,7 +79,7 @@ class Lanes:
         return Lanes(self.builder, call_llvm(self.builder, f"llvm.{name}.v{LANES}f32", FLOATS, self.value))
 
     def if_below(self, limit: "Lanes | float", then: "Lanes | float", otherwise: "Lanes | float") -> "Lanes":
-        """Choose lane by lane. NaN is not below anything."""
+        """Take `then` in the lanes that are below `limit`, and `otherwise` in the rest. NaN is not below anything."""
         is_below = self.builder.fcmp_ordered("<", self.value, self.like(limit).value)
         return Lanes(self.builder, self.builder.select(is_below, self.like(then).value, self.like(otherwise).value))
 

@@ -1,1 +1,1 @@
-"""The gated delta rule."""
+"""Compute the gated delta rule."""

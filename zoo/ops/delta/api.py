@@ -1,4 +1,4 @@
-"""The scan of Gated DeltaNet."""
+"""Run the scan of Gated DeltaNet, and declare its backends."""
 
 import torch.nn.functional as F
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""The delta rule in torch: a triangular solve inside each chunk, and one state between them.
+"""Compute the delta rule in torch, with a triangular solve inside each chunk and one state between chunks.
 
 Position i adds `k_i u_iᵀ` to the state, where `u_i` is β_i times the error of what the state holds under `k_i`. With
 `S` the state before a chunk, and products of keys decayed over the positions between them:
@@ -50,7 +50,7 @@ def scan(
 
 
 def _decayed_products(q: Tensor, k: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`q_i · k_j` and `k_i · k_j`, decayed from j to i ≥ j, and each key decayed to its chunk's end."""
+    """Return `q_i · k_j` and `k_i · k_j`, decayed from j to i ≥ j, and each key decayed to its chunk's end."""
     if g.shape[-1] == 1:
         between = decays_between(g)
         return q @ k.mT * between, k @ k.mT * between, k * between[..., -1, :, None]

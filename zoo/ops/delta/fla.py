@@ -1,4 +1,4 @@
-"""The delta rule by the GPU kernels of flash-linear-attention, the optional package `fla-core`."""
+"""Run the delta rule on the GPU kernels of flash-linear-attention, the optional package `fla-core`."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The delta rule, a position at a time."""
+"""Compute the delta rule one position at a time, as the reference for the fast backends."""
 
 from torch import Tensor
 

@@ -1,6 +1,7 @@
-"""Which backend of an op runs.
+"""Decide which backend of an op runs.
 
-Every op has a plain `reference` and an ordered list of backends. `choice.run` picks one:
+Every op has a plain `reference` and an ordered list of backends. `choice.run` picks one. A *form* is the code that
+a backend runs. A *trial* checks a GPU kernel against torch, and times both.
 
     op         what an op and a backend declare
     backends   the kinds of backend that ops share: torch, CPU kernels and GPU kernels

@@ -1,4 +1,4 @@
-"""Under the default backend, a GPU kernel runs where its trial found it right and faster than the torch form."""
+"""Let the backend `auto` run a GPU kernel only where its trial found it right and faster than torch."""
 
 import os
 import threading
@@ -19,7 +19,10 @@ from zoo.utils.errors import InputError, first_line
 
 
 class Decisions:
-    """One process's choices. Each is made once, so that a recomputed forward pass goes the same way."""
+    """Decisions holds one process's choices of backend.
+
+    Each is made once, so that a recomputed forward pass goes the same way.
+    """
 
     def __init__(self, is_stale: Callable[[Entry], bool] = lambda entry: False) -> None:
         self.is_stale = is_stale
@@ -86,7 +89,10 @@ class Decisions:
         return bool(entry) and "unfinished" not in entry and not self.is_stale(entry)
 
     def _try(self, backend: Backend, call: Call, is_writable: bool) -> Entry:
-        """Run the trial and store its result. A kernel is blamed only for what it was seen to do, never for a kill."""
+        """Run the trial and store its result.
+
+        A kernel is marked as failed only for a fault that was seen, never because the process was killed.
+        """
         device, key = call.first.device, _key(backend, call)
         if self._interrupted.is_set():
             raise StoppedError

@@ -1,4 +1,4 @@
-"""The kinds of backend that ops share."""
+"""Declare the kinds of backend that ops share: torch, Numba on a CPU, and Triton on a GPU."""
 
 from collections.abc import Callable
 from functools import cache

@@ -1,4 +1,4 @@
-"""The one place that picks a backend for a call.
+"""Pick the backend for a call, and run it. No other module makes that choice.
 
 Under `torch.compile` an op is opaque and picks its backend as it runs, so a new length costs no new graph. There it
 keeps only its inputs for the backward pass.
@@ -38,12 +38,12 @@ def run(op: Op, backend: str, **arguments: Any) -> Outputs:
 
 
 def is_traced(tensor: Tensor) -> bool:
-    """Whether the tensor may stand for others, as under `torch.compile`, `torch.export` and `torch.jit.trace`."""
+    """Test whether the tensor may be a placeholder, as under `torch.compile`, `torch.export` and `torch.jit.trace`."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) not in (Tensor, nn.Parameter)
 
 
 def needs_reference() -> bool:
-    """Whether only plain torch will do: under `torch.func`, forward-mode derivatives and an export to ONNX."""
+    """Test whether only plain torch will do: under `torch.func`, forward-mode derivatives and an export to ONNX."""
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return True
     return is_onnx_export() or (torch.jit.is_tracing() and torch.onnx.is_in_onnx_export())
@@ -69,7 +69,7 @@ def _is_left_to_the_compiler(call: Call, name: str) -> bool:
 
 
 def _choose(call: Call, name: str) -> tuple[Form, passes.OnFailure | None]:
-    """Return the form that runs, and what to tell if it fails where torch can take over."""
+    """Return the form that runs, and the function to call if it fails. That is None unless torch can take over."""
     if name != "auto":
         backend = call.op.backend(name)
         if reason := backend.why_unsupported(call):
@@ -92,7 +92,10 @@ def _choose(call: Call, name: str) -> tuple[Form, passes.OnFailure | None]:
 
 @torch.library.custom_op("zoo::forward", mutates_args=())
 def opaque_forward(tensors: list[Tensor], name: str, places: str, options: str, backend: str) -> list[Tensor]:
-    """`places` has an x for each input that is in `tensors`. `options` is the inside of a dict's literal."""
+    """Run the op `name` as one custom op, which the compiler does not look into.
+
+    `places` has an x for each input that is in `tensors`. `options` is the inside of a dict's literal.
+    """
     call = _unpack(tensors, name, places, options)
     form, on_failure = _choose(call, backend)
     with torch.no_grad():
@@ -124,7 +127,10 @@ def _parse(options: str) -> dict[str, Any]:
 
 
 def _conform(results: Any, empties: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
-    """A compiled graph relies on the promised strides and dtypes, and on results that share no memory."""
+    """Copy each result that differs from its `empties` in layout or dtype, or that shares memory with another tensor.
+
+    A compiled graph relies on the promised strides and dtypes, and on results that share no memory.
+    """
     taken, conformed = {tensor.untyped_storage().data_ptr() for tensor in inputs}, []
     for result, empty in zip(results, empties, strict=True):
         address = result.untyped_storage().data_ptr()

@@ -1,4 +1,4 @@
-"""Whether GPU kernels can run here."""
+"""Find out whether GPU kernels can run on this machine."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def is_interpreted() -> bool:
 
 
 def is_capturing(device: torch.device) -> bool:
-    """Whether a CUDA graph is being recorded."""
+    """Test whether a CUDA graph is being recorded."""
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 

@@ -1,4 +1,4 @@
-"""What an op declares: its inputs, its backends, and what the dispatcher must know about a call."""
+"""Define what an op declares: its inputs, its backends, and what the dispatcher must know about a call."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ BackendName = Literal["auto", "numba", "triton", "flash-attn", "torch", "torch-f
 Inputs = Sequence[Tensor | None]
 Outputs = tuple[Tensor, ...]
 
-LARGE = 2**22  # numbers in the first input. Below it, launches set the pace, and above it memory
+LARGE = 2**22  # numbers in the first input. Below it, kernel launches limit the speed, and above it memory does
 
 
 class Passes(NamedTuple):
-    """A form with its own backward pass. Both passes take the inputs in the order that the op declares.
+    """A Passes holds a forward pass and its own backward pass. Both take the inputs in the order that the op declares.
 
     forward(*inputs, save, **options)           -> the outputs, and what it saved if `save`
     backward(grads, saved, *inputs, **options)  -> a gradient or None for each input
@@ -30,7 +30,7 @@ Form = Passes | Callable[..., Tensor | Outputs]  # a function is differentiated 
 
 
 class Case(NamedTuple):
-    """What sets a GPU kernel's code and its speed, beside the dtype."""
+    """A Case holds what decides a GPU kernel's code and its speed, beside the dtype."""
 
     variant: str
     width: int
@@ -39,7 +39,7 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True)
 class Backend:
-    """One way to run an op."""
+    """A Backend is one way to run an op."""
 
     name: str
     load: Callable[["Call"], Form]  # it may import a compiler, so it is called late
@@ -51,7 +51,10 @@ class Backend:
 
 @dataclass(frozen=True)
 class Op:
-    """A function of tensors. An input is a tensor or None, and any other argument is an option, which is a literal."""
+    """An Op declares a function of tensors and its backends.
+
+    An input is a tensor or None. Any other argument is an option, and must be a literal.
+    """
 
     name: str
     inputs: tuple[str, ...]
@@ -66,7 +69,7 @@ class Op:
     # For the trial of a GPU kernel:
     case: Callable[["Call"], Case] = lambda call: Case("", call.first.shape[-1], call.first.shape[1])
     per_sample: tuple[str, ...] = ()  # the inputs whose first axis is the batch, or 1
-    make_valid: Callable[["Call"], "Call"] = lambda call: call  # from a call on normal noise
+    make_valid: Callable[["Call"], "Call"] = lambda call: call  # turns a call on normal noise into a valid one
     checked_part: Callable[["Call"], "Call"] = lambda call: call  # what is small enough to repeat in float64
 
     def __post_init__(self) -> None:
@@ -89,7 +92,7 @@ OPS: dict[str, Op] = {}
 
 @dataclass
 class Call:
-    """An op with its arguments. `call[name]` is an input or an option."""
+    """A Call holds an op with its arguments. `call[name]` is an input or an option."""
 
     op: Op
     inputs: Mapping[str, Tensor | None]

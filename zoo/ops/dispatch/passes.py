@@ -1,4 +1,4 @@
-"""Running one form of an op under autograd."""
+"""Run one form of an op under autograd."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""How a trial cuts a call that is too large to be repeated in float64."""
+"""Cut a large call down to a size that a trial can repeat in float64."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ ALIGNMENT = 16  # Triton compiles anew for a size that changes in whether this d
 
 
 def sliced_along(**axes: int) -> Callable[[Call], Call]:
-    """Return what cuts a call to about `MAX_POINTS`, along these axes of its inputs, which all have the same size."""
+    """Return a function that cuts a call to about `MAX_POINTS` along these axes, which must all have the same size."""
 
     def cut(call: Call) -> Call:
         size = call.first.shape[axes[call.op.inputs[0]]]

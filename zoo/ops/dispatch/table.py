@@ -1,4 +1,4 @@
-"""The trials' results on disk: one file for each GPU model, Triton version and revision of the kernels."""
+"""Store the trials' results on disk, in one file for each GPU model, Triton version and revision of the kernels."""
 
 import hashlib
 import json
@@ -75,7 +75,10 @@ def mark_progress(device: torch.device) -> None:
 
 
 def wait_while_trials_advance(device: torch.device, is_over: Callable[[float], bool]) -> bool:
-    """Ask `is_over`, which waits for the seconds it is given, until it says yes or no trial makes any progress."""
+    """Poll `is_over` until it returns True. Return False if no trial makes progress for `IDLE_SECONDS`.
+
+    `is_over` must wait for the seconds that it is given.
+    """
     last_change, deadline = None, time.monotonic() + IDLE_SECONDS
     while not is_over(POLL_SECONDS):
         with suppress(OSError):

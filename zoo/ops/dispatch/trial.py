@@ -41,7 +41,7 @@ def trial(backend: Backend, real: Call) -> Entry:
 
 
 def _device_ms(work: Callable[[], object], eager_ms: float) -> float:
-    """Without the host's time: the GPU spins until all of the work is queued."""
+    """Time `work` on the GPU in milliseconds, without the host's time: the GPU spins until all of it is queued."""
     times = []
     for _ in range(DEVICE_ROUNDS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -55,7 +55,7 @@ def _device_ms(work: Callable[[], object], eager_ms: float) -> float:
 
 
 def _on_noise(call: Call, generator: torch.Generator) -> Call:
-    """The real values could be zeros or NaN, which would prove nothing."""
+    """Return the call with random inputs. The real values could be zeros or NaN, which would prove nothing."""
     samples = max(MAX_POINTS // call.first[0].numel(), 2)
 
     def noise(name: str, tensor: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ def _both_passes(form: Form, call: Call, grads: list[Tensor]) -> list[Tensor]:
 
 
 def _error(kernel: Form, call: Call, grads: list[Tensor]) -> float:
-    """The worst relative error of the outputs and the gradients."""
+    """Return the worst relative error of the kernel's outputs and gradients, against torch in float64."""
     inputs = {name: upcast(t, torch.float64) for name, t in call.tensors().items() if t.dtype != torch.bool}
     exact = _both_passes(call.torch_form(), call.replace(**inputs), [upcast(dy, torch.float64) for dy in grads])
     sizes = torch.stack([expected.norm() for expected in exact])

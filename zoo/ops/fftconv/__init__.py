@@ -1,1 +1,1 @@
-"""Long convolutions."""
+"""Compute long convolutions by FFT."""

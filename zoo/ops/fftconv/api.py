@@ -1,4 +1,4 @@
-"""Gated long convolutions: `post_gate * filter(pre_gate * u)`."""
+"""Compute gated long convolutions: `post_gate * filter(pre_gate * u)`."""
 
 from typing import Literal
 

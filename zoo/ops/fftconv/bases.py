@@ -14,7 +14,7 @@ from zoo.ops.precision import upcast
 
 
 def fast_size(least: int) -> int:
-    """The smallest FFT size from `least` up that is a power of two times 1, 3, 5, 9 or 125."""
+    """Return the smallest FFT size from `least` up that is a power of two times 1, 3, 5, 9 or 125."""
     return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 6, 20, 72, 4000))
 
 
@@ -27,7 +27,7 @@ class Basis(ABC):
 
     @abstractmethod
     def analyse(self, u: Tensor, gate: Tensor | None) -> Tensor:
-        """The spectrum of `gate * u`, in new memory."""
+        """Return the spectrum of `gate * u`, in new memory."""
 
     @abstractmethod
     def synthesise(self, spectrum: Tensor) -> Tensor: ...
@@ -37,11 +37,14 @@ class Basis(ABC):
 
     @abstractmethod
     def weights_grad(self, correlation: Tensor) -> Tensor:
-        """From the output gradient's spectrum times the conjugate of the input's."""
+        """Return the gradient of the weights.
+
+        `correlation` is the output gradient's spectrum times the conjugate of the input's spectrum.
+        """
 
 
 class Cosine(Basis):
-    """A response on the bins of the DCT."""
+    """In this basis, the weights are a response on the bins of the DCT."""
 
     def analyse(self, u: Tensor, gate: Tensor | None) -> Tensor:
         return cosine.transform(self.gated(u, gate))
@@ -54,7 +57,7 @@ class Cosine(Basis):
 
 
 class Fourier(Basis):
-    """A response on the bins of the real DFT."""
+    """In this basis, the weights are a response on the bins of the real DFT."""
 
     def __init__(self, length: int, size: int, dtype: torch.dtype) -> None:
         super().__init__(length, size, dtype)
@@ -77,7 +80,7 @@ class Fourier(Basis):
         return torch.fft.irfft(spectrum, self.size, norm="forward")[..., : self.length]
 
     def gains(self, weights: Tensor) -> Tensor:
-        """They carry the inverse transform's scale, which saves it a pass."""
+        """Return the response divided by `size`, which saves the inverse transform a pass to scale its result."""
         return real_ends_(upcast(weights, self.dtype) / self.size, self.size)
 
     def weights_grad(self, correlation: Tensor) -> Tensor:
@@ -86,7 +89,7 @@ class Fourier(Basis):
 
 
 class Taps(Fourier):
-    """Taps at lags `-future … taps - future - 1`, on a circle of `size` points."""
+    """In this basis, the weights are taps at lags `-future … taps - future - 1`, on a circle of `size` points."""
 
     def __init__(self, length: int, size: int, dtype: torch.dtype, taps: int, future: int) -> None:
         super().__init__(length, size, dtype)
@@ -108,7 +111,10 @@ class Taps(Fourier):
 
 
 def basis_for(kind: str, length: int, taps: int, dtype: torch.dtype) -> Basis:
-    """`kind` is a mode or a transform. Every tap must be within reach."""
+    """Return the basis that makes a filter diagonal. `kind` is a mode or a transform.
+
+    Every tap must be within reach.
+    """
     if kind == "dct":
         return Cosine(length, length, dtype)
     if kind == "dft":

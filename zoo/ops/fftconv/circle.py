@@ -1,4 +1,4 @@
-"""A circular convolution as a bidirectional one, in which lag −n is lag L − n."""
+"""Compute a circular convolution as a bidirectional one, in which lag −n is lag L − n."""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""The orthonormal DCT-II along the last axis, and its inverse, which is its transpose."""
+"""Compute the orthonormal DCT-II along the last axis, and its inverse, which is its transpose."""
 
 import math
 

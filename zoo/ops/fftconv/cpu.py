@@ -1,4 +1,7 @@
-"""Both passes of a filter and of a transform on a CPU. Tensors come as (B, D, L), and results lie like them."""
+"""Run the forward and backward passes of a filter and of a transform on a CPU.
+
+Tensors come as (B, D, L), and results have the same memory layout.
+"""
 
 from typing import Any
 

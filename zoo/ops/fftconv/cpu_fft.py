@@ -1,4 +1,4 @@
-"""A complex FFT of 16 signals at once, one in each lane, so it needs no shuffles and its twiddles are scalars.
+"""Compute a complex FFT of 16 signals at once, one in each lane, so it needs no shuffles and its twiddles are scalars.
 
 Point n is the vectors 2n and 2n + 1. The forward FFT decimates in frequency and its adjoint in time, so a spectrum
 stays in a scrambled order, which a product does not mind. Both go depth first, a leaf at a time: a caller can then

@@ -1,4 +1,4 @@
-"""Reading and writing 16 channels of a signal through a gate.
+"""Read and write 16 channels of a signal, multiplied by a gate.
 
 A square of 16 positions that is plain in both tensors is multiplied as it lies, and transposed at most once, all in
 registers. Edges, bfloat16 and mixed layouts go by `read` and `write`.

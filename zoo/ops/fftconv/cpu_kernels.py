@@ -1,4 +1,4 @@
-"""Gated long convolutions, on 16 channels at a time. Signals are (B, L, D), in either layout.
+"""Compute gated long convolutions on a CPU, 16 channels at a time. Signals are (B, L, D), in either layout.
 
 A linear convolution twists point n by `exp(iπn / 2N)`. Then `x^N = i`, so what wraps around lands in the imaginary part
 and is dropped, one complex FFT of size N ≥ L is enough, and the taps of the future go into the imaginary part.
@@ -16,8 +16,9 @@ from zoo.ops.fftconv.cpu_gates import BLOCK, BLOCKS, read_gated, write_gated
 
 
 class Convolution(NamedTuple):
-    """`y = post * conv(pre * u, taps)`. Given `dy`, the gradients instead, with that of `taps` for each group.
+    """The kernel takes these arguments, and computes `y = post * conv(pre * u, taps)`.
 
+    Given `dy`, it computes the gradients instead, with that of `taps` for each group.
     Row `future` of the taps is lag 0. The samples of a group share their taps, and are one job for 16 channels.
     """
 

@@ -1,4 +1,4 @@
-"""The tables of the CPU's FFT and of the transforms built on it. The most recently used ones are kept."""
+"""Build the tables of the CPU's FFT and of the transforms that use it. The most recently used ones are cached."""
 
 import math
 import threading
@@ -29,7 +29,7 @@ CACHE_BYTES = 2**28
 
 
 class Plan(NamedTuple):
-    """Integers for a kernel, some of which are the addresses of `tables`."""
+    """A Plan holds integers for a kernel, some of which are the addresses of `tables`."""
 
     size: int  # of its FFT
     address: int  # of the integers

@@ -1,4 +1,4 @@
-"""Real transforms of (B, L, D), by the tables of `cpu_plans.transform_plan`.
+"""Compute real transforms of (B, L, D) on a CPU, from the tables of `cpu_plans.transform_plan`.
 
 Two channels share one FFT, as its real and imaginary parts, and so would share round-off and NaN. Where they differ
 much in size, each is therefore scaled to size 1 first, and one that is not finite is left out and comes back as NaN.
@@ -22,7 +22,7 @@ FFT, LENGTH, ROWS, PLACES, CHIRP, GAINS, SOURCES, FACTORS = range(8)
 
 
 class Transform(NamedTuple):
-    """`r = T(x * gate)` or its adjoint, written as `y = r * y_gate` and `twin = r * twin_gate`.
+    """The kernel computes `r = T(x * gate)` or its adjoint, and writes `y = r * y_gate` and `twin = r * twin_gate`.
 
     It also writes `product = x * partner`. `samples` has each sample's plan and first position, or one pair for all.
     """
@@ -128,7 +128,10 @@ def _fill(
 
 @elementwise
 def _too_large(size: Tile, other: Tile) -> Tile:
-    """Return 1 where a channel would spoil the other, which a channel of zeros does not mind, and else 0."""
+    """Return 1 where `size` is not finite, or exceeds `MAX_IMBALANCE` times a nonzero `other`, and else 0.
+
+    Such a channel would spoil the other one in the FFT that they share.
+    """
     return size.if_below(math.inf, (-other).if_below(0, (MAX_IMBALANCE * other).if_below(size, 1, 0), 0), 1)
 
 

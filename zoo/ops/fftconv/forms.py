@@ -1,4 +1,4 @@
-"""The filter and the bare transform, as the dispatcher knows them.
+"""Declare the filter and the bare transform as ops, each with its backends.
 
 A filter takes `u` and the gates, (B, D, L), and weights, (B or 1, D, K), with every tap within reach. `kind` is a mode
 or a transform. On a padded batch, `spans` is (B, 2): each sample's first position and the one past its last.
@@ -53,7 +53,10 @@ def _why_too_long(call: Call) -> str | None:
 
 
 def _with_unit_gain(call: Call) -> Call:
-    """The gradient of the weights is a sum over the batch and the length, which must not overflow float16."""
+    """Scale a trial's random inputs down, so that the gradient of the weights does not overflow float16.
+
+    That gradient is a sum over the batch and the length.
+    """
     weights = call["weights"]
     scale = 1 if call["kind"] in ("dct", "dft") else weights.shape[-1] ** 0.5
     return call.replace(u=call["u"] / 8, weights=weights / scale)

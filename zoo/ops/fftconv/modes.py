@@ -1,4 +1,4 @@
-"""The taps of a diagonal state-space model: a sum of damped complex exponentials."""
+"""Compute the taps of a diagonal state-space model, which are a sum of damped complex exponentials."""
 
 import torch
 import torch.nn.functional as F
@@ -8,12 +8,12 @@ BLOCK = 128
 
 
 def powers(rates: Tensor, positions: Tensor) -> Tensor:
-    """`exp(rate · n)`: (..., M) and (n,) -> (..., M, n)"""
+    """Return `exp(rate · n)` for each rate and position: (..., M) and (n,) -> (..., M, n)."""
     return torch.exp(rates[..., None] * positions)
 
 
 def modal_taps(rates: Tensor, residues: Tensor, length: int) -> Tensor:
-    """`h[n] = 2 Re Σ_m residues_m exp(rates_m n)`: complex (..., M) -> (..., length).
+    """Return the taps `h[n] = 2 Re Σ_m residues_m exp(rates_m n)`: complex (..., M) -> (..., length).
 
     With `n = BLOCK · a + b`, it is a matrix product, and holds no number per mode and position.
     """

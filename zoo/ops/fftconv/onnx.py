@@ -1,4 +1,4 @@
-"""Long convolutions of any length for an export to ONNX.
+"""Compute long convolutions of any length for an export to ONNX.
 
 ONNX has no complex numbers, so they are pairs on a last axis of 2. ONNX Runtime's DFT is fast and accurate only at a
 power of two, so the graph computes that size from the length as it runs.

@@ -1,4 +1,4 @@
-"""The `torch-fftconv` backend, through the library of that name."""
+"""Run the `torch-fftconv` backend, through the library of that name."""
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,6 +15,6 @@ def gated_filter(u: Tensor, kernel: Tensor, pre: Tensor | None, post: Tensor | N
         z = z.flatten(0, 1)[None]
     future = taps // 2 if kind == "bidirectional" else 0
     z = F.pad(z, (taps - 1 - future, future), mode="circular" if kind == "circular" else "constant")
-    flipped = kernel.to(dtype).flip(-1).reshape(-1, 1, taps)  # it cross-correlates
+    flipped = kernel.to(dtype).flip(-1).reshape(-1, 1, taps)  # the library cross-correlates
     y = fft_conv1d(z, flipped, groups=len(flipped)).reshape(u.shape)
     return (y if post is None else y * post).to(common_dtype(u, pre, post))

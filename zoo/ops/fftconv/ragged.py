@@ -1,4 +1,4 @@
-"""The DCT or real DFT of every sample of a padded batch at its own length n, in one call and with no host sync.
+"""Compute the DCT or real DFT of each sample of a padded batch at its own length n, in one call with no host sync.
 
     X[k] = scale_k Σ_t x[t] exp(−2πi k (t − start + shift) / period)
 
@@ -54,7 +54,10 @@ def _shared(kind: str, spans: Tensor, x: Tensor) -> "RaggedTransform":
 
 
 def ragged_transform(kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> "RaggedTransform":
-    """For samples that lie from `starts` to `ends`, both (B,), in `length` positions. Products may use `dtype`."""
+    """Build the transform for samples that lie from `starts` to `ends`, both (B,), in `length` positions.
+
+    Its matrix products may use `dtype`.
+    """
     if is_onnx_export():
         return _ByChirpInPairs(kind, starts, ends, length, dtype)
     by_matrix = not torch.compiler.is_exporting() and length <= MAX_MATRIX_LENGTH  # an export serves every length
@@ -62,7 +65,10 @@ def ragged_transform(kind: str, starts: Tensor, ends: Tensor, length: int, dtype
 
 
 class RaggedTransform(ABC):
-    """Signals, (B, L, D), are zero outside their samples, and spectra, (B, bins, D), past a sample's bins."""
+    """A RaggedTransform transforms each sample of a padded batch at its own length.
+
+    Signals, (B, L, D), are zero outside their samples, and spectra, (B, bins, D), past a sample's bins.
+    """
 
     def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
         self.is_dct, self.length = kind == "dct", length
@@ -75,12 +81,12 @@ class RaggedTransform(ABC):
         self.scale = self.has_bin * ((self.copies if self.is_dct else 1) / n.clamp(min=1).to(self.dtype)).sqrt()
 
     def filter(self, x: Tensor, response: Tensor) -> Tensor:
-        """`F⁻¹(response ⊙ F x)`. The result means nothing outside the samples."""
+        """Return `F⁻¹(response ⊙ F x)`. The result is arbitrary outside the samples."""
         spectrum = self.analyse(x) * response
         return self._adjoint(spectrum if self.is_dct else spectrum * self.copies[..., None]).to(x.dtype)
 
     def _angles(self, half_steps: Tensor) -> Tensor:
-        """`−π · half_steps / period` for (B or 1, ...). Whole turns are taken out exactly, as integers."""
+        """Return `−π · half_steps / period`, for (B or 1, ...). Whole turns are taken out exactly, as integers."""
         period = self.period.view(-1, *[1] * (half_steps.ndim - 1))
         return (half_steps % (2 * period)).to(self.dtype) * (-math.pi / period.to(self.dtype))
 
@@ -114,7 +120,10 @@ class _ByMatrix(RaggedTransform):
 
 
 class _ByChirp(RaggedTransform):
-    """Bluestein (1970): `kt = (k² + t² − (k − t)²) / 2` makes the sum a convolution, of one size for all samples."""
+    """This transform uses Bluestein's chirp (1970).
+
+    `kt = (k² + t² − (k − t)²) / 2` makes the sum a convolution, of one size for all samples.
+    """
 
     def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
         super().__init__(kind, starts, ends, length, dtype)
@@ -146,7 +155,7 @@ class _ByChirp(RaggedTransform):
 
 
 class _ByChirpInPairs(RaggedTransform):
-    """The sums of `_ByChirp` for ONNX, where a complex number is a pair on the last axis."""
+    """This transform computes the sums of `_ByChirp` for ONNX, where a complex number is a pair on the last axis."""
 
     def __init__(self, kind: str, starts: Tensor, ends: Tensor, length: int, dtype: torch.dtype) -> None:
         super().__init__(kind, starts, ends, length, dtype)

@@ -1,4 +1,4 @@
-"""Plain versions of the ops, written to be read. The fast paths are tested against them."""
+"""Compute the ops in plain torch, written to be read. The fast paths are tested against these versions."""
 
 import math
 
@@ -13,7 +13,7 @@ from zoo.ops.precision import common_dtype, upcast, working_dtype
 
 
 def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str) -> Tensor:
-    """`fft_conv` or `spectral_filter` by autograd through `rfft`. `kind` is the mode or the transform."""
+    """Compute `fft_conv` or `spectral_filter` with `rfft`, under autograd. `kind` is the mode or the transform."""
     if is_onnx_export() and kind in ("dct", "dft"):
         return ragged.gated_filter(u, weights, pre, post, ragged.whole_spans(u), kind=kind)
     if is_onnx_export():
@@ -34,7 +34,7 @@ def gated_filter(u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | 
 
 
 def transform(x: Tensor, *, kind: str) -> Tensor:
-    """The orthonormal DCT-II or real DFT along the last axis."""
+    """Return the orthonormal DCT-II or real DFT along the last axis."""
     if is_onnx_export():
         return ragged.transform(x, ragged.whole_spans(x), kind=kind)
     z, length = upcast(x), x.shape[-1]

@@ -1,4 +1,4 @@
-"""The `torch` backend: `torch.fft` on any device, with a backward pass that recomputes the spectra.
+"""Run the `torch` backend: `torch.fft` on any device, with a backward pass that recomputes the spectra.
 
 On a CPU the rows go through in tiles, which stay in the cache and make no large temporaries.
 """
@@ -22,7 +22,7 @@ Tile = tuple[slice, slice]  # samples, channels
 def forward(
     u: Tensor, weights: Tensor, pre: Tensor | None, post: Tensor | None, *, kind: str, save: bool
 ) -> tuple[Outputs, Inputs]:
-    """`u` and the gates are (B, D, L); `weights` is (B or 1, D, K)."""
+    """Apply the gated filter, a tile at a time. `u` and the gates are (B, D, L), and `weights` is (B or 1, D, K)."""
     basis = basis_for(kind, u.shape[-1], weights.shape[-1], working_dtype(u, weights, pre, post))
     y = torch.empty_like(u, dtype=common_dtype(u, pre, post))
     # For the mixers' transposed views, finding the ungated output again would cost a transposing copy too.
@@ -69,7 +69,7 @@ def backward(
 
 
 def _tiles(u: Tensor, weights: Tensor, basis: Basis, *, conjugate: bool = False) -> Iterator[tuple[Tile, Tensor]]:
-    """Each tile with its gains. The samples of one run of channels come in a row."""
+    """Yield each tile with its gains. All samples of one run of channels come before the next run."""
     batch, width, _ = u.shape
     if u.device.type == "cpu":
         rows = max(CPU_TILE_POINTS // basis.size, CPU_TILE_MIN_ROWS)

@@ -1,4 +1,4 @@
-"""The orthonormal DCT and real DFT along the last axis, and their adjoints, through `torch.fft`."""
+"""Compute the orthonormal DCT and real DFT along the last axis, and their adjoints, through `torch.fft`."""
 
 import torch
 from torch import Tensor
@@ -23,7 +23,10 @@ def backward(grads: Outputs, saved: Inputs, x: Tensor, *, kind: str) -> Inputs:
 
 
 def real_ends_(spectrum: Tensor, length: int) -> Tensor:
-    """Bins 0 and L / 2 of a real signal are real. A CPU's `irfft` ignores their imaginary parts, but cuFFT may not."""
+    """Zero the imaginary parts of bins 0 and L / 2 in place, except on a CPU.
+
+    Those bins of a real signal are real. A CPU's `irfft` ignores their imaginary parts, but cuFFT may not.
+    """
     if spectrum.is_complex() and not spectrum.is_cpu:
         spectrum.imag[..., 0].zero_()
         if length % 2 == 0:

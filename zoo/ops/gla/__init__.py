@@ -1,1 +1,1 @@
-"""The scan of gated linear attention."""
+"""Compute the scan of gated linear attention."""

@@ -1,4 +1,4 @@
-"""The scan of gated linear attention, which also serves Mamba-2, RetNet and Performer."""
+"""Run the scan of gated linear attention, which also serves Mamba-2, RetNet and Performer."""
 
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +40,7 @@ def chunk_gla(
 
 
 def checked(q: Tensor, k: Tensor, v: Tensor, g: Tensor, state: Tensor | None) -> dict[str, Tensor | None]:
-    """Check the inputs of a scan, and give `q`, `k` and `g` all positions, and `q` and `k` all entries of the state."""
+    """Check the inputs of a scan. Expand `q`, `k` and `g` to all positions, and `q` and `k` to the state size."""
     check_signal("v", v, "batch, heads, length, channels")
     for name, tensor in (("q", q), ("k", k), ("g", g)):
         check_signal(name, tensor, "batch, heads, length, state size")

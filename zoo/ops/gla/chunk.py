@@ -1,5 +1,6 @@
-"""The scan in torch: matrix products inside chunks, and one state between them. It reads no value on the host.
+"""Compute the scan in torch, with matrix products inside chunks and one state between chunks.
 
+It reads no value on the host.
 The usual form scales queries by the cumulative decay and keys by its inverse, which overflows under strong gates. With
 one decay for a head, a chunk's matrix of decays is built directly instead. With one for each entry of the state, that
 form covers only blocks too short to overflow, which then merge in pairs by decays that never exceed 1.
@@ -41,7 +42,7 @@ def scan(v: Tensor, q: Tensor, k: Tensor, g: Tensor, state: Tensor | None, *, mi
 
 
 def bounded_block(g: Tensor, min_g: float | None, block: int, dtype: torch.dtype) -> tuple[Tensor, int]:
-    """`g` with a lower bound, and `block` halved until the decays within it cannot overflow."""
+    """Return `g` with a lower bound, and `block` halved until the decays within it cannot overflow."""
     if min_g is None:  # a decay below the dtype's resolution changes nothing
         min_g = math.log(torch.finfo(dtype).eps / 2)
         g = g.clamp(min=min_g)
@@ -51,19 +52,22 @@ def bounded_block(g: Tensor, min_g: float | None, block: int, dtype: torch.dtype
 
 
 def decays_between(g: Tensor) -> Tensor:
-    """The decay from each position j of a block to each i ≥ j: (..., block, 1) -> (..., i, j)"""
+    """Return the decay from each position j of a block to each i ≥ j: (..., block, 1) -> (..., i, j)."""
     # The sums start afresh for each column, since a difference of long sums loses the weak decays.
     return g.expand(*g.shape[:-1], g.shape[-2]).tril(-1).cumsum(-2).exp()
 
 
 def _with_one_decay(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each block's own outputs, its queries decayed from its start, its keys to its end, and its decay."""
+    """Scan within each block, where a head has one decay.
+
+    Return each block's own outputs, its queries decayed from its start, its keys decayed to its end, and its decay.
+    """
     between, since_start = decays_between(g), g.cumsum(-2).exp()
     return (q @ k.mT * between).tril() @ v, q * since_start, k * between[..., -1, :, None], since_start[..., -1:, :]
 
 
 def _with_many_decays(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The same for a decay per entry of the state."""
+    """Scan within each block as `_with_one_decay` does, where each entry of the state has its own decay."""
     sums = g.cumsum(-2)
     middle = sums[..., (g.shape[-2] - 1) // 2, None, :]
     from_middle = sums - middle

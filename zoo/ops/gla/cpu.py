@@ -1,4 +1,7 @@
-"""Both passes of GLA's scan and of the delta rule on the CPU kernels. Results lie as (B, L, H, ·), like a layer's."""
+"""Run the forward and backward passes of GLA's scan and of the delta rule on the CPU kernels.
+
+Results lie in memory as (B, L, H, ·), like a layer's tensors.
+"""
 
 from typing import Any
 

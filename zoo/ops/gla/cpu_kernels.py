@@ -1,4 +1,4 @@
-"""The scans of GLA and of the delta rule, a position at a time. With `a = exp(g)`, both are
+"""Run the scans of GLA and of the delta rule on a CPU, a position at a time. With `a = exp(g)`, both are
 
     S_t = diag(a_t) S_{t−1} + k_t u_tᵀ,    y_t = S_tᵀ q_t
 
@@ -22,8 +22,9 @@ CHUNK, ROWS = 32, 8  # positions in scratch, and vectors of the state in registe
 
 
 class Columns(NamedTuple):
-    """Signals are (B, H, L, ·), and states (B, H, N, P). Without `beta` it is GLA.
+    """`scan_columns` takes these arguments.
 
+    Signals are (B, H, L, ·), and states (B, H, N, P). Without `beta` it is GLA.
     Backward, `v` is the gradient of the output and `y` that of the values. The states are gradients too.
     """
 
@@ -203,7 +204,10 @@ def _go_back_through_the_delta_rule(
 
 
 class Rows(NamedTuple):
-    """The states are transposed, (B, H, P, N). For the delta rule, `v` holds the errors, and `dv` is given."""
+    """`scan_rows` takes these arguments.
+
+    The states are transposed, (B, H, P, N). For the delta rule, `v` holds the errors, and `dv` is given.
+    """
 
     q: Input
     k: Input

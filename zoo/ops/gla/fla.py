@@ -1,4 +1,4 @@
-"""The scan by the GPU kernels of flash-linear-attention, the optional package `fla-core`."""
+"""Run the scan on the GPU kernels of flash-linear-attention, the optional package `fla-core`."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The scan, a position at a time."""
+"""Compute GLA's scan one position at a time, as the reference for the fast backends."""
 
 import torch
 from torch import Tensor

@@ -1,1 +1,1 @@
-"""The matrix products of a linear layer."""
+"""Compute the matrix products of a linear layer."""

@@ -1,4 +1,4 @@
-"""A linear layer whose products run on our CPU kernel where that beats torch's BLAS."""
+"""Run a linear layer on our CPU kernel where that beats torch's BLAS."""
 
 from functools import cache
 

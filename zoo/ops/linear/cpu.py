@@ -1,4 +1,4 @@
-"""Both passes of a linear layer, as three matrix products."""
+"""Run the forward and backward passes of a linear layer, as three matrix products."""
 
 from torch import Tensor
 
@@ -21,7 +21,7 @@ def backward(grads: Outputs, saved: Inputs, x: Tensor, weight: Tensor, bias: Ten
     if x.requires_grad:
         dx = _multiply(dy, weight)[0].view(x.shape)
     if weight.requires_grad:
-        is_by_rows = min(dy.shape) > 1 and dy.is_contiguous()  # the kernel then sums it while it reads it
+        is_by_rows = min(dy.shape) > 1 and dy.is_contiguous()  # the kernel then sums `dy` while it reads it
         dweight, dbias = _multiply(dy.T, x.reshape(-1, x.shape[-1]), with_sums=bias is not None and is_by_rows)
     if bias is not None and bias.requires_grad and dbias is None:
         dbias = dy.sum(0)
@@ -34,7 +34,7 @@ LINEAR = Passes(forward, backward)
 def _multiply(
     left: Tensor, right: Tensor, bias: Tensor | None = None, *, with_sums: bool = False
 ) -> tuple[Tensor, Tensor | None]:
-    """Return `left @ right + bias`, and `with_sums` those of the rows of `left`, which must be transposed."""
+    """Return `left @ right + bias`, and if `with_sums` the row sums of `left`, which must then be a transposed view."""
     (rows, inner), columns = left.shape, right.shape[1]
     block_columns = _even_size(columns, MAX_BLOCK_COLUMNS, PANEL)
     column_blocks, wanted = cdiv(columns, block_columns), 2 * parts()

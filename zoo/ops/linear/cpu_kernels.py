@@ -1,4 +1,4 @@
-"""A matrix product for AVX-512, which keeps 6 × 64 of its sums in registers.
+"""Multiply matrices with AVX-512, keeping 6 × 64 of the sums in registers.
 
 A job is a block of the result, over one part of the inner axis. It goes a slice of that axis at a time, and copies
 the factors into scratch or checks them whole, so the loop that multiplies checks nothing.
@@ -19,7 +19,10 @@ SHIFTS, RIGHT, LEFT = ROWS * VECTORS, (ROWS + 1) * VECTORS, (ROWS + 1 + DEPTH) *
 
 
 class Product(NamedTuple):
-    """`result[part] = left[:, part] @ right[part] + bias`, and for a transposed `left` its `sums` over that part."""
+    """The kernel takes these arguments, and computes `result[part] = left[:, part] @ right[part] + bias`.
+
+    For a transposed `left`, it also writes the `sums` of its rows over that part.
+    """
 
     left: AnyInput
     right: AnyInput

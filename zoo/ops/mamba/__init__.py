@@ -1,1 +1,1 @@
-"""Mamba's scan."""
+"""Compute Mamba's selective scan."""

@@ -1,4 +1,4 @@
-"""Mamba's selective scan, in which every channel has its own decays."""
+"""Run Mamba's selective scan, in which every channel has its own decays."""
 
 from functools import partial
 

@@ -1,4 +1,7 @@
-"""Both passes of Mamba's scan on the CPU kernel. The arguments are those of `reference.fused`."""
+"""Run the forward and backward passes of Mamba's scan on the CPU kernel.
+
+The arguments are those of `reference.fused`.
+"""
 
 from typing import Any
 

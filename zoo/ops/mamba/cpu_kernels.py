@@ -1,5 +1,6 @@
-"""Mamba's scan. A job is a group of channels of one sample, and a vector holds one entry of 16 channels' states.
+"""Run Mamba's scan on a CPU.
 
+A job is a group of channels of one sample, and a vector holds one entry of 16 channels' states.
 A few entries at a time stay in registers while a chunk of positions goes by. The forward pass keeps the state before
 each chunk, from which the backward pass rebuilds that chunk's states in the cache.
 """
@@ -19,7 +20,10 @@ U, RAW_STEP, STEP, DRIVE, Y, Z, DY, DDRIVE, DSTEP, BLOCKS = range(0, 10 * CHUNK,
 
 
 class Scan(NamedTuple):
-    """The arguments of `reference.fused`, with `A` and the states as (…, N, E). Given `dy`, it is the backward pass."""
+    """The kernel takes the arguments of `reference.fused`, with `A` and the states as (…, N, E).
+
+    Given `dy`, it runs the backward pass.
+    """
 
     u: Input
     delta: Input

@@ -1,5 +1,6 @@
-"""The kernels. One warp walks down a segment of the sequence with a few channels, and holds their states in registers.
+"""Define the Triton kernels of Mamba's scan.
 
+One warp walks down a segment of the sequence with a few channels, and holds their states in registers.
 It loads a chunk of STEPS positions as tiles, (·, STEPS), and splits them into steps. The forward pass keeps the state
 before each chunk, and the backward pass rebuilds the rest. States are (CHANNELS, STATES).
 """
@@ -190,7 +191,7 @@ def _chunks(scan: Scan, place: Place, STEPS: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _rows(scan: Scan, place: Place, chunk: tl.tensor, REVERSE: tl.constexpr, STEPS: tl.constexpr) -> tl.tuple:
-    """A chunk's rows, (1, STEPS), in the order of the scan, and which of them exist."""
+    """Return a chunk's rows, (1, STEPS), in the order of the scan, and which of them exist."""
     t = chunk * STEPS + tl.arange(0, STEPS)[None, :]
     return place.sample * scan.length + (scan.length - 1 - t if REVERSE else t), t < scan.length
 
@@ -202,7 +203,10 @@ def _load(x: Rows, row: tl.tensor, column: tl.tensor, inside: tl.tensor) -> tl.t
 
 @triton.jit
 def _delta(scan: Scan, row: tl.tensor, place: Place, inside: tl.tensor, SOFTPLUS: tl.constexpr) -> tl.tuple:
-    """The step, and its slope in the input. It is 0 past the end, which leaves the state as it is."""
+    """Return the step size, and its derivative by the input.
+
+    The step is 0 past the end, which leaves the state as it is.
+    """
     delta, slope = _load(scan.delta, row, place.e, inside), 1.0
     if SOFTPLUS:
         small = tl.exp(-tl.abs(delta))
@@ -241,7 +245,10 @@ def _store_state(states: tl.tensor | None, state: tl.tensor, number: tl.tensor, 
 def _store_part(
     parts: tl.tensor, tile: tl.tensor, row: tl.tensor, inside: tl.tensor, scan: Scan, place: Place, STATES: tl.constexpr
 ) -> None:
-    """Each block of channels has its own part. Their memory grows as the state's square, so large states share one."""
+    """Store this block of channels' part of the gradient of `B` or `C`.
+
+    The parts' memory grows as the square of the state size, so with large states all blocks add to one part.
+    """
     if STATES <= MAX_STATES_IN_PARTS:
         row += place.block.to(tl.int64) * scan.batch * scan.length
         tl.store(parts + row * scan.state_size + place.n, tile, inside)
@@ -256,19 +263,19 @@ def _state_start(number: tl.tensor, scan: Scan, place: Place) -> tl.tensor:
 
 @triton.jit
 def _by_channel(tile: tl.tensor, STATES: tl.constexpr) -> tl.tuple:
-    """(CHANNELS, STEPS) -> a (CHANNELS, STATES) for each step"""
+    """Split a (CHANNELS, STEPS) tile into a (CHANNELS, STATES) tile for each step."""
     return _split(tl.broadcast_to(tile[:, None, :], (tile.shape[0], STATES, tile.shape[1])))
 
 
 @triton.jit
 def _by_state(tile: tl.tensor, CHANNELS: tl.constexpr) -> tl.tuple:
-    """(STATES, STEPS) -> a (CHANNELS, STATES) for each step"""
+    """Split a (STATES, STEPS) tile into a (CHANNELS, STATES) tile for each step."""
     return _split(tl.broadcast_to(tile[None, :, :], (CHANNELS, tile.shape[0], tile.shape[1])))
 
 
 @triton.jit
 def _split(steps: tl.tensor) -> tl.tuple:
-    """The slices along the last of three axes."""
+    """Return the slices along the last of three axes."""
     if steps.shape[2] == 2:
         in_order = tl.split(steps)
     else:
@@ -281,7 +288,7 @@ def _split(steps: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _join(columns: tl.tuple) -> tl.tensor:
-    """Vectors as the columns of a tile."""
+    """Stack vectors as the columns of a tile."""
     if len(columns) == 2:
         tile = tl.join(columns[0], columns[1])
     else:

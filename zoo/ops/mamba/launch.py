@@ -1,4 +1,4 @@
-"""From tensors to kernel launches. The arguments are those of `reference.fused`.
+"""Launch the Triton kernels of Mamba's scan. The arguments are those of `reference.fused`.
 
 With too few channels to fill a GPU, time is cut into segments. A first launch then finds what each segment adds to the
 state, `carry_` joins those, and the second launch starts each segment from its true state.

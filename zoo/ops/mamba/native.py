@@ -1,4 +1,4 @@
-"""The scan in torch, by whichever of its two forms suits the call."""
+"""Run Mamba's scan in torch, by whichever of `steps` and `spans` suits the call."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from zoo.ops.precision import no_autocast
 
 
 def scan(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The output and the final state. All tensors have one dtype."""
+    """Return the output and the final state. All tensors must have one dtype."""
     form = steps if u.is_cpu and len(u) * A.numel() >= WIDE_STEP else spans
     return _Scan.apply(form, *(tensor.contiguous() for tensor in (u, delta, A, B, C)), state)
 

@@ -1,4 +1,4 @@
-"""The scan, a position at a time, and what surrounds it."""
+"""Compute Mamba's scan one position at a time, and the softplus, skip term and gate around it."""
 
 from collections.abc import Callable
 
@@ -35,7 +35,10 @@ def fused(
     softplus: bool,
     reverse: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The output and the final state. With `reverse` the scan runs from the end, and reads only later positions."""
+    """Run `scan` with its softplus, skip term and gate, and return the output and the final state.
+
+    With `reverse` the scan runs from the end, and reads only later positions.
+    """
     given, dtype = u.dtype, working_dtype(u, delta, A, B, C)
     u, delta, A, B, C = (tensor.to(dtype) for tensor in (u, delta, A, B, C))
     state = None if state is None else state.to(dtype)

@@ -1,4 +1,4 @@
-"""The scan on any device, many positions at once.
+"""Compute Mamba's scan on any device, many positions at once.
 
 Time is cut into spans. Only the state before each span is kept; the backward pass rebuilds the rest.
 The states of one span, (batch, T, N, E), are worked on at once, and only the carry goes step by step.
@@ -17,7 +17,7 @@ MIN_SPAN = 16  # at the usual state size, the checkpoints then weigh as much as 
 
 
 def forward(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The output, and the states before each span and after the last: (spans + 1, batch, N, E)."""
+    """Return the output, and the states before each span and after the last: (spans + 1, batch, N, E)."""
     rates, scratch, y = A.T.contiguous(), _Scratch(u, A.shape[1], 2), torch.empty_like(u)
     checkpoints = u.new_empty(math.ceil(u.shape[1] / _tile_shape(u, len(rates))[1]) + 1, len(u), *rates.shape)
     checkpoints[0] = 0 if state is None else state.mT
@@ -70,12 +70,12 @@ def _fill_states(
 
 
 def _weigh(weights: Tensor, rows: Tensor) -> Tensor:
-    """(batch, T, i) and (batch, T, i, j) -> (batch, T, j)"""
+    """Sum `rows` with `weights`: (batch, T, i) and (batch, T, i, j) -> (batch, T, j)."""
     return (weights.contiguous()[:, :, None] @ rows).squeeze(2)
 
 
 def _tile_shape(u: Tensor, state_size: int) -> tuple[int, int]:
-    """Samples and steps. The whole batch goes together if the shortest span allows."""
+    """Return how many samples and steps a tile has. The whole batch goes together if the shortest span allows."""
     batch, length, width = u.shape
     tokens = (CPU_TILE_STATES if u.device.type == "cpu" else ACCELERATOR_TILE_STATES) // (state_size * width)
     steps = min(max(tokens // batch, MIN_SPAN), length)
@@ -91,7 +91,7 @@ def _tiles(u: Tensor, state_size: int) -> Iterator[tuple[int, slice, tuple[slice
 
 
 class _Scratch:
-    """Buffers of states that every tile reuses, since fresh memory costs page faults."""
+    """A _Scratch holds buffers of states that every tile reuses, since fresh memory costs page faults."""
 
     def __init__(self, u: Tensor, state_size: int, count: int) -> None:
         self.state_size = state_size

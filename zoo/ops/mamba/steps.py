@@ -1,5 +1,6 @@
-"""The scan on a CPU where one position already holds many states: step by step, so that they stay in the cache.
+"""Compute Mamba's scan step by step, so that the states stay in a CPU's cache.
 
+This suits calls in which one position already holds many states.
 It keeps the state before every SPAN positions, and the backward pass rebuilds the rest. States are (batch, N, E).
 """
 
@@ -13,7 +14,7 @@ MAX_STATES = 2**17  # in a step. A larger batch goes through in parts
 
 
 def forward(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The output, and the states before each span and after the last: (spans + 1, batch, N, E)."""
+    """Return the output, and the states before each span and after the last: (spans + 1, batch, N, E)."""
     rates, y = A.T.contiguous() / math.log(2), torch.empty_like(u)  # exp2 is up to twice as fast as exp
     checkpoints = u.new_empty(math.ceil(u.shape[1] / SPAN) + 1, len(u), *rates.shape)
     checkpoints[-1] = 0 if state is None else state.mT
@@ -57,7 +58,7 @@ def _walk_back(
     B: Tensor,
     C: Tensor,
 ) -> list[Tensor]:
-    """The gradients of `written`, of `delta` through the decay, of `B` and of `C`. It updates `dstate` and `dA`."""
+    """Return the gradients of `written`, of `delta` through the decay, of `B` and of `C`. Update `dstate` and `dA`."""
     grads = [torch.empty_like(tensor) for tensor in (written, delta, B, C)]
     dwrites, ddeltas, dkeys, dqueries = map(_rows, grads)
     dys, deltas, writes, key_rows = map(_rows, (dy, delta, written, B))
@@ -90,7 +91,7 @@ def _time_first(x: Tensor) -> Tensor:
 
 
 def _rows(x: Tensor) -> tuple[Tensor, ...]:
-    """(L, batch, n) -> a (batch, 1, n) for each position"""
+    """Split (L, batch, n) into a (batch, 1, n) tensor for each position."""
     return x[:, :, None].unbind()
 
 

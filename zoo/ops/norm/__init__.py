@@ -1,1 +1,1 @@
-"""LayerNorm and RMSNorm, with a gate."""
+"""Compute LayerNorm and RMSNorm, with an optional gate."""

@@ -1,4 +1,4 @@
-"""A norm over the last axis, with a weight, and optionally a bias and a gate."""
+"""Normalise over the last axis, with a weight, and optionally a bias and a gate."""
 
 import torch
 import torch.nn.functional as F

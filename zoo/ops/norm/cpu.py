@@ -1,4 +1,4 @@
-"""Both passes of a norm on the CPU kernel."""
+"""Run the forward and backward passes of a norm on the CPU kernel."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A norm over the last axis of (B, H, L, P), with a weight, a bias and a gate. A job is a run of one head."""
+"""Normalise the last axis of (B, H, L, P), with a weight, a bias and a gate. A job is `run` positions of one head."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,10 @@ BLOCK = 2 * ROWS  # positions in scratch
 
 
 class Norm(NamedTuple):
-    """`y = (norm(x) * weight + bias) * SiLU(gate)`. Given `dy`, the gradients instead, and each job's part of two."""
+    """The kernel takes these arguments, and computes `y = (norm(x) * weight + bias) * SiLU(gate)`.
+
+    Given `dy`, it computes the gradients instead. Each job writes its part of those of the weight and the bias.
+    """
 
     x: Input
     weight: Input

@@ -1,4 +1,4 @@
-"""Norms of eight positions at a time in scratch. The next 16 channels of a position lie `pitch` vectors further on."""
+"""Normalise eight positions at a time in scratch. The next 16 channels of a position lie `pitch` vectors further on."""
 
 from zoo.ops.cpu.compiling import helper
 from zoo.ops.cpu.maths import rsqrt

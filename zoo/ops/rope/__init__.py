@@ -1,1 +1,1 @@
-"""Rotary position embeddings (RoPE)."""
+"""Apply rotary position embeddings (RoPE)."""

@@ -1,4 +1,4 @@
-"""RoPE on (B, L, H, P)."""
+"""Apply rotary position embeddings (RoPE) to (B, L, H, P)."""
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ TABLE = 1024
 
 
 def apply_rope(x: Tensor, start: int = 0, backend: str = "auto") -> Tensor:
-    """Turn channels p and p + P/2 by `position · BASE^(−2p/P)`. Positions count from `start`."""
+    """Rotate channels p and p + P/2 by the angle `position · BASE^(−2p/P)`. Positions count from `start`."""
     if x.shape[-1] % 2:  # the last channel has no partner
         return torch.cat([apply_rope(x[..., :-1], start, backend), x[..., -1:]], dim=-1) if x.shape[-1] > 1 else x
     count, half, dtype = x.shape[1], x.shape[-1] // 2, working_dtype(x)
@@ -32,7 +32,7 @@ def apply_rope(x: Tensor, start: int = 0, backend: str = "auto") -> Tensor:
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """`cos` and `sin` are (L, P / 2)."""
+    """Rotate channels p and p + P/2 by the angles whose `cos` and `sin` are given, each (L, P / 2)."""
     cos, sin = torch.cat([cos, cos], dim=-1)[:, None], torch.cat([-sin, sin], dim=-1)[:, None]
     return (x * cos + x.roll(x.shape[-1] // 2, -1) * sin).to(x.dtype)
 

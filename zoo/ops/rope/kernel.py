@@ -1,4 +1,4 @@
-"""RoPE in one launch. Its backward pass is the opposite turn."""
+"""Apply RoPE on a GPU in one launch. The backward pass is the opposite rotation."""
 
 import triton
 import triton.language as tl
@@ -25,7 +25,7 @@ def turn(
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
-    """A row is one head at one position, and there are `count`."""
+    """Rotate a tile of rows of `x` into `y`. A row is one head at one position, and there are `count` rows in all."""
     row, p = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, COLS)[None, :]
     inside, t = (row < count) & (p < HALF), row // heads % length
     x += row // heads // length * strides[0] + t * strides[1] + row % heads * strides[2] + p

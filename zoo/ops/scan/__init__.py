@@ -1,1 +1,1 @@
-"""The scan of a recurrence with one number of state for each channel."""
+"""Scan a recurrence that has one number of state for each channel."""

@@ -1,4 +1,4 @@
-"""The scan of minGRU, HGRN and the RG-LRU, whose state is one number for each channel."""
+"""Run the scan of minGRU, HGRN and the RG-LRU, whose state is one number for each channel."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Both passes of the linear scan on the CPU kernel."""
+"""Run the forward and backward passes of the linear scan on the CPU kernel."""
 
 from typing import Any
 

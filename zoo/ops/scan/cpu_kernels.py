@@ -1,4 +1,4 @@
-"""The linear scan. A job is a group of channels of one sample, whose states lie in the scratch."""
+"""Run the linear scan on a CPU. A job is a group of channels of one sample, whose states lie in the scratch."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,10 @@ from zoo.ops.cpu.vectors import LANES
 
 
 class Scan(NamedTuple):
-    """Signals are (B, L, E), states (B, E). Given `dy`, `y` and `final` are the gradients of `x` and `initial`."""
+    """The kernel takes these arguments. Signals are (B, L, E), and states (B, E).
+
+    Given `dy`, `y` and `final` are the gradients of `x` and `initial`.
+    """
 
     x: Input
     g: Input

@@ -1,4 +1,4 @@
-"""Short convolutions.
+"""Run short convolutions, alone or fused with SiLU, gates or a norm.
 
 `weight` is `nn.Conv1d`'s, `past` of its taps read earlier positions, and masked inputs count as zeros.
 """
@@ -95,7 +95,7 @@ def normed_short_conv(
     add: Tensor | None = None,
     backend: str = "auto",
 ) -> Tensor:
-    """`LayerNorm(conv(x or |x|)) + add`, and zero where masked. `add` is (L, C)."""
+    """Return `LayerNorm(conv(x)) + add`, and zero where masked. `take_abs` convolves `|x|`. `add` is (L, C)."""
     inputs = {"x": x, "mask": mask, "weight": weight, "bias": bias, "gain": gain, "shift": shift, "add": add}
     return run(SHORT_CONV, backend, **inputs, past=past, then="norm", take_abs=take_abs)[0]
 

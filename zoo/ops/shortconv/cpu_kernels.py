@@ -1,4 +1,4 @@
-"""Short convolutions with what follows them. A job is a run of positions of one sample.
+"""Compute short convolutions on a CPU, with what follows them. A job is a run of positions of one sample.
 
 It works on a strip at a time: the columns of 16 channels that the step after the convolution needs together. That is
 one column, or one from each of the three streams under gates, or all under a norm.
@@ -19,9 +19,9 @@ PLAIN, SILU, GATES, NORM = range(4)
 
 
 class Conv(NamedTuple):
-    """The arguments of `reference.fused`, with `x` as (B, streams, L, D) and `weight` as (streams, taps, D).
+    """These are the arguments of `reference.fused`. `x` is (B, streams, L, D), and `weight` (streams, taps, D).
 
-    Given `dy`, the kernel writes the gradients, and `post` and `values` are gradients that it reads.
+    Given `dy`, the kernel writes the gradients, and also reads the gradients `dpost` and `dvalues`.
     """
 
     x: Input

@@ -1,5 +1,6 @@
-"""The kernels. Each row of a tile walks down its own run of positions, and keeps its last inputs in registers.
+"""Define the Triton kernels of the short convolution.
 
+Each row of a tile walks down its own run of positions, and keeps its last inputs in registers.
 A program owns a block of channels in one stream. With THEN = "gates" there are three streams. The inner gate and the
 values are partners: their product is the output, so each one's gradient needs the other's convolution.
 """
@@ -156,7 +157,10 @@ def backward(
 
 @triton.jit
 def _place(conv: Conv, JOBS: tl.constexpr, RUNS: tl.constexpr, CHANNELS: tl.constexpr) -> tl.tuple:
-    """This program's job, and the number and place of its tile. A tile's jobs run together, and share the cache."""
+    """Return this program's job, and the number and place of its tile.
+
+    A tile's jobs run together, and share the cache.
+    """
     program, blocks = tl.program_id(0), (conv.width + CHANNELS - 1) // CHANNELS
     number, runs = program // JOBS // blocks, (conv.length + conv.steps - 1) // conv.steps
     run = number * RUNS + tl.arange(0, RUNS)[:, None]
@@ -187,7 +191,7 @@ def _input(conv: Conv, tile: Tile, t: tl.tensor, channel: tl.tensor, wanted: tl.
 def _first_inputs(
     conv: Conv, tile: Tile, oldest: tl.tensor, channel: tl.tensor, wanted: tl.tensor, TAPS: tl.constexpr
 ) -> tl.tuple:
-    """The inputs as they stand one step before the first. The one that is about to drop out is not read."""
+    """Load the inputs as they stand one step before the first. The one that is about to drop out is not read."""
     inputs = (tl.zeros((oldest.shape[0], channel.shape[1]), tl.float32),)
     for k in tl.static_range(TAPS - 1):
         inputs += (_input(conv, tile, oldest + k, channel, wanted),)
@@ -201,7 +205,7 @@ def _per_channel(parameter: tl.tensor, conv: Conv, tile: Tile) -> tl.tensor:
 
 @triton.jit
 def _taps(conv: Conv, tile: Tile, channel: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
-    """The weights, and then the bias."""
+    """Load the weight of each tap, and then the bias."""
     taps: tl.tuple = ()
     for k in tl.static_range(TAPS):
         taps += (tl.load(conv.weight + channel * TAPS + k, tile.d < conv.width, 0.0).to(tl.float32),)
@@ -247,7 +251,10 @@ def _mean(row: tl.tensor, conv: Conv) -> tl.tensor:
 
 @triton.jit
 def _normalise(h: tl.tensor, conv: Conv, tile: Tile) -> tl.tuple:
-    """`h` is zero in the channels that pad the tile, and stays so."""
+    """Normalise `h` over its channels, and return the result and the factor that scaled it.
+
+    `h` is zero in the channels that pad the tile, and stays so.
+    """
     centred = tl.where(tile.d < conv.width, h - _mean(h, conv), 0.0)
     scale = tl.rsqrt(_mean(centred * centred, conv) + EPS)
     return centred * scale, scale

@@ -1,4 +1,4 @@
-"""From tensors to kernel launches. The arguments are those of `reference.fused`."""
+"""Launch the Triton kernels of the short convolution. The arguments are those of `reference.fused`."""
 
 from typing import Any
 
@@ -60,7 +60,7 @@ def _describe(
     take_abs: bool = False,
     post_gate: int = 0,
 ) -> tuple[kernels.Conv, int, dict[str, Any]]:
-    """The convolution as the kernels see it, its number of tiles along the positions, and the launch's settings."""
+    """Return the kernels' `Conv`, its number of tiles along the positions, and the launch's settings."""
     (batch, length, channels), taps = x.shape, weight.shape[-1]
     width = channels // 3 if then == "gates" else channels
     block = next_power_of_2(width) if then == "norm" else min(next_power_of_2(width), CHANNELS)

@@ -1,4 +1,4 @@
-"""What the GPU kernels of the short convolution cannot take."""
+"""Say which calls are too wide for the GPU kernels of the short convolution."""
 
 from zoo.ops.dispatch import hardware
 from zoo.ops.dispatch.op import Call

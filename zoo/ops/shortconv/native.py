@@ -1,4 +1,4 @@
-"""The convolution by torch's own kernels."""
+"""Run the short convolution on torch's own kernels."""
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,7 +7,10 @@ MAX_TAPS_ACROSS = 3  # oneDNN is faster along a row, but has no fast weight grad
 
 
 def by_conv2d(x: Tensor, weight: Tensor, bias: Tensor, past: int) -> Tensor:
-    """As a channels-last image, `x` needs no transposing: several times faster than `conv1d` on a CPU."""
+    """Convolve `x` as a channels-last image, which needs no transposing.
+
+    On a CPU, that is several times faster than `conv1d`.
+    """
     _, per_group, taps = weight.shape
     padding = past
     if 2 * past != taps - 1:  # the convolution itself pads only both ends alike

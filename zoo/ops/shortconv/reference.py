@@ -1,4 +1,4 @@
-"""What the op computes, in plain torch, around any form of the convolution itself."""
+"""Compute the op in plain torch, around any implementation of the convolution itself."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ NORM_EPS = 1e-5
 
 
 def by_shifts(x: Tensor, weight: Tensor, bias: Tensor, past: int) -> Tensor:
-    """`y[t] = bias + Σ_k weight[k] x[t − past + k]`, within each group of channels."""
+    """Compute `y[t] = bias + Σ_k weight[k] x[t − past + k]`, within each group of channels."""
     _, per_group, taps = weight.shape
     windows = F.pad(upcast(x), (0, 0, past, taps - 1 - past)).unfold(1, taps, 1)  # (B, L, C, taps)
     by_group = windows.unflatten(2, (-1, 1, per_group)) * weight.unflatten(0, (x.shape[2] // per_group, -1))
@@ -35,7 +35,7 @@ def fused(
     post_gate: int = 0,
     with_values: bool = False,
 ) -> tuple[Tensor, ...]:
-    """`then` is what follows the convolution: "silu", "gates", "norm" or nothing."""
+    """Mask and convolve `x`, and apply what `then` names: "silu", "gates", "norm", or "" for nothing."""
 
     def masked(tensor: Tensor) -> Tensor:
         return tensor if mask is None else torch.where(mask[..., None], tensor, 0)

@@ -1,4 +1,4 @@
-"""Long convolutions on (B, L, D), as stages of small real matrix products. No tensor is transposed.
+"""Compute long convolutions of (B, L, D) on a GPU, as stages of small real matrix products. No tensor is transposed.
 
 A stage gathers a group of positions for a block of channels, multiplies by that group's matrix, and scatters the
 result. A transform is a few stages, and its inverse is their adjoints. A filter's last stage, its gains and that

@@ -1,4 +1,4 @@
-"""The DFT as a product of sparse complex matrices.
+"""Factor the DFT into a product of sparse complex matrices.
 
 `X[k] = z(x_k) / √N` for the polynomial `z(x) = Σ z[n] xⁿ`, at `x_k = exp(−2πi (k + shift) / N)`. A factor of radix r
 reduces each polynomial of length n to r remainders of length n / r, one for each value that `x^(n/r)` takes. The last
@@ -16,7 +16,10 @@ ABSENT = -(2**30)  # the position of a number that is zero, or is not wanted
 
 
 class Factor(NamedTuple):
-    """Consecutive groups share a matrix. A complex number has two positions: its real and its imaginary part."""
+    """A Factor is one sparse matrix, stored as a small dense matrix for each group of positions.
+
+    Consecutive groups share a matrix. A complex number has two positions: its real and its imaginary part.
+    """
 
     matrices: Tensor  # (M, outputs, inputs)
     sources: Tensor  # (groups, inputs, 2)
@@ -29,7 +32,7 @@ class Factor(NamedTuple):
 def factorize(
     radices: Sequence[int], places: Tensor, *, shift: float = 0, half: bool = False
 ) -> tuple[list[Factor], Tensor]:
-    """The factors, and the bin of each output of the last. `places`, (N, 2), says where the input lies.
+    """Return the DFT's factors, and the bin of each output of the last. `places`, (N, 2), says where the input lies.
 
     With `half`, the input is real, and of two remainders that are each other's conjugates only one is kept.
     """
@@ -53,9 +56,10 @@ def factorize(
 
 
 def factorize_by_chirp(radices: Sequence[int], places: Tensor) -> tuple[list[Factor], Tensor]:
-    """The same for bins 0 … L / 2 at any length L, as a convolution on a circle of at least 1.5 L points.
+    """Factor the DFT for bins 0 … L / 2 at any length L, as a convolution on a circle of at least 1.5 L points.
 
     Bluestein (1970): `nk = (n² + k² − (k − n)²) / 2`. The chirps on both sides fold into the outer factors.
+    The results are like those of `factorize`.
     """
     length, size, device = len(places), math.prod(radices), places.device
     n = torch.arange(size, device=device)
@@ -73,10 +77,10 @@ def factorize_by_chirp(radices: Sequence[int], places: Tensor) -> tuple[list[Fac
 
 
 def rotation(turns: Tensor) -> Tensor:
-    """`exp(−2πi turns)`"""
+    """Return `exp(−2πi turns)`."""
     return torch.polar(torch.ones_like(turns), -2 * math.pi * turns)
 
 
 def _by_group(places: Tensor) -> Tensor:
-    """(polynomials, radix, rest, 2) -> (polynomials · rest, radix, 2)"""
+    """Group the places that one matrix mixes: (polynomials, radix, rest, 2) -> (polynomials · rest, radix, 2)."""
     return places.transpose(1, 2).flatten(0, 1)

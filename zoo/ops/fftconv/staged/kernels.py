@@ -1,5 +1,6 @@
-"""The two kernels. A tile is (channels, positions), so the data is the left operand and the matrix stays on the chip.
+"""Define the two Triton kernels: one stage of a transform, and the middle of a filter.
 
+A tile is (channels, positions), so the data is the left operand and the matrix stays on the chip.
 Offsets are int64, since they pass 2³¹ at real sizes.
 """
 
@@ -16,7 +17,7 @@ INTERPRETED = tl.constexpr(is_interpreted())
 
 
 class Side(NamedTuple):
-    """Where a stage reads or writes: `places[g, i] + offset`, if that lies within `length`."""
+    """A Side says where a stage reads or writes: at `places[g, i] + offset`, if that lies within `length`."""
 
     places: Tensor  # (groups, size)
     size: int
@@ -46,7 +47,10 @@ def stage(
     BLOCK_OUT: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """`y = gate_out ⊙ M (gate_in ⊙ x)`. Also `twin`, the same under `gate_twin`, and `product = x ⊙ partner`."""
+    """Write `y = gate_out ⊙ M (gate_in ⊙ x)`.
+
+    Where they are given, also write `twin`, which is `y` with `gate_twin` as its gate, and `product = x ⊙ partner`.
+    """
     program, out_blocks, blocks = tl.program_id(0), target.size // BLOCK_OUT, (width + CHANNELS - 1) // CHANNELS
     out_block, program = program % out_blocks, program // out_blocks
     d = (program % blocks * CHANNELS + tl.arange(0, CHANNELS))[:, None]
@@ -102,7 +106,7 @@ def inner(
     CHANNELS: tl.constexpr,
     STAGES: tl.constexpr,
 ) -> None:
-    """`y = scale · Mᵀ (gains ⊙ M x)` for a run of `samples`. Without matrices, M is the identity.
+    """Write `y = scale · Mᵀ (gains ⊙ M x)` for a run of `samples`. Without matrices, M is the identity.
 
     With `saved` it is the backward pass: the gains are conjugated, and `dgains = scale · M x ⊙ conj(M saved)`.
     Where the samples share their gains, `dgains` has one sum for each run.
@@ -157,7 +161,7 @@ def _gated(tile: tl.tensor, gate: Rows, row: tl.tensor, d: tl.tensor, inside: tl
 
 @triton.jit
 def _load_bins(at: tl.tensor, inside: tl.tensor, width: tl.tensor, COMPLEX: tl.constexpr) -> tl.tuple:
-    """`(re,)` or `(re, im)`. An imaginary part lies in the row after its real part."""
+    """Load bins as `(re,)` or `(re, im)`. An imaginary part lies in the row after its real part."""
     re = tl.load(at, inside, 0.0).to(tl.float32)
     return (re, tl.load(at + width, inside, 0.0).to(tl.float32)) if COMPLEX else (re,)
 
@@ -171,13 +175,16 @@ def _store_bins(at: tl.tensor, parts: tl.tuple, inside: tl.tensor, width: tl.ten
 
 @triton.jit
 def _parts(tile: tl.tensor, COMPLEX: tl.constexpr) -> tl.tuple:
-    """A thread holds neighbouring columns of a product, so this split is free."""
+    """Split a tile into `(re, im)`, or return `(tile,)` if it is real.
+
+    A thread holds neighbouring columns of a product, so the split is free.
+    """
     return tl.split(tl.reshape(tile, (tile.shape[0], tile.shape[1] // 2, 2))) if COMPLEX else (tile,)
 
 
 @triton.jit
 def _times(a: tl.tuple, b: tl.tuple, CONJUGATE: tl.constexpr) -> tl.tuple:
-    """`a ⊙ b`, or `a ⊙ conj(b)`"""
+    """Return `a ⊙ b`, or `a ⊙ conj(b)` with `CONJUGATE`."""
     if len(a) == 1:
         product = (a[0] * b[0],)
     else:
@@ -200,7 +207,7 @@ def _product(tile: tl.tensor, matrix: tl.tensor | None, error: tl.tensor | None,
 @triton.jit
 def _dot(tile: tl.tensor, matrix: tl.tensor, total: tl.tensor | None) -> tl.tensor:
     tile = tile.to(matrix.dtype)
-    if INTERPRETED:  # it cannot multiply in bfloat16
+    if INTERPRETED:  # Triton's interpreter cannot multiply in bfloat16
         tile, matrix = tile.to(tl.float32), matrix.to(tl.float32)
     # For float32, plain TF32 would be off by 3e-4.
     return tl.dot(tile, matrix, total, input_precision="tf32x3" if matrix.dtype == tl.float32 else "ieee")

@@ -1,4 +1,7 @@
-"""Both passes of a filter and of a transform. Tensors come as (B, D, L), and are worked on as (B, L, D)."""
+"""Launch the forward and backward passes of a filter and of a transform on a GPU.
+
+Tensors come as (B, D, L), and are worked on as (B, L, D).
+"""
 
 import math
 from collections.abc import Sequence
@@ -68,12 +71,12 @@ TRANSFORM = Passes(transform_forward, transform_backward)
 
 
 def _plan(kind: str, x: Tensor, dtype: torch.dtype) -> Plan:
-    """A spectrum can overflow float16, so that is worked on in float32."""
+    """Return the plan for signals like `x`. A spectrum can overflow float16, so float16 is worked on in float32."""
     return plan_for(kind, x.shape[1], x.device, torch.bfloat16 if dtype == torch.bfloat16 else torch.float32)
 
 
 def _gains(weights: Tensor, kind: str, length: int) -> Tensor:
-    """(B or 1, D, K) -> (B or 1, rows of the spectrum, D)"""
+    """Turn the weights into gains on the spectrum: (B or 1, D, K) -> (B or 1, rows of the spectrum, D)."""
     if kind == "dct":
         return weights.mT.contiguous()
     if kind == "dft":
@@ -98,7 +101,7 @@ def _future(taps: Tensor, kind: str) -> int:
 
 
 def _to_pairs(z: Tensor) -> Tensor:
-    """(B, bins, D), complex or real -> (B, 2 bins, D), real and imaginary parts in turn"""
+    """Interleave real and imaginary parts: (B, bins, D), complex or real -> (B, 2 bins, D)."""
     parts = torch.view_as_real(z.resolve_conj()).mT if z.is_complex() else F.pad(z[:, :, None], (0, 0, 0, 1))
     return parts.flatten(1, 2).contiguous()
 
@@ -108,7 +111,10 @@ def _from_pairs(pairs: Tensor) -> Tensor:
 
 
 def _one_sided(pairs: Tensor, length: int) -> Tensor:
-    """From a plan's bins, most of which stand for their mirror images too, to those of `rfft`."""
+    """Return the factors that scale a plan's bins to those of `rfft`.
+
+    Most of a plan's bins stand for their mirror images too.
+    """
     bins = torch.arange(pairs.shape[1], device=pairs.device)[:, None] // 2
     return torch.where(2 * bins % length == 0, 1, math.sqrt(0.5))
 
@@ -118,7 +124,7 @@ def _transposed(tensor: Tensor | None) -> Tensor | None:
 
 
 def _analyse(stages: Sequence[Stage], x: Tensor, **first: Any) -> Tensor:
-    """The stages in turn. The options are for the one that reads the signal."""
+    """Apply the stages in turn. The options in `first` go to the stage that reads the signal."""
     for stage in stages:
         x = _stage(stage, x, _empty(stage, x, stage.length), adjoint=False, **first)
         first = {}
@@ -126,7 +132,7 @@ def _analyse(stages: Sequence[Stage], x: Tensor, **first: Any) -> Tensor:
 
 
 def _synthesise(stages: Sequence[Stage], x: Tensor, y: Tensor, **last: Any) -> None:
-    """Their adjoints, into `y`. The options are for the one that writes it."""
+    """Apply the stages' adjoints in reverse order, into `y`. The options in `last` go to the stage that writes `y`."""
     for earlier, stage in zip(reversed(stages[:-1]), reversed(stages[1:]), strict=True):
         x = _stage(stage, x, _empty(stage, x, earlier.length), adjoint=True)
     _stage(stages[0], x, y, adjoint=True, **last)
@@ -151,7 +157,10 @@ def _stage(
     twin: Tensor | None = None,
     gate_twin: Tensor | None = None,
 ) -> Tensor:
-    """`offset` is the row of time 0 in the signal."""
+    """Launch one stage or its adjoint from `x` into `y`, and return `y`.
+
+    `offset` is the row of time 0 in the signal.
+    """
     assert stage.matrices is not None
     (batch, _, width), groups, is_half = x.shape, len(stage.sources), stage.matrices.dtype == torch.bfloat16
     if adjoint:
@@ -176,7 +185,10 @@ def _stage(
 
 
 def _inner(plan: Plan, x: Tensor, gains: Tensor, saved: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-    """The filtered `x`. With the forward pass's `x` as `saved`, the gradients of that and of the gains."""
+    """Return the filtered `x`, and None.
+
+    With the forward pass's `x` as `saved`, return the gradients of that input and of the gains instead.
+    """
     (batch, _, width), stage, is_half = x.shape, plan.inner, x.dtype == torch.bfloat16
     (groups, size), is_shared = stage.sources.shape, len(gains) < batch
     half_channels = 32 if is_shared and saved is not None else 64  # the sums of the gains' gradient would spill

@@ -1,4 +1,4 @@
-"""The stages of each transform, as real matrices and index tables.
+"""Build the stages of each transform, as real matrices and index tables.
 
 linear convolution   shift ¼ and N ≥ L. Then `x^N = −i`, so what wraps around is imaginary and is dropped,
                      and the taps of the future go in the imaginary part
@@ -26,7 +26,7 @@ BLOCK = 64
 
 
 class Stage(NamedTuple):
-    """`y[targets[g]] = matrix @ x[sources[g]]` for each group g. Consecutive groups share a matrix."""
+    """A Stage computes `y[targets[g]] = matrix @ x[sources[g]]` for each group g. Consecutive groups share a matrix."""
 
     matrices: Tensor | None  # (M, outputs, inputs), or None for the identity
     errors: Tensor | None  # what rounding took from the matrices
@@ -43,7 +43,10 @@ class Plan(NamedTuple):
     is_complex: bool  # then the outputs of `inner` are real and imaginary parts in turn
 
     def without_errors(self) -> "Plan":
-        """For a filter's backward pass, through which nothing can read the future."""
+        """Return the plan without its rounding corrections, for a filter's backward pass.
+
+        The corrections keep a model from reading the future, which it cannot do through a backward pass.
+        """
         *outer, inner = (stage._replace(errors=None) for stage in (*self.outer, self.inner))
         return self._replace(outer=tuple(outer), inner=inner)
 
@@ -74,7 +77,10 @@ def split_for(kind: str, length: int) -> Split:
 
 
 def _radices_from(length: int) -> tuple[int, ...]:
-    """For a size of at least `length`. It is at most an eighth more than it must be, so that lengths share plans."""
+    """Return radices whose product is at least `length`.
+
+    The product is at most an eighth more than it must be, so that lengths share plans.
+    """
     later = (8,) if length <= 128 else (16,) if length <= 512 else (32,) if length <= 9216 else (32, 32)
     first = cdiv(length, math.prod(later))
     step = max(next_power_of_2(first) // 16, 1)
@@ -82,7 +88,10 @@ def _radices_from(length: int) -> tuple[int, ...]:
 
 
 def plan_for(kind: str, length: int, device: torch.device, dtype: torch.dtype, *, for_taps: bool = False) -> Plan:
-    """`dtype` is that of the products. `for_taps` gives the transform of a linear convolution's weights."""
+    """Return the cached plan for a kind of filter and a length.
+
+    `dtype` is that of the matrix products. `for_taps` gives the transform of a linear convolution's weights.
+    """
     split = split_for(kind, length)
     if split.method != "linear":
         return _spectral_plan(device, kind, length, dtype)
@@ -125,7 +134,7 @@ def _spectral_plan(device: torch.device, kind: str, length: int, dtype: torch.dt
 
 
 def _read_out(last: Factor, bins: Tensor, is_wanted: Tensor, kind: str, length: int) -> tuple[Factor, Tensor]:
-    """The last factor with its results in their public order, and the sign of each imaginary part."""
+    """Return the last factor with its results in their public order, and the sign of each imaginary part."""
     is_real = 2 * bins % length == 0
     matrices = last.matrices * (2 - is_real.double()).sqrt()[..., None]  # the others stand for two bins
     if kind == "dct":
@@ -148,7 +157,7 @@ def _stage(
     keeps_errors: bool = False,
     is_whole: bool = False,
 ) -> Stage:
-    """The factor as real matrices. Unless it `is_whole`, rows and columns that no group uses are left out."""
+    """Convert a factor to real matrices. Unless it `is_whole`, rows and columns that no group uses are left out."""
     re, im = factor.matrices.real.float(), factor.matrices.imag.float()
     to_re, to_im = torch.stack([re, -im], dim=-1), torch.stack([im, re], dim=-1)  # (M, outputs, inputs, 2)
     if signs is not None:
@@ -166,6 +175,6 @@ def _stage(
 
 
 def _padded(places: Tensor) -> Tensor:
-    """To whole blocks. Tensor cores take powers of two from 16 up."""
+    """Pad an index table to whole blocks. Tensor cores take powers of two from 16 up."""
     block = min(max(next_power_of_2(places.shape[1]), 16), BLOCK)
     return F.pad(places, (0, -places.shape[1] % block), value=ABSENT).contiguous()
