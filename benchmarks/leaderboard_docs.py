@@ -1,6 +1,7 @@
 """Write the committed leaderboards into the docs, after `<!-- SUITE -->`, and in full beside their data.
 
-`<!-- SUITE by length -->` gets the scores at other lengths. It also draws the README's picture.
+`<!-- SUITE by length -->` gets the scores at other lengths, and `<!-- SUITE briefly -->` only the scores of the rows
+that were run on every task. It also draws the README's picture.
 """
 
 import re
@@ -15,20 +16,25 @@ from zoo.leaderboard.records import Board
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks/results"
 HEADLINE = "cpu"
-SLOT = re.compile(r"(<!-- (?!end)(\w+)( by length)? -->\n).*?(<!-- end -->)", re.DOTALL)
+SLOT = re.compile(r"(<!-- (?!end)(\w+)( by length| briefly)? -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def filled(page: str) -> str:
     def fill(slot: re.Match[str]) -> str:
-        board = read_board(RESULTS / slot[2])
-        table = _by_length(board) if slot[3] else tables.markdown_headline(board)
-        return f"{slot[1]}\n{table}\n\n{slot[4]}"
+        table = {None: tables.markdown_overview, " by length": _by_length, " briefly": _briefly}[slot[3]]
+        return f"{slot[1]}\n{table(read_board(RESULTS / slot[2]))}\n\n{slot[4]}"
 
     return SLOT.sub(fill, page)
 
 
 def _by_length(board: Board) -> str:
-    return f"{tables.markdown_rows(tables.by_length(board.cells))}\n\n{tables.length_caption(board.cells)}"
+    return tables.markdown_rows(tables.by_length(board.cells))
+
+
+def _briefly(board: Board) -> str:
+    partial = {cell.mixer for cell in board.cells if not cell.scores}
+    cells = [cell.model_copy(update={"steps_to_target": None}) for cell in board.cells if cell.mixer not in partial]
+    return tables.markdown_overview(board.model_copy(update={"cells": cells}))
 
 
 def picture(board: Board) -> Figure:

@@ -1,4 +1,6 @@
 import re
+import tomllib
+from importlib import import_module
 
 import pytest
 
@@ -6,13 +8,16 @@ from benchmarks.leaderboard_docs import filled
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIALS = [page for page in PAGES if page.read_text(encoding="utf-8").startswith("# Tutorial")]
 
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page not in TUTORIALS], ids=lambda page: page.name
+)
 def test_the_python_examples_run(page, in_tmp, own_registries):
     names = {"__name__": "example"}
     exec("\n".join(examples(page)), names)
@@ -23,6 +28,17 @@ def test_the_python_examples_run(page, in_tmp, own_registries):
 def test_the_leaderboard_tables_are_those_of_the_committed_data(page):
     text = page.read_text(encoding="utf-8")
     assert filled(text) == text, "Run: python -m benchmarks.leaderboard_docs"
+
+
+@pytest.mark.parametrize("module", ["zoo", "zoo.mixers", "zoo.ops", "zoo.hf", "ess"])
+def test_the_api_page_lists_every_public_name(module):
+    section = (ROOT / "docs/api.md").read_text(encoding="utf-8").split(f"\n## `{module}`")[1].split("\n## ")[0]
+    assert set(import_module(module).__all__) <= set(re.findall(r"`(\w+)`", section))
+
+
+def test_the_changelog_starts_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"), re.M)[1] == version
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -144,19 +144,23 @@ def _rank(summaries: list[Summary]) -> None:
 
 
 def clearly_beats(one: Summary, other: Summary) -> bool:
-    """Test whether `one` beats `other` by Welch's test at 95%.
+    """Test whether `one` beats `other` by Welch's test at 95%."""
+    if one.is_solved and other.is_solved:  # both were stopped at the target, so their order means nothing
+        return False
+    return one.primary.merit(one.mean - other.mean) > margin_between(one, other)
+
+
+def margin_between(one: Summary, other: Summary) -> float:
+    """Return half the width of the 95% interval of the difference between two cells' means.
 
     Seeds that share a test set agree on its luck, so the test set's own sampling noise is added.
     """
-    if one.is_solved and other.is_solved:  # both were stopped at the target, so their order means nothing
-        return False
-    lead = one.primary.merit(one.mean - other.mean)
     variances: list[Variance] = [
         ((cell.spread or 0) ** 2 / len(cell.scores), len(cell.scores) - 1) for cell in (one, other)
     ]
     if one.primary.is_share:
         variances += [(cell.primary.sampling_variance(cell.mean, cell.examples), math.inf) for cell in (one, other)]
-    return lead > margin_of(variances)
+    return margin_of(variances)
 
 
 def _command(cell: Cell, lr: float | None, runs: list[Finished]) -> str | None:

@@ -326,23 +326,6 @@ def markdown_overview(board: Board) -> str:
     )
 
 
-def markdown_headline(board: Board) -> str:
-    """Return the overview in Markdown, with a caption that lets it stand alone."""
-    about = f"Test {score_name(board.cells)} in %, over {len(board.suite.seeds)} seeds. Bold is clearly the best."
-    if board.suite.budget == "converge":
-        about += " Runs go on until they level off or solve the task."
-    else:
-        steps = (f"{task} {_span([cell.steps for cell in cells])}" for task, cells in by_task(board).items())
-        about += f" Steps: {', '.join(steps)}."
-    if targets := {cell.task: f"{100 * cell.target:g}%" for cell in board.cells if cell.target}:
-        about += f" In parentheses are the steps to a target: {', '.join(map(' '.join, targets.items()))}."
-    if any(cell.improving for cell in board.cells):
-        about += " ↗ was still rising."
-    if any(cell.at_guessing for cell in board.cells):
-        about += " ° has a seed that was still at guessing at the cap."
-    return f"{markdown_overview(board)}\n\n{_escaped(' '.join([about, *own_notes(board)]))}"
-
-
 def as_markdown(board: Board) -> str:
     parts = [f"# Leaderboard: {_escaped(board.suite.name or '')}", markdown_overview(board)]
     parts.append("\n".join(f"- {_escaped(note)}" for note in notes(board)))

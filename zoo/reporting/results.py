@@ -44,9 +44,11 @@ def results(*folders: PathLike) -> pd.DataFrame:
     Example:
         >>> zoo.results("runs").groupby("mixer").accuracy.mean()
     """
+    if not folders:
+        raise InputError('Name a folder of runs, as in zoo.results("runs").')
     found = [run for folder in folders for run in _runs_under(user_path(folder))]
     if not found:
-        raise InputError(f"There is no finished run in {', '.join(map(str, folders)) or 'no folder'}.")
+        raise InputError(f"There is no finished run in {', '.join(map(str, folders))}.")
     names = iter(names_by_settings([run.config for run in found if run.config]))
     rows = [
         {"name": next(names) if config else columns["mixer"]} | columns | _settings(config, columns)

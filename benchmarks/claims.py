@@ -1,0 +1,34 @@
+"""Print the differences between mixers that docs/claims.md quotes, with their intervals, from the committed boards."""
+
+from benchmarks.leaderboard_docs import RESULTS
+from zoo.leaderboard.board import read_board
+from zoo.leaderboard.ranking import margin_between
+from zoo.leaderboard.records import Summary
+
+SIGMAS = ("softshrink", "tanh", "softsign", "sigmoid")
+RIVALS = ("hyena", "m2", "mamba", "orchid, no conditioning")
+# A board, and two of its cells as (mixer, task). The claim says that the first scores higher.
+CONTRASTS = [
+    *(("cpu", ("orchid", task), (rival, task)) for task in ("recall", "recall-40", "mqar") for rival in RIVALS),
+    *(("ablations", ("type I", "recall"), (f"type I, in {domain}", "recall")) for domain in ("time", "frequency")),
+    ("ablations", ("type II", "recall"), ("type I", "recall")),
+    *(("ablations", ("type II", "recall"), (f"type II, {sigma}", "recall")) for sigma in SIGMAS),
+    *(("ablations", (f"type II, {sigma}", "recall"), ("type II, sigmoid", "recall")) for sigma in SIGMAS[:-1]),
+    ("orchid2d", ("orchid2d", "cifar10"), ("orchid", "cifar10")),
+]
+
+
+def cell(board: str, mixer: str, task: str) -> Summary:
+    return next(own for own in read_board(RESULTS / board).cells if (own.mixer, own.task) == (mixer, task))
+
+
+def main() -> None:
+    for board, *names in CONTRASTS:
+        one, other = (cell(board, *name) for name in names)
+        lead, margin = 100 * (one.mean - other.mean), 100 * margin_between(one, other)
+        interval = f"{lead:+.1f} [{lead - margin:+.1f}, {lead + margin:+.1f}]"
+        print(f"{board}: {one.mixer} on {one.task} over {other.mixer} on {other.task}: {interval}")
+
+
+if __name__ == "__main__":
+    main()
