@@ -37,15 +37,16 @@ def test_every_run_gives_its_outputs(release):
         assert_near(zoo.load(f"runs/{name}")(stored[f"{name}.input"]), stored[f"{name}.output"], 1e-4)
 
 
-@pytest.mark.parametrize(("why_no_numba", "tolerance"), [("as in that release", 0.02), (None, 0.5)])
-def test_the_unfinished_run_resumes(why_no_numba, tolerance, release, zoo_command, monkeypatch):
-    """400 steps amplify round-off, so only the backend that began the run ends it as that release did."""
+@pytest.mark.parametrize("why_no_numba", ["as in that release", None])
+def test_the_unfinished_run_resumes(why_no_numba, release, zoo_command, monkeypatch):
+    """400 steps amplify round-off, so only the backend and the processor that began the run end it as that release did."""
     monkeypatch.setattr("zoo.ops.dispatch.backends.why_no_numba", lambda: why_no_numba)
     run, words = release / "runs/unfinished", (release / "unfinished.args").read_text().split()
     code, out, _ = zoo_command("train", f"out={run}", *words)
     assert (code, "Resuming from step 201" in out) == (0, True)
     result, then = (json.loads(file.read_text()) for file in (run / "result.json", release / "unfinished.result.json"))
     assert result["steps"] == then["steps"]
+    tolerance = 0.02 if why_no_numba and result["hardware"] == then["hardware"] else 0.5
     assert result["test"]["loss"] == pytest.approx(then["test"]["loss"], rel=tolerance)
 
 

@@ -127,7 +127,7 @@ def test_only_a_learned_decay_that_has_no_penalty_yet_can_be_penalised():
         ("run tokens=8", "tokens= is for a pretrained model"),
         ("run hf:gpt2", "text=FILE"),
         ("hf:gpt2 text=nothing.txt", "Cannot read"),
-        ("hf:./run text=run/config.yaml", "Could not load './run'"),
+        ("hf:./run text=run/config.yaml", "./run has no config.json"),
     ],
 )
 def test_bad_input_is_named(zoo_command, command, message):

@@ -14,7 +14,7 @@ from PIL import Image
 from tests.helpers import write_clips, write_images
 from zoo.data import cache
 from zoo.data.codecs import media
-from zoo.data.sources import hub, source
+from zoo.data.sources import hub
 from zoo.runs.run import Run
 from zoo.tasks.cifar10 import CIFAR10
 from zoo.tasks.speech import SC10, Speech
@@ -226,7 +226,7 @@ def test_files_are_read_once_until_one_changes(tmp_path, monkeypatch):
     task = CIFAR10(path=write_images(tmp_path))
     first = task.fingerprint(), contents(task.load(0))
     with monkeypatch.context() as patch:
-        patch.setattr(source, "content_digest", None)
+        patch.setattr(cache, "content_digest", None)
         patch.setattr(media, "open_image", None)
         again = CIFAR10(path=tmp_path)
         assert again.fingerprint() == first[0]

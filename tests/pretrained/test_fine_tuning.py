@@ -70,7 +70,7 @@ def test_an_export_reads_a_pair_as_the_run_does(pretrained, files, in_tmp, kind,
 def test_a_long_pair_is_refused_or_cut_as_transformers_cuts_it(pretrained, files, in_tmp, second):
     long = pd.DataFrame({"a": [" ".join(["w1"] * 60)], "b": [" ".join(["w2"] * second)]})
     on_pairs(pretrained("bert"), files)
-    with pytest.raises(InputError, match=r"line \d+ has .* reads at most 48\. Add task\.max_length=48"):
+    with pytest.raises(InputError, match=r"row 0' has .* reads at most 48\. Add task\.max_length=48"):
         zoo.predict("run", long)
     inputs = zoo.tasks.reading.reader_of(zoo.load("run").task, zoo.tasks.reading.NewFileOptions(max_length=48))
     ((_, tokens),) = inputs.records(long)

@@ -31,6 +31,6 @@ def test_the_task_sets_the_direction_unless_the_user_does():
 
 @pytest.mark.parametrize("group", ["mixer", "task", "model", "trainer"])
 def test_every_preset_resolves_to_its_own_run(group):
-    needs_settings = ("classify", "regress", "speech_raw")
+    needs_settings = ("classify", "regress", "speech_raw", "tag", "tag_genome")
     names = [name for name in presets.preset_names(group) if name not in needs_settings]
     assert len({resolve({group: name}).name for name in names}) == len(names) > 0

@@ -196,7 +196,14 @@ def _tags(predictor: Predictor, tags: Tags, data: Sequence[Data]) -> Iterator[li
 
 def _chunks(predictor: Predictor, data: Sequence[Data], compute: Compute) -> Iterator[Chunk]:
     (model, reader), blanks = predictor, _Blanks()
-    for chunk in in_chunks(model, compute, reader, chain.from_iterable(map(reader.records, data))):
+
+    def records() -> Iterator[tuple[str, Any]]:
+        for name, record in chain.from_iterable(map(reader.records, data)):
+            if model.pretrained and record is not None:
+                model.backbone.check_length(reader.length(record), what=f"The record {name!r}")
+            yield name, record
+
+    for chunk in in_chunks(model, compute, reader, records()):
         yield [name for name, _ in chunk], [blanks.checked(name, row) for name, row in chunk]
     blanks.report(data)
 

@@ -63,7 +63,7 @@ def by_task(board: Board) -> dict[str, list[Summary]]:
 
 
 def score(cell: Summary) -> Entry:
-    if cell.status == "skipped" and (seconds := cell.seconds_for(cell.steps)):
+    if cell.status == "skipped" and (seconds := cell.seconds_for(cell.steps)) is not None:
         return Entry(f"skipped: {duration(seconds)} a run")
     if not cell.scores:
         return Entry(cell.status)
