@@ -39,7 +39,7 @@ def test_every_run_gives_its_outputs(release):
 
 @pytest.mark.parametrize("why_no_numba", ["as in that release", None])
 def test_the_unfinished_run_resumes(why_no_numba, release, zoo_command, monkeypatch):
-    """400 steps amplify round-off, so only the backend and the processor that began the run end it as that release did."""
+    """400 steps amplify round-off, so the run ends as in that release only with the same backend and processor."""
     monkeypatch.setattr("zoo.ops.dispatch.backends.why_no_numba", lambda: why_no_numba)
     run, words = release / "runs/unfinished", (release / "unfinished.args").read_text().split()
     code, out, _ = zoo_command("train", f"out={run}", *words)
