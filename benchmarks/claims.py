@@ -1,5 +1,10 @@
 """Print the differences between mixers that docs/claims.md quotes, with their intervals, from the committed boards."""
 
+import numpy as np
+from scipy.stats import spearmanr
+from sklearn.isotonic import IsotonicRegression
+
+import zoo
 from benchmarks.leaderboard_docs import RESULTS
 from zoo.leaderboard.board import read_board
 from zoo.leaderboard.ranking import margin_between
@@ -22,7 +27,16 @@ def cell(board: str, mixer: str, task: str) -> Summary:
     return next(own for own in read_board(RESULTS / board).cells if (own.mixer, own.task) == (mixer, task))
 
 
+def distance_from_one_curve(x: str) -> str:
+    """Fit one rising curve to all runs of the suite `tradeoff`, and say how far they lie from it."""
+    runs = zoo.results(RESULTS / "tradeoff")
+    errors = IsotonicRegression().fit_transform(runs[x], runs.accuracy) - runs.accuracy
+    return f"{100 * np.sqrt(np.mean(errors**2)):.1f} points (RMS), Spearman {spearmanr(runs[x], runs.accuracy)[0]:.2f}"
+
+
 def main() -> None:
+    for x in ("state_bytes", "total_ess"):
+        print(f"tradeoff: accuracy against {x}: {distance_from_one_curve(x)}")
     for board, *names in CONTRASTS:
         one, other = (cell(board, *name) for name in names)
         lead, margin = 100 * (one.mean - other.mean), 100 * margin_between(one, other)
