@@ -5,5 +5,8 @@ mixer:  # for the mixers that have the option
   filter_decay: [0.0, 60.0]
 model:
   depth: 4
+  dropout: 0.1
 trainer:
+  weight_decay: 0.2
+  average_decay: 0.998
   keep: best
