@@ -131,9 +131,10 @@ def test_every_mixer_learns_from_files_in_both_directions(mixer, task, in_tmp):
     assert model.labels[model(model.preprocess(file)).argmax()] == file.parent.name
 
 
-@pytest.mark.parametrize("saves", range(1, 10))
-def test_a_run_killed_after_any_checkpoint_resumes_bit_for_bit(saves, monkeypatch):
+@pytest.mark.parametrize(("saves", "optimizer"), [*((saves, "adamw") for saves in range(1, 10)), (4, "muon")])
+def test_a_run_killed_after_any_checkpoint_resumes_bit_for_bit(saves, optimizer, monkeypatch):
     settings = TINY | {"trainer.eval_every": 2, "model.dropout": 0.1, "task.train_examples": 12}
+    settings["trainer.optimizer"] = optimizer
     unbroken = zoo.train(out="unbroken", **settings)
     write_checkpoint, remaining = RunFolder.write_checkpoint, iter(range(saves - 1, -1, -1))
 

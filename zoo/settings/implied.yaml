@@ -50,4 +50,4 @@ model: {dim: 64, depth: null, mlp: dense, mlp_ratio: 2.0, mlp_blocks: 4, dropout
   mlp_activation: gelu, norm: layer}
 trainer: {max_steps: 2000, batch_size: 32, lr: 0.006, warmup_steps: 100, weight_decay: 0.05, decay_penalty: 0.0,
   clip_norm: 1.0, average_decay: 0.98, precision: auto, target_accuracy: null, eval_every: 100, eval_examples: null, keep: last,
-  schedule: cosine, patience: null, head_lr: null}
+  schedule: cosine, patience: null, head_lr: null, optimizer: adamw}

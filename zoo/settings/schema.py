@@ -23,11 +23,12 @@ FORMAT = 2  # of a run's folder
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerOptions:
-    """TrainerOptions configures the training loop. The optimizer is AdamW with betas (0.9, 0.98).
+    """TrainerOptions configures the training loop. AdamW has the betas (0.9, 0.98).
 
     Args:
         max_steps: The number of optimizer steps.
         batch_size: Examples in a step, over all microbatches and processes.
+        optimizer: `muon` trains the hidden matrices with Muon, which often learns sooner, and the rest with AdamW.
         lr: The peak learning rate.
         head_lr: The peak learning rate of the task's head. None uses `lr`.
         schedule: The learning rate after the warm-up: a `cosine` to 0 at `max_steps`, or `constant`. With `constant`,
@@ -59,6 +60,7 @@ class TrainerOptions:
 
     max_steps: PositiveInt = 2000
     batch_size: PositiveInt = 32
+    optimizer: Literal["adamw", "muon"] = "adamw"
     lr: PositiveFloat = 6e-3
     head_lr: PositiveFloat | None = None
     schedule: Literal["cosine", "constant"] = "cosine"

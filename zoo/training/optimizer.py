@@ -1,4 +1,4 @@
-"""Build the AdamW optimizer, and compute its learning-rate schedule."""
+"""Build the optimizer, and compute its learning-rate schedule."""
 
 import math
 from collections.abc import Callable
@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from zoo.models.weight_decay import parameter_groups
 from zoo.settings.schema import TrainerOptions
+from zoo.training.muon import Muon, hidden_matrices
 
 
 def build_optimizer(
     model: nn.Module, options: TrainerOptions, lr_scale: Callable[[str, Tensor], float] = lambda name, weight: 1
 ) -> tuple[torch.optim.AdamW, Tensor]:
-    """Build an AdamW, and return each of its groups' factor on the learning rate, on the model's device."""
+    """Build the optimizer, and return each of its groups' factor on the learning rate, on the model's device."""
     scales = {id(weight): lr_scale(name, weight) for name, weight in model.named_parameters()}
     groups, factors = [], []
     for factor in dict.fromkeys(scales.values()):
@@ -24,8 +25,11 @@ def build_optimizer(
     device = next(model.parameters()).device
     is_real = not any(parameter.is_complex() for parameter in model.parameters())
     lr = torch.tensor(options.lr, dtype=torch.float32, device=device)
-    optimizer = torch.optim.AdamW(groups, lr=lr, betas=(0.9, 0.98), fused=is_real, capturable=lr.is_cuda)
-    return optimizer, lr.new_tensor(factors)
+    adamw: dict[str, Any] = {"lr": lr, "betas": (0.9, 0.98), "fused": is_real, "capturable": lr.is_cuda}
+    if options.optimizer == "muon":
+        decaying = parameter_groups(model, options.weight_decay)[0]["params"]
+        return Muon(groups, hidden_matrices(model, decaying), **adamw), lr.new_tensor(factors)
+    return torch.optim.AdamW(groups, **adamw), lr.new_tensor(factors)
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any], lr: Tensor) -> None:
