@@ -8,7 +8,6 @@ import zoo
 from benchmarks.leaderboard_docs import RESULTS
 from zoo.leaderboard.board import read_board
 from zoo.leaderboard.ranking import margin_between
-from zoo.leaderboard.records import Summary
 
 SIGMAS = ("softshrink", "tanh", "softsign", "sigmoid")
 RIVALS = ("hyena", "m2", "mamba", "orchid, no conditioning")
@@ -23,10 +22,6 @@ CONTRASTS = [
 ]
 
 
-def cell(board: str, mixer: str, task: str) -> Summary:
-    return next(own for own in read_board(RESULTS / board).cells if (own.mixer, own.task) == (mixer, task))
-
-
 def distance_from_one_curve(x: str) -> str:
     """Fit one rising curve to all runs of the suite `tradeoff`, and say how far they lie from it."""
     runs = zoo.results(RESULTS / "tradeoff")
@@ -37,8 +32,10 @@ def distance_from_one_curve(x: str) -> str:
 def main() -> None:
     for x in ("state_bytes", "total_ess"):
         print(f"tradeoff: accuracy against {x}: {distance_from_one_curve(x)}")
+    boards = {board for board, *_ in CONTRASTS}
+    cells = {(board, cell.mixer, cell.task): cell for board in boards for cell in read_board(RESULTS / board).cells}
     for board, *names in CONTRASTS:
-        one, other = (cell(board, *name) for name in names)
+        one, other = (cells[board, *name] for name in names)
         lead, margin = 100 * (one.mean - other.mean), 100 * margin_between(one, other)
         interval = f"{lead:+.1f} [{lead - margin:+.1f}, {lead + margin:+.1f}]"
         print(f"{board}: {one.mixer} on {one.task} over {other.mixer} on {other.task}: {interval}")

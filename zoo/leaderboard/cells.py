@@ -113,7 +113,9 @@ class Cell:
         def trial_at(lr: float, steps: int) -> Record | None:
             return self._trial(lr, steps).record_in(records)
 
-        if len(self.lrs) == 1 or self.is_skipped:
+        if self.is_skipped:
+            return Tuning({}, None)
+        if len(self.lrs) == 1:
             return Tuning({}, self.lrs[0])
         if self.converges:
             return tune(self.lrs, self.rounds, trial_at)

@@ -39,7 +39,7 @@ def _can_be_ranked(summary: Summary) -> bool:
 
 
 def _summary(cell: Cell, board: Board) -> Summary:
-    records, (tried, lr) = board.runs, ({}, None) if cell.is_skipped else cell.tuning(board.runs)
+    records, (tried, lr) = board.runs, cell.tuning(board.runs)
     jobs = cell.trials(records) if lr is None else cell.scored(records)
     failures = [failure for job in jobs if (failure := job.failure_in(records))]
     if lr is None and not all(job.record_in(records) for job in jobs):  # a trial may diverge, if another finishes

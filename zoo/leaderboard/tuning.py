@@ -19,7 +19,7 @@ TrialAt = Callable[[float, int], Record | None]
 
 class Tuning(NamedTuple):
     steps: dict[float, int]  # for each rate that is tried, how far
-    lr: float | None  # None while a trial is owed, or if all diverged
+    lr: float | None  # None while a trial is owed, if all diverged, or if the cell is skipped
 
 
 def best_at_the_end(lrs: Sequence[float], steps: int, trial_at: TrialAt) -> Tuning:
