@@ -185,6 +185,23 @@ def test_augmentation_only_shifts_and_flips():
     assert torch.equal(seen, torch.stack(crops).unique(dim=0))
 
 
+def test_cutout_greys_out_one_square_anywhere():
+    task, images = CIFAR10(shift=0, cutout=8), torch.zeros(400, 3, 32, 32, dtype=torch.uint8)
+    grey = task.augment(images, torch.Generator().manual_seed(0)) == 128
+    assert grey.any(0).all() and torch.equal(grey.any(1), grey.all(1))
+    heights, widths = grey[:, 0].any(2).sum(1), grey[:, 0].any(1).sum(1)
+    assert torch.equal(grey[:, 0].sum((1, 2)), heights * widths)
+    assert (heights.min(), heights.max(), widths.min(), widths.max()) == (4, 8, 4, 8)  # an edge cuts off up to half
+
+
+@pytest.mark.parametrize(
+    "options", [{"stem": True, "patch": 1}, {"stem": True, "size": 36, "patch": 6}, {"cutout": 32}]
+)
+def test_a_stem_or_a_cutout_that_does_not_fit_is_refused(options):
+    with pytest.raises(InputError, match=r"power of two|cutout must be from 0 to 31"):
+        CIFAR10(**options)
+
+
 @pytest.mark.slow
 def test_the_real_data_sets(real_data):
     cifar, speech = CIFAR10(path=real_data / "cifar10"), Speech(path=real_data / "speech_commands")

@@ -65,6 +65,25 @@ def test_images_may_be_bytes_or_floats():
     assert_near(encoder(images / 255), encoder(images), 1e-6)
 
 
+@pytest.mark.parametrize("patch", [2, 4, 8])
+def test_a_stem_gives_each_patch_a_token_that_sees_only_its_surroundings(patch):
+    encoder, images = PatchEncoder(16, 32, patch, stem=True), torch.rand(1, 3, 32, 32)
+    changed, side = images.clone(), 32 // patch
+    changed[..., 0, -1] += 9  # the top right pixel
+    moved = (encoder(images) != encoder(changed)).any(2).view(side, side)
+    assert moved[0, -1]
+    assert not moved[2:].any() and not moved[:, :-2].any()
+
+
+def test_a_stem_tells_pitches_apart_within_one_token_at_stride_1():
+    encoder = WaveEncoder(32, 1, 16_000, stem=True)
+    encoder.proj = torch.nn.Linear(32, 32, bias=False)
+    torch.nn.init.eye_(encoder.proj.weight)
+    low, high = encoder(torch.tensor([tone(440).tolist(), tone(3000).tolist()]))  # (16,000, bands)
+    assert len(low) == 16_000
+    assert (low[100:-100].argmax(1) < 8).all() and (high[100:-100].argmax(1) > 18).all()
+
+
 def test_ngrams_reach_back_by_their_size_and_tokens_are_hidden_only_in_training():
     encoder, tokens = TextEncoder(4, 256, (3,), 0.5), torch.randint(256, (1, 400))
     hidden = (encoder(tokens)[0] == encoder.tokens.weight[256]).all(1)

@@ -10,6 +10,7 @@ from zoo.ops.precision import no_autocast
 from zoo.utils.errors import InputError
 
 BANDS = 32
+STEM_TAPS = 128  # 8 ms at 16 kHz
 
 
 class SmallEmbedding(nn.Embedding):
@@ -50,18 +51,37 @@ class TextEncoder(nn.Module):
         return x
 
 
+class ConvStem(nn.Sequential):
+    """Embed patches with 3 × 3 convolutions (Xiao et al., 2021): (B, 3, size, size) -> (B, patches, D).
+
+    Each stage halves the image's side and doubles its channels, so `patch` is a power of two.
+    """
+
+    def __init__(self, dim: int, patch: int) -> None:
+        super().__init__()
+        channels = 3
+        for later_stages in reversed(range(int(math.log2(patch)))):
+            width = max(dim >> later_stages, 1)
+            self.extend([nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(2), nn.GELU()])
+            channels = width
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.contiguous(memory_format=torch.channels_last)  # faster, and already the layout of the result
+        return super().forward(pixels).flatten(2).mT
+
+
 class PatchEncoder(nn.Module):
-    """Embed an image's square patches in reading order, with or without learned positions.
+    """Embed an image's square patches in reading order, by a linear map or a `stem`, and add learned `positions`.
 
     The images are (B, 3, size, size): uint8, or floats from 0 to 1.
     """
 
-    def __init__(self, dim: int, size: int, patch: int, positions: bool = True) -> None:
+    def __init__(self, dim: int, size: int, patch: int, positions: bool = True, stem: bool = False) -> None:
         from timm.layers import PatchEmbed
 
         super().__init__()
         self.size = size
-        self.patches = PatchEmbed(size, patch, in_chans=3, embed_dim=dim)
+        self.patches = ConvStem(dim, patch) if stem else PatchEmbed(size, patch, in_chans=3, embed_dim=dim)
         self.positions = nn.Parameter(torch.empty((size // patch) ** 2, dim)) if positions else None
         self.reset_parameters()
 
@@ -72,7 +92,7 @@ class PatchEncoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[1:] != (3, self.size, self.size):
             raise InputError(f"Images must be (batch, 3, {self.size}, {self.size}), not {tuple(images.shape)}.")
-        pixels = images.to(self.patches.proj.weight.dtype) / (1 if images.is_floating_point() else 255)
+        pixels = images.to(next(self.patches.parameters()).dtype) / (1 if images.is_floating_point() else 255)
         x = self.patches((pixels - 0.5) / 0.25)
         return x if self.positions is None else x + self.positions
 
@@ -97,15 +117,16 @@ class SeriesEncoder(nn.Module):
 class WaveEncoder(nn.Module):
     """Make a token of every `stride` samples of (B, samples) waveforms: int16, or floats from -1 to 1.
 
-    At stride 1 a token is a raw sample. Otherwise it holds the log energies of a learned strided
-    convolution, whose filters come in pairs and start as a mel-spaced filterbank.
+    A token holds the log energies of a learned strided convolution, whose filters come in pairs and start as a
+    mel-spaced filterbank. At stride 1 it is a raw sample instead, unless there is a `stem`.
     """
 
-    def __init__(self, dim: int, stride: int, sample_rate: int, bands: int = BANDS) -> None:
+    def __init__(self, dim: int, stride: int, sample_rate: int, bands: int = BANDS, stem: bool = False) -> None:
         super().__init__()
         self.stride, self.sample_rate, self.bands = stride, sample_rate, bands
-        self.filters = None if stride == 1 else nn.Parameter(torch.empty(2 * bands, 5 * stride // 2))
-        self.proj = nn.Linear(1 if stride == 1 else bands, dim)
+        taps = max(5 * stride // 2, STEM_TAPS if stem else 0)
+        self.filters = None if stride == 1 and not stem else nn.Parameter(torch.empty(2 * bands, taps))
+        self.proj = nn.Linear(1 if self.filters is None else bands, dim)
         self.reset_parameters()
 
     @torch.no_grad()

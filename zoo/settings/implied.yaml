@@ -28,7 +28,8 @@ mixer:
   wla: {seq_len: 1024, causal: true, heads: 4, state_size: null, gate: static, s6_alpha: 16.0, short_conv: 0,
     rotary: false, backend: auto, bigram_conv: false}
 task:
-  cifar10: {patch: 4, flip: true, shift: 2, path: null, classes: null, crop: true, size: 32, positions: true, ignore: null}
+  cifar10: {patch: 4, flip: true, shift: 2, path: null, classes: null, crop: true, size: 32, positions: true, ignore: null,
+    stem: false, cutout: 0}
   classify: &records {format: null, encoding: null, header: null, id: null, split: null, ignore: null, time: null,
     reference: null, reverse_complement: null}
   regress: *records
@@ -45,7 +46,7 @@ task:
   recall: {vocab: 20, length: 128, queries: 1, train_examples: null, validation_examples: 1000, test_examples: 2000}
   selective_copy: {vocab: 16, length: 256, tokens: 16, train_examples: null, validation_examples: 1000, test_examples: 2000,
     gaps: random}
-  speech: {stride: 160, shift: 1600, path: null, classes: null, crop: true, bands: 32, ignore: null}
+  speech: {stride: 160, shift: 1600, path: null, classes: null, crop: true, bands: 32, ignore: null, stem: false}
 model: {dim: 64, depth: null, mlp: dense, mlp_ratio: 2.0, mlp_blocks: 4, dropout: 0.0, drop_path: 0.0, short_conv: 0, parameters: null,
   mlp_activation: gelu, norm: layer}
 trainer: {max_steps: 2000, batch_size: 32, lr: 0.006, warmup_steps: 100, weight_decay: 0.05, decay_penalty: 0.0,

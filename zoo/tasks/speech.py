@@ -29,7 +29,8 @@ class Speech(MediaTask):
     Args:
         stride: The samples per token. 1 gives the 16,000 raw samples.
         shift: Move training clips by up to this many samples. None is 1,600 for the Hub's data, and else 0.
-        bands: The frequency bands of a token, above stride 1. With few, a token alone says little of the word.
+        bands: The frequency bands of a token. With few, a token alone says little of the word.
+        stem: Give each token the bands of at least the 8 ms around it. Without it, a token at stride 1 is one sample.
         **source: `path`, `classes`, `crop` and `ignore`.
     """
 
@@ -37,7 +38,9 @@ class Speech(MediaTask):
     hub_data = ("google/speech_commands/v0.02", "a751309c0fd613e8a5d30d77900f30e8b42bc2da")
     stretches_with_length = True
 
-    def __init__(self, *, stride: int = 160, shift: int | None = None, bands: int = BANDS, **source: Any) -> None:
+    def __init__(
+        self, *, stride: int = 160, shift: int | None = None, bands: int = BANDS, stem: bool = False, **source: Any
+    ) -> None:
         super().__init__(**source)
         self.shift = (1600 if self.path is None else 0) if shift is None else shift
         if not 1 <= stride <= SAMPLES:
@@ -45,11 +48,12 @@ class Speech(MediaTask):
         if not 0 <= self.shift < SAMPLES:
             raise InputError(f"shift must be from 0 to {SAMPLES - 1} samples, not {shift}.")
         check_positive(bands=bands)
-        self.stride, self.bands, self.other_preset = stride, bands, "speech_raw" if stride == 1 else None
+        self.stride, self.bands, self.stem = stride, bands, stem
+        self.other_preset = "speech_raw" if stride == 1 else None
         self.inputs, self.seq_len = Audio(stride=stride, crop=self.crop, min_samples=SAMPLES), SAMPLES // stride
 
     def encoder(self, dim: int) -> nn.Module:
-        return WaveEncoder(dim, self.stride, RATE, self.bands)
+        return WaveEncoder(dim, self.stride, RATE, self.bands, self.stem)
 
     def augment(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
         starts = torch.randint(2 * self.shift + 1, (len(inputs),), generator=generator)
