@@ -1,6 +1,7 @@
 # @package _global_
-# For task=cifar10 on two cores. It was tuned for Orchid, on the validation split.
+# For two cores. It was tuned for Orchid, on the validation split.
 task:
+  name: cifar10
   stem: true
   flip: true
   shift: 3

@@ -11,6 +11,13 @@ mixers:  # their options bring the parameter counts together
   mamba:
   attention:
   hyena+attention: {mixer: [hyena, attention], mixer.filter_width: 32}
+  mamba2: {mixer.state_size: 32}
+  mamba3: {mixer.state_size: 32}
+  retnet: {mixer.state_size: 28}
+  performer:
+  s4d: {mixer.state_size: 128}
+  liquid_s4:
+  ckconv: {mixer.filter_width: 76}
   identity:
 tasks:
   recall: &recall {task: recall, task.vocab: 30, task.queries: 16, task.validation_examples: 250, task.test_examples: 1000,
@@ -27,6 +34,11 @@ tasks:
   ncrna: {task: classify, task.path: "???", task.test_path: "???", task.ngrams: [], model.dim: 32, trainer.batch_size: 16,
     trainer.eval_every: 150, trainer.max_steps: 24000}
 settings: {trainer.patience: 6}
+skip:
+  recall-40: &others [mamba2, mamba3, retnet, performer, s4d, liquid_s4, ckconv]
+  cifar10: *others
+  speech: *others
+  ncrna: *others
 targets: {recall: 0.95, recall-40: 0.95, mqar: 0.95, cifar10: 0.45, speech: 0.75, ncrna: 0.7}
 lengths:
   recall: [512, 2048, 8192, 32768]

@@ -188,7 +188,8 @@ def test_augmentation_only_shifts_and_flips():
 def test_cutout_greys_out_one_square_anywhere():
     task, images = CIFAR10(shift=0, cutout=8), torch.zeros(400, 3, 32, 32, dtype=torch.uint8)
     grey = task.augment(images, torch.Generator().manual_seed(0)) == 128
-    assert grey.any(0).all() and torch.equal(grey.any(1), grey.all(1))
+    assert grey.any(0).all()
+    assert torch.equal(grey.any(1), grey.all(1))
     heights, widths = grey[:, 0].any(2).sum(1), grey[:, 0].any(1).sum(1)
     assert torch.equal(grey[:, 0].sum((1, 2)), heights * widths)
     assert (heights.min(), heights.max(), widths.min(), widths.max()) == (4, 8, 4, 8)  # an edge cuts off up to half

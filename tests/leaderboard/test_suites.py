@@ -58,9 +58,19 @@ def test_parameter_counts_are_matched_where_a_mixer_has_the_option(name, task, l
     made = cells[0].config.create_task()
     held_out(made, "test")  # it finds the classes
     counts = {cell.mixer: count_parameters(build_model(cell.config, made)) for cell in cells}
-    matched = [count for mixer, count in counts.items() if "attention" not in mixer and mixer != "identity"]
+    no_option = ("attention", "hyena+attention", "performer", "identity")
+    matched = [counts[cell.mixer] for cell in cells if cell.mixer not in no_option and not cell.is_skipped]
     assert all(abs(count / statistics.median(matched) - 1) < 0.15 for count in matched)
     assert len({(cell.config.trainer, str(cell.config.model)) for cell in cells}) == 1
+
+
+@pytest.mark.parametrize(("task", "tokens"), [("cifar10", 1024), ("speech", 16_000)])
+def test_the_long_suite_has_equal_parameters_and_steps(task, tokens, local_data):
+    cells = cells_of(load_suite("long", local_data | {"tasks": [task]}), [])
+    made = cells[0].config.create_task()
+    held_out(made, "test")  # it finds the classes
+    assert [count_parameters(build_model(cell.config, made)) for cell in cells] == pytest.approx([40_000] * 7, rel=0.01)
+    assert {(cell.seq_len, cell.config.trainer) for cell in cells} == {(tokens, cells[0].config.trainer)}
 
 
 def written(folder, text, encoding="utf-8"):

@@ -72,7 +72,8 @@ def test_a_stem_gives_each_patch_a_token_that_sees_only_its_surroundings(patch):
     changed[..., 0, -1] += 9  # the top right pixel
     moved = (encoder(images) != encoder(changed)).any(2).view(side, side)
     assert moved[0, -1]
-    assert not moved[2:].any() and not moved[:, :-2].any()
+    assert not moved[2:].any()
+    assert not moved[:, :-2].any()
 
 
 def test_a_stem_tells_pitches_apart_within_one_token_at_stride_1():
@@ -81,7 +82,8 @@ def test_a_stem_tells_pitches_apart_within_one_token_at_stride_1():
     torch.nn.init.eye_(encoder.proj.weight)
     low, high = encoder(torch.tensor([tone(440).tolist(), tone(3000).tolist()]))  # (16,000, bands)
     assert len(low) == 16_000
-    assert (low[100:-100].argmax(1) < 8).all() and (high[100:-100].argmax(1) > 18).all()
+    assert (low[100:-100].argmax(1) < 8).all()
+    assert (high[100:-100].argmax(1) > 18).all()
 
 
 def test_ngrams_reach_back_by_their_size_and_tokens_are_hidden_only_in_training():

@@ -2,6 +2,9 @@ import pytest
 
 from zoo.settings import presets
 from zoo.settings.resolve import resolve
+from zoo.utils.errors import InputError
+
+TUNED_FOR = {"cifar10": "cifar10", "raw_speech": "speech"}
 
 
 def test_settings_beat_presets_which_beat_signatures():
@@ -31,6 +34,14 @@ def test_the_task_sets_the_direction_unless_the_user_does():
 
 @pytest.mark.parametrize("group", ["mixer", "task", "model", "trainer"])
 def test_every_preset_resolves_to_its_own_run(group):
-    needs_settings = ("classify", "regress", "speech_raw", "tag", "tag_genome")
-    names = [name for name in presets.preset_names(group) if name not in needs_settings]
+    needs_settings = {"task": ("classify", "regress", "speech_raw", "tag", "tag_genome"), "model": TUNED_FOR}
+    names = [name for name in presets.preset_names(group) if name not in needs_settings.get(group, ())]
     assert len({resolve({group: name}).name for name in names}) == len(names) > 0
+
+
+@pytest.mark.parametrize(("preset", "task"), TUNED_FOR.items())
+def test_a_tuned_preset_sets_options_of_its_own_task_and_refuses_another(preset, task):
+    config = resolve({"model": preset, "task": task})
+    assert (config.task["stem"], config.trainer.optimizer, config.trainer.schedule) == (True, "muon", "cosine")
+    with pytest.raises(InputError, match=f"is a preset for task={task}, and the task is recall"):
+        resolve({"model": preset})

@@ -102,6 +102,10 @@ def parse(settings: Mapping[str, Any], base: Base | None = None) -> Request:
                 raise _unknown_key(f"{section}.{option}", keys)
 
     composed = [presets.compose(**(choices | {"mixer": name})) for name in names]
+    if (own_task := composed[0]["task"].get("name", choices["task"])) != choices["task"]:
+        raise InputError(
+            f"model={choices['model']} is a preset for task={own_task}, and the task is {choices['task']}."
+        )
     nothing = Inherited([Spec(name, {}) for name in names], {}, {})
     inherited = nothing if base is None else base.inherited(names, choices["task"], options)
     task_spec = Spec.checked(

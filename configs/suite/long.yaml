@@ -1,0 +1,26 @@
+# Long real inputs, at equal parameters and steps. The budget suits two cores, and no cell converges in it.
+# For local data: cifar10.path=DIR speech.path=DIR
+# ecoli needs NCBI's GCF_000005845.2: ecoli.path=GENOME.fna.gz ecoli.annotation=GENOME.gff.gz
+budget: fixed
+mixers:  # narrower filters leave parameters for the MLPs
+  orchid: {mixer.filter_width: 24}
+  hyena: {mixer.filter_width: 24}
+  m2: {mixer.filter_width: 24}
+  gla:
+  mamba:
+  attention:
+  identity:
+tasks:
+  # 1,024 pixels, with no learned positions
+  cifar10: {task.patch: 1, task.positions: false, task.flip: true, task.shift: 0, trainer.batch_size: 16,
+    trainer.eval_examples: 2000, trainer.eval_every: 1000, trainer.max_steps: 3000}
+  # 16,000 samples
+  speech: {task.stride: 1, task.crop: true, task.shift: 1600, trainer.batch_size: 4, trainer.average_decay: 0.98,
+    trainer.eval_every: 500, trainer.max_steps: 1500}
+  ecoli: {task: tag, task.path: "???", task.annotation: "???", task.features: CDS,
+    trainer.eval_every: 500, trainer.max_steps: 1500}
+settings: {model.dim: 32, model.depth: 2, model.parameters: 40000, trainer.optimizer: muon}
+skip:
+  speech: [attention]
+seeds: [0, 1]
+lrs: [6.0e-3]
