@@ -9,7 +9,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from zoo.leaderboard import plots, tables
+from zoo.leaderboard import formats, plots, tables
 from zoo.leaderboard.board import DATA, read_board
 from zoo.leaderboard.records import Board
 
@@ -21,20 +21,20 @@ SLOT = re.compile(r"(<!-- (?!end)(\w+)( by length| briefly)? -->\n).*?(<!-- end 
 
 def filled(page: str) -> str:
     def fill(slot: re.Match[str]) -> str:
-        table = {None: tables.markdown_overview, " by length": _by_length, " briefly": _briefly}[slot[3]]
+        table = {None: formats.markdown_overview, " by length": _by_length, " briefly": _briefly}[slot[3]]
         return f"{slot[1]}\n{table(read_board(RESULTS / slot[2]))}\n\n{slot[4]}"
 
     return SLOT.sub(fill, page)
 
 
 def _by_length(board: Board) -> str:
-    return tables.markdown_rows(tables.by_length(board.cells))
+    return formats.markdown_rows(tables.by_length(board.cells))
 
 
 def _briefly(board: Board) -> str:
     partial = {cell.mixer for cell in board.cells if not cell.scores}
     cells = [cell.model_copy(update={"steps_to_target": None}) for cell in board.cells if cell.mixer not in partial]
-    return tables.markdown_overview(board.model_copy(update={"cells": cells}))
+    return formats.markdown_overview(board.model_copy(update={"cells": cells}))
 
 
 def picture(board: Board) -> Figure:
@@ -55,7 +55,7 @@ def main() -> None:
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
     for data in RESULTS.glob(f"*/{DATA}"):
-        data.with_suffix(".md").write_text(tables.as_markdown(read_board(data.parent)), encoding="utf-8")
+        data.with_suffix(".md").write_text(formats.as_markdown(read_board(data.parent)), encoding="utf-8")
 
 
 if __name__ == "__main__":

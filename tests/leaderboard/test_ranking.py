@@ -5,7 +5,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo.leaderboard import tables
+from zoo.leaderboard import formats, tables
 from zoo.leaderboard.cells import cells_of
 from zoo.leaderboard.ranking import clearly_beats, summarise
 from zoo.leaderboard.records import Board, Summary
@@ -64,22 +64,22 @@ def test_ties_are_not_wins_and_a_lucky_survivor_is_not_ranked():
     board = board_of(close)
     assert [cell.ranks for cell in board.cells] == [(1, 2), (1, 2), (3, 3), None]
     assert [cell.params_matched for cell in board.cells] == [True, True, False, True]
-    assert "**" not in tables.markdown_overview(board)
-    assert "| gla | 100.0 ± 0.0 (2 seeds; diverged) |" in tables.markdown_overview(board)
+    assert "**" not in formats.markdown_overview(board)
+    assert "| gla | 100.0 ± 0.0 (2 seeds; diverged) |" in formats.markdown_overview(board)
     del close["hyena"]
-    assert "| orchid | **95.0 ± 3.0** |" in tables.markdown_overview(board_of(close))
+    assert "| orchid | **95.0 ± 3.0** |" in formats.markdown_overview(board_of(close))
 
 
 def test_a_noisy_mixer_does_not_outrank_a_steady_one():
     board = board_of({"orchid": [0.99, 0.99, 0.995], "hyena": [0.95, 0.96, 0.955], "gla": [0.2, 0.25, 0.99]})
     assert [tables.rank(cell).text for cell in board.cells] == ["1–2", "2–3", "1–3"]
-    assert "**" not in tables.markdown_overview(board)
+    assert "**" not in formats.markdown_overview(board)
 
 
 @pytest.mark.parametrize(("late_gain", "is_marked"), [(0.005, False), (0.02, True)])
 def test_a_run_that_still_improves_is_marked(late_gain, is_marked):
     board = board_of({"orchid": [0.5, 0.6, 0.7]}, late_gain)
-    assert tables.as_markdown(board).count("↗") == 3 * is_marked  # two tables and the note
+    assert formats.as_markdown(board).count("↗") == 3 * is_marked  # two tables and the note
 
 
 def test_solved_cells_share_a_rank_and_one_that_met_the_cap_has_none():
@@ -87,12 +87,12 @@ def test_solved_cells_share_a_rank_and_one_that_met_the_cap_has_none():
     endings = {"gla": ["solved"] * 3, "hyena": ["solved"] * 3, "m2": ["levelled off"] * 3}
     board = board_of(scores, endings=endings | {"orchid": ["levelled off", None, "levelled off"]})
     assert [cell.ranks for cell in board.cells] == [(1, 2), (1, 2), (3, 3), None]
-    overview = tables.markdown_overview(board)
+    overview = formats.markdown_overview(board)
     assert ("| gla | 100.0 ± 0.0 (80) |" in overview, "| orchid | 71.0 ± 1.0 ↗ |" in overview) == (True, True)
 
 
 def test_no_mixer_wins_while_a_rival_is_still_rising():
     scores = {"gla": [0.8, 0.81, 0.82], "m2": [0.5, 0.51, 0.52], "orchid": [0.7, 0.71, 0.72]}
     level = dict.fromkeys(scores, ("levelled off",) * 3)
-    assert "**81.0" in tables.markdown_overview(board_of(scores, endings=level))
-    assert "**" not in tables.markdown_overview(board_of(scores, endings=level | {"orchid": [None] * 3}))
+    assert "**81.0" in formats.markdown_overview(board_of(scores, endings=level))
+    assert "**" not in formats.markdown_overview(board_of(scores, endings=level | {"orchid": [None] * 3}))

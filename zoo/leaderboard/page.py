@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from ess.reporting.page import data_uri
 from ess.reporting.plots import svg
-from zoo.leaderboard import plots, tables
+from zoo.leaderboard import notes, plots, tables
 from zoo.leaderboard.records import Board, Summary
 
 AXES = {"ESS": plots.ESS, "speed": plots.SPEED}
@@ -33,7 +33,7 @@ def render(board: Board) -> str:
         guessing=tables.guessing(board),
         figures=figures,
         tasks=tasks,
-        notes=tables.notes(board),
+        notes=notes.notes(board),
         styles=styles,
     )
 
@@ -48,11 +48,11 @@ def _task(name: str, cells: list[Summary], styles: plots.Styles) -> dict[str, An
         drawings["Score by length"] = partial(plots.score_by_length, styles)
     return {
         "name": name,
-        "caption": tables.caption(cells),
+        "caption": notes.caption(cells),
         "rows": [(tables.row(cell), tables.is_win(cell, cells)) for cell in cells],
-        "length_caption": tables.length_caption(cells),
+        "length_caption": notes.length_caption(cells),
         "length_rows": [(row, False) for row in by_length],
-        "problems": tables.problems(cells),
+        "problems": notes.problems(cells),
         "commands": {cell.mixer: cell.command for cell in cells if cell.command},
         "figures": {title: data_uri(svg(draw, scored)) for title, draw in drawings.items() if scored},
     }

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from zoo.leaderboard import page, tables
+from zoo.leaderboard import formats, page
 from zoo.leaderboard.board import editing, read_board
 from zoo.leaderboard.cells import Cell, Records
 from zoo.leaderboard.cost import cost_lines
@@ -15,7 +15,7 @@ from zoo.scoring.metrics import in_words
 from zoo.utils.formatting import duration, plain_console
 from zoo.utils.io import write_atomically
 
-OUTPUTS = {"leaderboard.csv": tables.as_csv, "leaderboard.md": tables.as_markdown, "leaderboard.html": page.render}
+OUTPUTS = {"leaderboard.csv": formats.as_csv, "leaderboard.md": formats.as_markdown, "leaderboard.html": page.render}
 
 
 def publish(suite: Suite, cells: Sequence[Cell], folder: Path, outputs: bool = True) -> Board:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from zoo.leaderboard import tables
+from zoo.leaderboard import formats
 from zoo.leaderboard.board import DATA, editing, read_board
 from zoo.leaderboard.cells import Cell, Job, Records, cells_of
 from zoo.leaderboard.cost import cost_lines
@@ -66,7 +66,7 @@ def leaderboard(settings: Mapping[str, Any]) -> None:
         raise KeyboardInterrupt(f"Stopped. What has ended is in {folder}, and the same command continues.") from None
     finally:
         board = publish(suite, cells, folder)
-    tables.show(board)
+    formats.show(board)
     progress.say(f"Open {folder / 'leaderboard.html'} in a browser. Beside it are the JSON, CSV and Markdown.")
     progress.say(f"For a figure and a LaTeX table: {shlex.join(['zoo', 'report', str(folder), 'out=figure'])}")
     if not any(cell.scores for cell in board.cells):

@@ -1,49 +1,13 @@
-"""Format a board for the terminal, Markdown and CSV. The page shows the same rows and notes."""
+"""Turn a board into the rows of its tables, which every output format shows."""
 
-import csv
-import io
 import math
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
-
-from zoo.leaderboard.cells import examples_at
-from zoo.leaderboard.ranking import LATE_SHARE, PARAMETER_MATCH
 from zoo.leaderboard.records import Averages, Board, Summary
-from zoo.utils.formatting import counted, duration, not_a_formula, plain_console, printable
+from zoo.utils.formatting import counted, duration
 
-MARKS = {
-    "°": "a seed was still at guessing when it met the cap",
-    "†": "the chosen learning rate is at an end of the grid, so a better one may lie beyond",
-    "‡": f"more than {PARAMETER_MATCH:.0%} from the median parameter count of the mixers other than identity. "
-    "Rows with their own init are compared among themselves",
-    "*": "ESS was measured within windows",
-}
-RISING = {
-    "converge": "still rising: a seed met the cap before it levelled off, so the cell is not ranked. "
-    "A higher trainer.max_steps extends those runs",
-    "fixed": "still rising: validation gained over a point (less above 90%), or 2% of an error, "
-    f"after {LATE_SHARE:.0%} of the steps",
-}
 NO_ESS = Averages(entropy=None, ceiling=None, tss=None, utilisation=None)
-TERMINAL_COLUMNS = (
-    "rank",
-    "mixer",
-    "test",
-    "to target",
-    "seconds",
-    "lr",
-    "parameters",
-    "state bytes",
-    "short conv",
-    "tokens/s",
-    "ESS",
-    "used",
-)
 
 
 class Entry(NamedTuple):
@@ -100,7 +64,7 @@ def row(cell: Summary) -> dict[str, Entry]:
         "mixer": Entry(cell.mixer, cell.mixer.casefold()),
         "test": score(cell),
         **(_to_target(cell) if cell.target is not None else {}),
-        **({"seconds": _entry(cell.seconds_for(cell.steps), "{:,.0f}")} if _shows_cost(cell) else {}),
+        **({"seconds": _entry(cell.seconds_for(cell.steps), "{:,.0f}")} if shows_cost(cell) else {}),
         **({"steps": _entry(cell.steps_taken, "{:,}")} if cell.converges else {}),
         "direction": Entry(cell.direction, cell.direction),
         "lr": _entry(cell.lr, "{:g} †" if cell.lr_at_edge else "{:g}"),
@@ -115,7 +79,7 @@ def row(cell: Summary) -> dict[str, Entry]:
     }
 
 
-def _shows_cost(cell: Summary) -> bool:
+def shows_cost(cell: Summary) -> bool:
     return cell.target is None and not cell.converges
 
 
@@ -128,12 +92,6 @@ def _to_target(cell: Summary) -> dict[str, Entry]:
     if cell.reached and cell.steps_to_target is None:
         steps = Entry(counted(cell.reached, "seed"))
     return {"to target": steps, "seconds": _entry(cell.seconds_for(cell.steps_to_target), "{:,.1f}")}
-
-
-def length_caption(cells: list[Summary]) -> str:
-    longest = max((length for cell in cells for length in cell.by_length), default=1)
-    examples = counted(min(examples_at(longest), max(cell.examples for cell in cells)), "example")
-    return f"Test score by length, with no more training. At {longest:,}, a seed has {examples}."
 
 
 def by_length(cells: list[Summary]) -> list[dict[str, Entry]]:
@@ -188,192 +146,3 @@ def _mean_share(scores: list[float | None], cells: list[Summary]) -> Entry:
 def score_name(cells: Iterable[Summary]) -> str:
     """Say "accuracy", or "score" where a task is ranked by another share, such as F1."""
     return "score" if any(cell.primary.is_share and cell.metric != "accuracy" for cell in cells) else "accuracy"
-
-
-def _span(numbers: list[int]) -> str:
-    """Write one number, or the range of several: by default, a pretrained row has a budget of its own."""
-    least, most = min(numbers), max(numbers)
-    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
-
-
-def caption(cells: list[Summary]) -> str:
-    first = cells[0]
-    text = f"{_span([cell.steps for cell in cells])} steps of {_span([cell.batch_size for cell in cells])} examples."
-    if first.converges:
-        text = f"At most {text}"
-    if first.target is not None:
-        text += f" The target is {first.chosen_by.show(first.target)} on validation."
-    if first.scores:
-        unit = " in %" if first.primary.is_share else ""
-        text += f" Test {first.metric}{unit}, on {first.examples:,} examples."
-    if first.guessing is not None:
-        text += f" Guessing scores {first.primary.show(first.guessing)}."
-    if first.converges and first.validation_examples:
-        text += f" Rates, stops and weights are chosen on {first.validation_examples:,} validation examples."
-    if first.chosen_by is not first.primary:
-        text += f" Validation goes by {first.chosen_by.name}."
-    return text
-
-
-def problems(cells: list[Summary]) -> list[str]:
-    return [
-        f"{cell.mixer}, {problem}: {message}"
-        for cell in cells
-        for problem, message in (
-            (cell.status, cell.message),
-            ("no ESS", cell.audit_note),
-            ("no score by length", cell.length_note),
-            ("no speed", cell.speed.message),
-        )
-        if message
-    ]
-
-
-def own_notes(board: Board) -> list[str]:
-    """Return the suite's own notes, and the one that `note=` gave."""
-    return [note for note in (*board.suite.notes, board.suite.note) if note]
-
-
-def notes(board: Board) -> list[str]:
-    """Return the notes that say how to read the tables."""
-    suite, cells = board.suite, board.cells
-    lrs, seeds = (", ".join(f"{n:g}" for n in numbers) for numbers in (suite.lrs, suite.seeds))
-    widened = ", or beyond if the best is at an end" if suite.budget == "converge" and len(suite.lrs) > 2 else ""
-    tuning = f"Its learning rate is the best on validation of {lrs}{widened}, tried on a separate seed."
-    is_tuned = len(suite.lrs) > 1 and not all(cell.pretrained_lrs for cell in cells)
-    has_one_budget = all(len({cell.steps for cell in own}) == 1 for own in by_task(board).values())
-    fixed = "the same number of steps" if has_one_budget else "the steps that zoo train would give it"
-    marks = {"↗": RISING[suite.budget]} | MARKS
-    shown = " ".join(entry.text for cell in cells for name, entry in row(cell).items() if name != "mixer")
-    trained = "; ".join(sorted({name for cell in cells for name in cell.hardware}))
-    timed = "; ".join(sorted({cell.speed.hardware for cell in cells if cell.speed.hardware}))
-    lines = [
-        f"A cell is the mean ± standard deviation over seeds {seeds}. " + (tuning if is_tuned else ""),
-        _pretrained_note(cells),
-        "A run stops when it has levelled off, or solved its task. Cells that solved it share a rank."
-        if suite.budget == "converge"
-        else f"Every run takes {fixed}.",
-        "In parentheses are the mean steps to the target, if every seed got there. Seconds are those of these steps."
-        if any(cell.target for cell in cells)
-        else "",
-        "Seconds are those of a run's training steps." if any(map(_shows_cost, cells)) else "",
-        "The suite skips some cells for their cost. skip=null trains them."
-        if any(cell.status == "skipped" for cell in cells)
-        else "",
-        "A rank is the range that the noise allows, by Welch's test at 95% with the test set's own noise. "
-        "Bold is clearly better than all others."
-        if len(suite.seeds) > 1
-        else "One seed shows no noise, so nothing is ranked.",
-        "ESS is the effective state-size per channel, from past to future; back is the other way. "
-        "TSS is what the layer could hold, and used is their ratio, averaged over positions.",
-        "State bytes are what the model keeps after one example, in float32. Short conv is the taps of the "
-        "convolution in each block, and of the mixer's own."
-        if any(cell.short_conv for cell in cells)
-        else "",
-        *(f"{mark} {meaning}." for mark, meaning in marks.items() if mark in shown),
-        trained and f"Trained on {trained}, for {duration(sum(cell.seconds for cell in cells))} in all.",
-        timed and f"Speed and peak memory are of a training step, with the mixers taking turns on {timed}.",
-        *own_notes(board),
-    ]
-    return [line.strip() for line in lines if line]
-
-
-def _pretrained_note(cells: list[Summary]) -> str:
-    if not (pretrained := [cell for cell in cells if cell.pretrained_lrs]):
-        return ""
-    is_tuned = any(len(cell.pretrained_lrs or ()) > 1 for cell in pretrained)
-    rate = "the best on validation of pretrained_lrs" if is_tuned else "not tuned"
-    names = ", ".join(dict.fromkeys(cell.mixer for cell in pretrained))
-    return f"Pretrained: {names}. Their learning rate is {rate}, and tokens/s counts each one's own tokens."
-
-
-def show(board: Board) -> None:
-    console = plain_console()
-    console.soft_wrap = False
-    console.width = console.width if console.is_terminal else 200
-    for task, cells in by_task(board).items():
-        console.print(f"\n{task}: {caption(cells)}")
-        rows = [{name: entry for name, entry in row(cell).items() if name in TERMINAL_COLUMNS} for cell in cells]
-        console.print(_terminal_table(rows, [is_win(cell, cells) for cell in cells]), *problems(cells), sep="\n")
-        if rows := by_length(cells):
-            console.print(length_caption(cells), _terminal_table(rows, [False] * len(rows)), sep="\n")
-    if board.suite.mean:
-        means = [{"mixer": Entry(mixer), "mean": scores["mean"][0]} for mixer, scores in overview(board).items()]
-        console.print(
-            f"\nMean test {score_name(board.cells)} over the tasks, in %.",
-            _terminal_table(means, [False] * len(means)),
-            sep="\n",
-        )
-    console.print("", *notes(board), "", sep="\n")
-
-
-def _terminal_table(rows: list[dict[str, Entry]], wins: list[bool]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in rows[0]:
-        table.add_column(name, justify="left" if name in ("mixer", "test") else "right", overflow="fold")
-    for entries, is_bold in zip(rows, wins, strict=True):
-        table.add_row(*(Text(printable(entry.text)) for entry in entries.values()), style="bold" if is_bold else None)
-    return table
-
-
-def markdown_overview(board: Board) -> str:
-    rows = [
-        [_escaped(mixer), *(f"**{entry.text}**" if wins else entry.text for entry, wins in scores.values())]
-        for mixer, scores in overview(board).items()
-    ]
-    return _markdown_table(
-        ["mixer", *map(_escaped, overview_columns(board))], [*rows, ["*guessing*", *guessing(board)]]
-    )
-
-
-def as_markdown(board: Board) -> str:
-    parts = [f"# Leaderboard: {_escaped(board.suite.name or '')}", markdown_overview(board)]
-    parts.append("\n".join(f"- {_escaped(note)}" for note in notes(board)))
-    for task, cells in by_task(board).items():
-        table = markdown_rows([row(cell) for cell in cells])
-        parts += [f"## {_escaped(task)}", caption(cells), table, *map(_escaped, problems(cells))]
-        if rows := by_length(cells):
-            parts += [length_caption(cells), markdown_rows(rows)]
-        commands = (f"# {' '.join(cell.mixer.split())}\n{cell.command}" for cell in cells if cell.command)
-        parts.append("\n".join(f"    {line}" for command in commands for line in command.splitlines()))
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def markdown_rows(rows: list[dict[str, Entry]]) -> str:
-    return _markdown_table(rows[0], [[_escaped(entry.text) for entry in entries.values()] for entries in rows])
-
-
-def _markdown_table(header: Iterable[str], rows: list[list[str]]) -> str:
-    header = list(header)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
-
-
-def _escaped(text: str) -> str:
-    """Escape text for Markdown, also at the start of a line, where it could open a list or a heading."""
-    inline = re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
-    return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+]))", r"\1\\", inline)
-
-
-def as_csv(board: Board) -> str:
-    """Return CSV with a row for each cell, after a byte-order mark, by which spreadsheets know UTF-8."""
-    plain = ("task", "mixer", "status", "metric", "mean", "spread", "guessing", "improving", "direction")
-    rows, lengths = [], sorted({length for cell in board.cells for length in cell.by_length})
-    for cell in board.cells:
-        forward, backward = cell.ess.forward or NO_ESS, cell.ess.backward or NO_ESS
-        stored = cell.model_dump(exclude_unset=True)
-        rows.append(
-            {key: stored.get(key) for key in (*plain, "lr", "lr_at_edge", "steps", "params", "params_matched")}
-            | {"seeds": len(cell.scores), "state_bytes": cell.state_bytes, "short_conv": cell.short_conv}
-            | dict(zip(("best_rank", "worst_rank"), cell.ranks or (None, None), strict=True))
-            | {"tokens_per_second": cell.speed.tokens_per_second, "peak_mib": cell.speed.peak_mib}
-            | {"ess": forward.entropy, "ess_spread": forward.spread, "ess_backward": backward.entropy}
-            | {"total_ess": forward.total, "tss": forward.tss, "utilisation": forward.utilisation}
-            | {"message": cell.message, "command": cell.command}
-            | {"hardware": "; ".join(cell.hardware), "notes": " ".join(own_notes(board))}
-            | {"steps_taken": cell.steps_taken, "target": cell.target, "steps_to_target": cell.steps_to_target}
-            | {"seconds_to_target": cell.seconds_for(cell.steps_to_target)}
-            | {f"length_{length}": cell.by_length.get(length) for length in lengths}
-        )
-    stream = io.StringIO()
-    csv.writer(stream).writerows([rows[0], *(map(not_a_formula, values.values()) for values in rows)])
-    return "\ufeff" + stream.getvalue()
