@@ -5,14 +5,15 @@ task:
   stem: true
   flip: true
   shift: 3
-  cutout: 8
+  cutout: 14
 model:
   dim: 128
   depth: 3
+  drop_path: 0.1
 trainer:
   optimizer: muon
   lr: 5.0e-3
-  weight_decay: 0.1
+  weight_decay: 0.25
   batch_size: 128
-  max_steps: 11000
+  max_steps: 14000
   eval_every: 1000

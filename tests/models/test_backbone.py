@@ -72,8 +72,8 @@ def test_a_stem_gives_each_patch_a_token_that_sees_only_its_surroundings(patch):
     changed[..., 0, -1] += 9  # the top right pixel
     moved = (encoder(images) != encoder(changed)).any(2).view(side, side)
     assert moved[0, -1]
-    assert not moved[2:].any()
-    assert not moved[:, :-2].any()
+    assert not moved[3:].any()
+    assert not moved[:, :-3].any()
 
 
 def test_a_stem_tells_pitches_apart_within_one_token_at_stride_1():

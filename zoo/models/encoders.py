@@ -54,7 +54,8 @@ class TextEncoder(nn.Module):
 class ConvStem(nn.Sequential):
     """Embed patches with 3 × 3 convolutions (Xiao et al., 2021): (B, 3, size, size) -> (B, patches, D).
 
-    Each stage halves the image's side and doubles its channels, so `patch` is a power of two.
+    Each stage halves the image's side and doubles its channels, so `patch` is a power of two. A last convolution
+    keeps both.
     """
 
     def __init__(self, dim: int, patch: int) -> None:
@@ -64,6 +65,7 @@ class ConvStem(nn.Sequential):
             width = max(dim >> later_stages, 1)
             self.extend([nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(2), nn.GELU()])
             channels = width
+        self.append(nn.Conv2d(dim, dim, 3, padding=1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         pixels = pixels.contiguous(memory_format=torch.channels_last)  # faster, and already the layout of the result
