@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import zoo
 from tests.tagging.genes import BRIEFLY, SMALL, other_strand, random_dna, read_bed, write_fasta
 from zoo.analysis.tagging import Tokens, probabilities, window_starts
+from zoo.data.sources.formats.genomes.reference import Reference
 from zoo.data.splitting import spans
 from zoo.runs.run import Run
 from zoo.utils.errors import InputError
@@ -47,6 +48,32 @@ def test_the_other_strand_gets_mirrored_tags(gene_run, zoo_command, in_tmp, size
     assert beds[0] == mirrored[::-1]
     assert size == 1 or beds[0]
     assert all(end <= size for _, _, end, *_ in beds[0])
+
+
+def test_an_unknown_base_is_in_no_feature(genome, gene_run, zoo_command, in_tmp):
+    name, start, end, _ = genome.genes[9]
+    letters = Reference(genome.fasta).fetch(name, start - 20, end + 20)
+    file = write_fasta(in_tmp / "gap.fa", {"gap": letters[:24] + "n" + letters[25:]})
+    tags = zoo.predict(gene_run.path, file).prediction[0].split()
+    assert [tag == "none" for tag in tags[23:26]] == [False, True, False]
+    assert zoo_command("predict", gene_run.path, file, "out=gap.bed")[0] == 0
+    assert not any(first <= 24 < last for _, first, last, *_ in read_bed(in_tmp / "gap.bed"))
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["eval", "new.fa"], "task.annotation=FILE"),
+        (["predict", "new.fa", "out=x.gff"], "a .bed file"),
+        (["predict", "a.vcf"], "use zoo score"),
+    ],
+)
+def test_a_usual_mistake_gets_advice_for_genomes(gene_run, zoo_command, in_tmp, words, advice):
+    write_fasta(in_tmp / "new.fa", {"new": random_dna(300)})
+    (in_tmp / "a.vcf").write_text("##fileformat=VCFv4.3\n#CHROM\nnew\t3\t.\tT\tC\n")
+    code, _, errors = zoo_command(words[0], gene_run.path, *words[1:])
+    assert code == 2
+    assert advice in " ".join(errors.split())
 
 
 def test_overlapping_windows_are_blended_by_the_distance_from_their_ends(gene_run):

@@ -76,6 +76,13 @@ def test_a_variant_gets_alt_minus_ref(runs, zoo_command, in_tmp):
     assert pandas.isna(causal.log_likelihood[2])
 
 
+def test_a_variant_with_an_unknown_base_gets_no_score(runs, zoo_command, in_tmp):
+    write_fasta(in_tmp / "ref.fa", {"x": "GATTACANGATTACA"})
+    (in_tmp / "a.vcf").write_text("#CHROM\nx\t3\t.\tT\tN,TN,C\nx\t8\t.\tN\tA\n")
+    values = scores(zoo_command, runs["lm"], "a.vcf", "reference=ref.fa").log_likelihood
+    assert values.isna().tolist() == [True, True, False, True]
+
+
 def test_what_cannot_be_scored_is_named_and_leaves_no_file(runs, gene_run, genome, zoo_command, in_tmp):
     (in_tmp / "a.vcf").write_text("#CHROM\nchr1\t1\t.\tG\tC\n")
     assert "line 2: REF is G" in zoo_command("score", runs["lm"], "a.vcf", f"reference={genome.fasta}", "out=a.csv")[2]

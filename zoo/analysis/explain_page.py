@@ -39,7 +39,7 @@ def _record(one: Explanation) -> dict[str, Any]:
     strongest = [place for place in firsts[np.argsort(-shares[firsts], kind="stable")][:STRONGEST] if shares[place] > 0]
     shown = {
         "about": one,
-        "largest": largest,
+        "largest": (one.first + int(np.abs(shares).argmax()), one.effects[np.abs(shares).argmax()]),
         "strongest": [
             (one.first + place, "" if one.kind == "series" else one.units[place], one.effects[place])
             for place in strongest

@@ -19,7 +19,7 @@ from zoo.settings.plugins import PathLike
 from zoo.tasks.reading import SchemaReader
 from zoo.tasks.text import TokenTask
 from zoo.utils.errors import InputError, MissingOptionError
-from zoo.utils.formatting import transient_progress
+from zoo.utils.formatting import counted, transient_progress
 from zoo.utils.io import ending, user_path
 
 HEADER = ["id", "log_likelihood"]
@@ -77,18 +77,18 @@ def _of_variants(model: Model, task: TokenTask, reader: SchemaReader, files: Seq
     def variants() -> Iterator[Variant]:
         return (one for path in map(user_path, files) for one in read_variants(Path(path), reference, options.encoding))
 
-    total, symbolic = 0, 0
+    total, blank = 0, 0
     for variant in variants():  # a wrong REF is named before any work
-        total, symbolic = total + 1, symbolic + (not variant.has_letters)
+        total, blank = total + 1, blank + (not variant.has_known_bases)
     if not total:
         raise InputError("The files have no variants.")
     yield [*HEADER, "chrom", "pos", "ref", "alt"]
-    groups = ((one, _alleles(one, reference, task) if one.has_letters else []) for one in variants())
+    groups = ((one, _alleles(one, reference, task) if one.has_known_bases else []) for one in variants())
     with transient_progress() as progress:
         for one, values in progress.track(log_likelihoods(model, task, groups), total, description="Scoring"):
             yield [one.name, values[1] - values[0] if values else None, one.chromosome, one.start + 1, one.ref, one.alt]
-    if symbolic:
-        warnings.warn(f"Left blank, since ALT is not spelt out in bases: {symbolic:,}.", stacklevel=1)
+    if blank:
+        warnings.warn(f"Left {counted(blank, 'row')} blank, where REF or ALT is not all A, C, G and T.", stacklevel=1)
 
 
 def _alleles(variant: Variant, reference: Reference, task: TokenTask) -> list[Passage]:

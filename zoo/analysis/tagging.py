@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from torch import Tensor
@@ -11,7 +11,9 @@ from torch import Tensor
 from zoo.analysis.batched import one_by_one
 from zoo.data.codecs.base import MAX_LENGTH, InputCodec
 from zoo.data.codecs.tags import Tags
+from zoo.data.codecs.text import Text
 from zoo.data.schema.schema import Roles
+from zoo.data.sources.formats.genomes.annotated import NO_FEATURE
 from zoo.data.sources.rows import Row
 from zoo.runs.model import Model
 from zoo.utils.errors import InputError
@@ -30,18 +32,26 @@ class Tokens(NamedTuple):
 def tagged_rows(
     model: Model, inputs: InputCodec, tags: Tags, rows: Iterable[tuple[str, Row, Roles]]
 ) -> Iterator[tuple[str, np.ndarray | None]]:
-    """Yield the id of each record, and its probabilities, (positions, tags), or None if it is empty."""
+    """Yield the id of each record, and its probabilities, (positions, tags), or None if it is empty.
+
+    DNA's unknown base N is in no feature of a genome.
+    """
 
     def as_tokens(number: int, name: str, row: Row, roles: Roles) -> Tokens:
         (array, _), firsts = inputs.positions(row, roles.input, tags.by_word)
         if row.is_continuation or (len(array) > MAX_LENGTH and not tags.window):
             raise InputError(f"{row.where} is too long for a table. Add out=FILE.bed, or split it.")
-        return Tokens((number, name, firsts), len(array), array.__getitem__)
+        letters = inputs.text_in(row, roles.input) if _is_dna(inputs) and NO_FEATURE in tags.names else ""
+        gaps = [place for place, letter in enumerate(letters) if letter == "N"]
+        return Tokens((number, name, firsts, gaps), len(array), array.__getitem__)
 
     records = (as_tokens(number, *named) for number, named in enumerate(rows))
     for _, own in groupby(probabilities(model, inputs, tags.window, records), key=lambda part: part[0][0]):
-        ((_, name, firsts), *_), _, parts = zip(*own, strict=True)
-        yield name, np.concatenate(parts)[firsts] if len(firsts) else None
+        ((_, name, firsts, gaps), *_), _, parts = zip(*own, strict=True)
+        probs = np.concatenate(parts)[firsts] if len(firsts) else None
+        if probs is not None and gaps:
+            probs[gaps] = [tag == NO_FEATURE for tag in tags.names]
+        yield name, probs
 
 
 def probabilities(
@@ -72,6 +82,10 @@ def window_starts(size: int, window: int) -> Sequence[int]:
     gaps = -(-last // max(window - window // OVERLAP, 1)) | 1  # with an even number of windows, none is in the middle
     first_half = [-(-number * last // gaps) for number in range((gaps + 1) // 2)]
     return sorted({*first_half, *(last - start for start in first_half)})
+
+
+def _is_dna(inputs: InputCodec) -> TypeGuard[Text]:
+    return isinstance(inputs, Text) and inputs.letters == "dna"
 
 
 def _softmax(model: Model, inputs: Tensor, mask: Tensor | None) -> Tensor:

@@ -185,6 +185,8 @@ def predict(names: list[str], settings: Settings) -> None:
         plain_console().print(f"Wrote {counted(write_bed(predictor, files, out), 'interval')} to {out}")
         return
     if out is not None:
+        if out.suffix.lower() != ".csv":
+            raise InputError(f"out= must name a .csv file, or for the tags of a genome a .bed file, not {out}.")
         plain_console().print(f"Wrote {counted(predicting.write_table(predictor, files, out), 'prediction')} to {out}")
         return
     _print_rows(predicting.in_words(predictor, files))

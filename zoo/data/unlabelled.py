@@ -67,6 +67,8 @@ def _rows_of_files(path: Path, schema: Schema, options: ReadOptions) -> Iterator
         return
     if not singles:
         fix = f"This run reads {schema.inputs.describe()}. Set task.format to one of {', '.join(formats.FORMATS)}."
+        if files and files[0].suffix == ".vcf":
+            fix = "To score variants, use zoo score with a run of lm or mlm."
         raise InputError(f"{path} {'has no file in a' if path.is_dir() else 'is in no'} format that is read. {fix}")
     used = set(singles)
     warn_of(

@@ -44,7 +44,7 @@ class Display:
             f"{run.task.seq_len:,} tokens, on {where}, in {run.folder.path}"
         )
         sizes = (
-            f"{len(split):,} {name}" if isinstance(split, Split) else "fresh ones to train on"
+            f"{len(split):,} {name}" if isinstance(split, Split) else "new ones for each step of training"
             for name, split in run.splits.items()
         )
         line, labels = f"Examples: {', '.join(sizes)}", run.task.labels or []

@@ -56,7 +56,7 @@ def match(sample: Sample, schema: Schema, purpose: Purpose) -> Roles:
         raise _lacks(sample, roles.scored, fix)
     return replace(
         roles,
-        target=_targets(sample, roles, purpose) if schema.targets else (),
+        target=_targets(sample, roles, purpose, schema.targets.is_by_position) if schema.targets else (),
         split=roles.split if purpose == "train" else (),
     )
 
@@ -103,23 +103,21 @@ def _can_stand_in(column: Column, sample: Sample, schema: Schema) -> bool:
     )
 
 
-def _targets(sample: Sample, roles: Roles, purpose: Purpose) -> tuple[str, ...]:
+def _targets(sample: Sample, roles: Roles, purpose: Purpose, are_tags: bool) -> tuple[str, ...]:
     """Find the target by its name. One usual name stands in for another, as a header's description does for `label`."""
     if all(name in sample for name in roles.target):
         return roles.target
     origin, known = sample.rows[0].origin, set(map(plain_name, roles.columns))
     unknown = [name for name in sample.names if plain_name(name) not in known]
-    usual = [
-        name
-        for name in unknown
-        if plain_name(name) in USUAL_NAMES["target"] or name in (origin.target, origin.description)
-    ]
+    by_format = [origin.target] if are_tags else [origin.target, origin.description]
+    usual = [name for name in unknown if plain_name(name) in USUAL_NAMES["target"] or name in by_format]
     if len(roles.target) == len(usual) == 1 and plain_name(roles.target[0]) in USUAL_TARGETS:
         return (usual[0],)
     is_unlabelled = all(map(ID_NAME.fullmatch, unknown)) and not any(name in sample for name in roles.target)
     if purpose == "train" and (is_unlabelled or origin.description):
         return roles.target  # its records are skipped with a warning, as those of a competition's test file
-    raise _lacks(sample, roles.target, "Rename the file's target column, or give zoo eval task.target=COLUMN.")
+    fix = "Rename the file's target column, or give zoo eval task.target=COLUMN."
+    raise _lacks(sample, roles.target, f"{fix} For a genome, give task.annotation=FILE." if are_tags else fix)
 
 
 def _lacks(sample: Sample, wanted: tuple[str, ...], fix: str) -> InputError:

@@ -92,7 +92,7 @@ class Orchid(StructuredMixer):
         if causal:
             raise InputError(
                 "Orchid cannot be causal: its kernel is computed from the whole input. "
-                "For a causal long convolution, use causal_orchid, hyena or m2."
+                "For a causal long convolution, use mixer=causal_orchid, hyena or m2."
             )
         super().__init__(dim, seq_len, causal, backend)
         check_positive(

@@ -13,7 +13,7 @@ from zoo.data.sources.formats.genomes.features import GFF_ENDINGS, read_features
 from zoo.data.sources.formats.genomes.reference import Reference
 from zoo.data.sources.rows import Coded, Origin, ReadOptions, Row
 from zoo.data.splitting.spans import stretch_size
-from zoo.utils.errors import InputError, MissingOptionError, unknown
+from zoo.utils.errors import InputError, MissingOptionError
 from zoo.utils.formatting import some_of
 from zoo.utils.io import ending
 
@@ -106,7 +106,8 @@ def _kinds(counts: Counter[str], path: Path, options: ReadOptions) -> dict[str, 
     """Return the rank of each kind of feature that is tagged. An empty result means that all are one class."""
     for kind in options.features:
         if kind not in counts:
-            raise unknown(f"feature of {path}", kind, [name for name, _ in counts.most_common(30) if name])
+            present = some_of([name for name, _ in counts.most_common() if name], 30) or "none"
+            raise InputError(f"{path} has no feature of the type {kind!r}. Its types are: {present}.")
     if options.features:
         return {kind: rank for rank, kind in enumerate(dict.fromkeys(options.features))}
     common = [kind for kind, _ in counts.most_common()]

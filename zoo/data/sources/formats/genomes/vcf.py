@@ -9,7 +9,7 @@ from zoo.data.sources.formats.genomes.features import numbered_lines, split_fiel
 from zoo.data.sources.formats.genomes.reference import Reference
 from zoo.utils.errors import InputError
 
-BASES = re.compile("[ACGTN]+")
+BASES = re.compile("[ACGT]+")
 AS_IN_VCF = str.maketrans("URYSWKMBDHV", "TACCAGACAAA")  # the specification writes a code as its first base
 
 
@@ -21,9 +21,9 @@ class Variant(NamedTuple):
     alt: str
 
     @property
-    def has_letters(self) -> bool:
-        """Test whether the ALT allele is spelt out in bases, unlike `<DEL>`, `*` or a breakend."""
-        return bool(BASES.fullmatch(self.alt))
+    def has_known_bases(self) -> bool:
+        """Test whether both alleles are spelt out in A, C, G and T, unlike `N`, `<DEL>`, `*` or a breakend."""
+        return all(BASES.fullmatch(allele.replace("U", "T")) for allele in (self.ref, self.alt))
 
 
 def read_variants(path: Path, reference: Reference, encoding: str | None) -> Iterator[Variant]:
