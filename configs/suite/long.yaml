@@ -17,8 +17,9 @@ tasks:
   # 16,000 samples
   speech: {task.stride: 1, task.crop: true, task.shift: 1600, trainer.batch_size: 4, trainer.average_decay: 0.98,
     trainer.eval_every: 500, trainer.max_steps: 1500}
-  ecoli: {task: tag, task.path: "???", task.annotation: "???", task.features: CDS,
-    trainer.eval_every: 500, trainer.max_steps: 1500}
+  # windows of 1,024 bases, without n-gram embeddings, which would do the mixer's work
+  ecoli: {task: tag, task.path: "???", task.annotation: "???", task.features: CDS, task.ngrams: [],
+    trainer.batch_size: 4, trainer.eval_every: 1000, trainer.max_steps: 4000}
 settings: {model.dim: 32, model.depth: 2, model.parameters: 40000, trainer.optimizer: muon}
 skip:
   speech: [attention]

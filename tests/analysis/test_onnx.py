@@ -78,6 +78,21 @@ def test_images_and_clips(write, in_tmp):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("task", "preset", "write"), [("cifar10", "cifar10", write_images), ("speech", "raw_speech", write_clips)]
+)
+def test_a_stem_and_an_input_that_is_all_zeros(task, preset, write, in_tmp):
+    folder, settings = write(in_tmp / "files"), SMALL | {"trainer.batch_size": 2}
+    model = zoo.load(
+        zoo.train(mixer="identity", task={"name": task, "path": folder}, model=preset, out="run", **settings).path
+    )
+    inputs, mask = (tensor[:2] for tensor in model.preprocess(folder, with_mask=True))
+    inputs[0] = 0
+    arguments = [inputs] if write is write_images else [inputs, mask]
+    np.testing.assert_allclose(exported("run")(*arguments), model(*arguments).detach(), atol=1e-4, equal_nan=False)
+
+
+@pytest.mark.slow
 def test_the_command_on_a_task_without_padding(zoo_command):
     run = zoo.train(mixer="attention", task="recall", out="run", **TINY).path
     code, printed, _ = zoo_command("export", run, "out=onnx", "format=onnx")

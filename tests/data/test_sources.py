@@ -196,10 +196,15 @@ def test_cutout_greys_out_one_square_anywhere():
 
 
 @pytest.mark.parametrize(
-    "options", [{"stem": True, "patch": 1}, {"stem": True, "size": 36, "patch": 6}, {"cutout": 32}]
+    ("options", "message"),
+    [
+        ({"stem": True, "patch": 1}, "power of two"),
+        ({"stem": True, "size": 36, "patch": 6}, "power of two"),
+        ({"cutout": 32}, "cutout must be from 0 to 31"),
+    ],
 )
-def test_a_stem_or_a_cutout_that_does_not_fit_is_refused(options):
-    with pytest.raises(InputError, match=r"power of two|cutout must be from 0 to 31"):
+def test_a_stem_or_a_cutout_that_does_not_fit_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
         CIFAR10(**options)
 
 

@@ -161,6 +161,8 @@ def test_listing_runs_nothing(zoo_command, in_tmp):
         ("suite=smoke budget=fixed", "same number of steps"),
         ("suite=smoke trainer.schedule=cosine", "add budget=fixed"),
         ("suite=cpu tasks=[ncrna]", "needs ncrna.path="),
+        ("suite=cpu tasks=[recall-40] mixers=[s4d]", "Add skip=null"),
+        ("suite=smoke skip={recall:[hyna]}", "Did you mean 'hyena'"),
         ("suite=smoke recall.vocab=7", "orchid on recall: .*vocab must be even"),
         ("suite=smoke hydra/launcher=jobli", "Did you mean 'joblib'"),
         ("suite=smoke hydra/launcher=joblib hydra.launcher.njobs=2", "hydra.launcher.n_jobs"),

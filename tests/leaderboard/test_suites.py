@@ -5,6 +5,7 @@ import torch
 
 import zoo
 from tests.helpers import held_out, training_batches, write_clips, write_images
+from tests.tagging.genes import random_dna, write_fasta
 from zoo.leaderboard.cells import cells_of
 from zoo.leaderboard.suite import load_suite
 from zoo.runs.model import build_model, count_parameters
@@ -64,9 +65,12 @@ def test_parameter_counts_are_matched_where_a_mixer_has_the_option(name, task, l
     assert len({(cell.config.trainer, str(cell.config.model)) for cell in cells}) == 1
 
 
-@pytest.mark.parametrize(("task", "tokens"), [("cifar10", 1024), ("speech", 16_000)])
-def test_the_long_suite_has_equal_parameters_and_steps(task, tokens, local_data):
-    cells = cells_of(load_suite("long", local_data | {"tasks": [task]}), [])
+@pytest.mark.parametrize(("task", "tokens"), [("cifar10", 1024), ("speech", 16_000), ("ecoli", 1024)])
+def test_the_long_suite_has_equal_parameters_and_steps(task, tokens, local_data, in_tmp):
+    write_fasta(in_tmp / "genome.fa", {f"chr{n}": random_dna(20_000, n) for n in range(5)})
+    (in_tmp / "genes.gff").write_text("".join(f"chr{n}\t.\tCDS\t9\t900\t.\t+\t0\t.\n" for n in range(5)))
+    genome = {"ecoli.path": "genome.fa", "ecoli.annotation": "genes.gff"}
+    cells = cells_of(load_suite("long", local_data | genome | {"tasks": [task]}), [])
     made = cells[0].config.create_task()
     held_out(made, "test")  # it finds the classes
     assert [count_parameters(build_model(cell.config, made)) for cell in cells] == pytest.approx([40_000] * 7, rel=0.01)

@@ -43,5 +43,5 @@ def test_every_preset_resolves_to_its_own_run(group):
 def test_a_tuned_preset_sets_options_of_its_own_task_and_refuses_another(preset, task):
     config = resolve({"model": preset, "task": task})
     assert (config.task["stem"], config.trainer.optimizer, config.trainer.schedule) == (True, "muon", "cosine")
-    with pytest.raises(InputError, match=f"is a preset for task={task}, and the task is recall"):
+    with pytest.raises(InputError, match=f"is a preset for one task. Add task={task}"):
         resolve({"model": preset})

@@ -76,4 +76,5 @@ def test_one_tag_of_a_genome_is_explained_within_its_window(genome, gene_run, zo
     ranked, page = strongest(zoo_command, in_tmp, gene_run.path, genome.fasta, f"position={start + 1}", "records=1")
     assert ranked[0][0] == start + 1
     assert f"Explained: <b>CDS({strand})</b>" in page
+    assert re.search(rf"largest effect either way is \+[\d.]+, at position {start + 1}\.", page)
     assert page.count("<use") == 128

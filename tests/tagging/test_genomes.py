@@ -60,6 +60,15 @@ def test_an_unknown_base_is_in_no_feature(genome, gene_run, zoo_command, in_tmp)
     assert not any(first <= 24 < last for _, first, last, *_ in read_bed(in_tmp / "gap.bed"))
 
 
+def test_a_table_may_teach_a_tag_for_the_unknown_base(in_tmp):
+    rows = [random_dna(12, seed) + "N" + random_dna(12, -seed) for seed in range(60)]
+    lines = [f"{row},{' '.join('gap' if base == 'N' else 'none' for base in row)}" for row in rows]
+    (in_tmp / "a.csv").write_text("\n".join(["sequence,label", *lines]))
+    trainer = BRIEFLY | {"max_steps": 60, "eval_every": 60, "lr": 0.03}
+    run = zoo.train(mixer="identity", task={"name": "tag", "path": "a.csv"}, model=SMALL, trainer=trainer)
+    assert zoo.predict(run.path, ["ACNGT"]).prediction[0] == "none none gap none none"
+
+
 @pytest.mark.parametrize(
     ("words", "advice"),
     [

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import zoo
-from tests.helpers import TINY, WORDS, assert_near, write_tokenizer
+from tests.helpers import TINY, WORDS, assert_near, write_images, write_tokenizer
 from zoo.runs.run import Run
 from zoo.training.step import Stepper
 
@@ -96,3 +96,10 @@ def test_what_was_held_out_is_not_dropped_unasked(table, zoo_command):
     words = ["train", "init=base", f"task.path={table}", "task.target=label", "trainer.max_steps=1"]
     assert "held data out by task.test_path" in zoo_command(*words)[2]
     assert zoo_command(*words, "task.test_path=null")[0] == 0
+
+
+def test_a_model_preset_beats_the_task_options_of_the_base(in_tmp):
+    task = {"name": "cifar10", "path": write_images(in_tmp / "images")}
+    zoo.train(mixer="identity", task=task, model={"dim": 128, "depth": 3}, out="base", **QUICK)
+    options = Run.create({"init": "base", "model": "cifar10"}).config.task
+    assert (options["stem"], options["flip"]) == (True, True)

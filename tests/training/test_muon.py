@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from zoo.settings.schema import TrainerOptions
+from zoo.training.muon import hidden_matrices
 from zoo.training.optimizer import build_optimizer
 
 
@@ -27,3 +28,12 @@ def test_hidden_matrices_follow_torchs_muon_and_the_rest_adamw():
     for one, other, first in zip(ours.parameters(), theirs.parameters(), start.parameters(), strict=True):
         tolerance = 0.03 if other is matrix else 1e-4  # torch's Muon works in bfloat16
         assert (one - other).norm() < tolerance * (other - first).norm()
+
+
+def test_every_kind_of_dense_layer_is_a_hidden_matrix():
+    from transformers.pytorch_utils import Conv1D
+
+    hidden = [nn.Linear(40, 24), nn.Conv2d(3, 16, 3), Conv1D(24, 24)]
+    model = nn.ModuleList([*hidden, nn.Linear(8, 40), nn.Conv1d(32, 32, 3, groups=32), nn.Embedding(20, 24)])
+    found = hidden_matrices(model, [layer.weight for layer in model])
+    assert list(map(id, found)) == [id(layer.weight) for layer in hidden]

@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo.analysis.output_files import writing_output
 from zoo.analysis.predict import Predictor
-from zoo.analysis.tagging import Tokens, probabilities
+from zoo.analysis.tagging import Tokens, gaps_in, probabilities
 from zoo.data.codecs.base import MAX_LENGTH
 from zoo.data.codecs.tags import Tags
 from zoo.data.codecs.text import Text
@@ -29,7 +29,7 @@ Run = tuple[int, int, int, float]  # of one tag: its start, its end, the tag's n
 def write_bed(predictor: Predictor, files: Sequence[PathLike], out: Path) -> int:
     """Write an interval for each run of one tag, except `none`, and return their number.
 
-    The score is the run's mean probability, from 0 to 1,000. DNA's unknown base N gets no tag.
+    The score is the run's mean probability, from 0 to 1,000.
     """
     model, reader = predictor
     inputs, tags = (reader.schema.inputs, reader.schema.targets) if isinstance(reader, SchemaReader) else (None, None)
@@ -50,8 +50,7 @@ def write_bed(predictor: Predictor, files: Sequence[PathLike], out: Path) -> int
             progress.advance(bar, len(probs))
             if not np.isfinite(probs).all():
                 raise InputError(f"The prediction is not finite after {name}:{start}. The run may have diverged.")
-            letters = np.frombuffer(genomes[name].fetch(name, start, start + len(probs)).encode(), np.uint8)
-            return _runs(start, probs, (letters == ord("N")) & (inputs.letters == "dna"))
+            return _runs(start, probs, gaps_in(model, genomes[name].fetch(name, start, start + len(probs))))
 
         for name, parts in groupby(probabilities(model, inputs, window, records), key=lambda part: part[0]):
             for start, end, tag, total in _joined(run for part in parts for run in tagged(*part)):
@@ -86,8 +85,9 @@ def _tokens(inputs: Text, genome: Reference, name: str, window: slice) -> np.nda
     return array[firsts]
 
 
-def _runs(start: int, probs: np.ndarray, is_unknown: np.ndarray) -> Iterator[Run]:
-    numbers = np.where(is_unknown, -1, probs.argmax(1))
+def _runs(start: int, probs: np.ndarray, gaps: np.ndarray) -> Iterator[Run]:
+    numbers = probs.argmax(1)
+    numbers[gaps] = -1
     firsts = np.flatnonzero(np.diff(numbers, prepend=-2))
     columns = (
         start + firsts,

@@ -33,13 +33,13 @@ def render(explanations: Sequence[Explanation], run: str, *, is_regression: bool
 
 
 def _record(one: Explanation) -> dict[str, Any]:
-    largest = float(np.abs(one.effects).max())
-    shares = one.effects / (largest or 1)  # from -1 to 1
+    peak = int(np.abs(one.effects).argmax())
+    shares = one.effects / (abs(one.effects[peak]) or 1)  # from -1 to 1
     firsts = np.arange(0, len(shares), one.block)
     strongest = [place for place in firsts[np.argsort(-shares[firsts], kind="stable")][:STRONGEST] if shares[place] > 0]
     shown = {
         "about": one,
-        "largest": (one.first + int(np.abs(shares).argmax()), one.effects[np.abs(shares).argmax()]),
+        "largest": {"position": one.first + peak, "effect": one.effects[peak]},
         "strongest": [
             (one.first + place, "" if one.kind == "series" else one.units[place], one.effects[place])
             for place in strongest

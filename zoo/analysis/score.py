@@ -88,7 +88,8 @@ def _of_variants(model: Model, task: TokenTask, reader: SchemaReader, files: Seq
         for one, values in progress.track(log_likelihoods(model, task, groups), total, description="Scoring"):
             yield [one.name, values[1] - values[0] if values else None, one.chromosome, one.start + 1, one.ref, one.alt]
     if blank:
-        warnings.warn(f"Left {counted(blank, 'row')} blank, where REF or ALT is not all A, C, G and T.", stacklevel=1)
+        cause = "where ALT or the genome has something other than A, C, G and T"
+        warnings.warn(f"Left {counted(blank, 'row')} blank, {cause}.", stacklevel=1)
 
 
 def _alleles(variant: Variant, reference: Reference, task: TokenTask) -> list[Passage]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -32,24 +32,20 @@ class Tokens(NamedTuple):
 def tagged_rows(
     model: Model, inputs: InputCodec, tags: Tags, rows: Iterable[tuple[str, Row, Roles]]
 ) -> Iterator[tuple[str, np.ndarray | None]]:
-    """Yield the id of each record, and its probabilities, (positions, tags), or None if it is empty.
-
-    DNA's unknown base N is in no feature of a genome.
-    """
+    """Yield the id of each record, and its probabilities, (positions, tags), or None if it is empty."""
 
     def as_tokens(number: int, name: str, row: Row, roles: Roles) -> Tokens:
         (array, _), firsts = inputs.positions(row, roles.input, tags.by_word)
         if row.is_continuation or (len(array) > MAX_LENGTH and not tags.window):
             raise InputError(f"{row.where} is too long for a table. Add out=FILE.bed, or split it.")
-        letters = inputs.text_in(row, roles.input) if _is_dna(inputs) and NO_FEATURE in tags.names else ""
-        gaps = [place for place, letter in enumerate(letters) if letter == "N"]
+        gaps = gaps_in(model, inputs.text_in(row, roles.input) if isinstance(inputs, Text) else "")
         return Tokens((number, name, firsts, gaps), len(array), array.__getitem__)
 
     records = (as_tokens(number, *named) for number, named in enumerate(rows))
     for _, own in groupby(probabilities(model, inputs, tags.window, records), key=lambda part: part[0][0]):
         ((_, name, firsts, gaps), *_), _, parts = zip(*own, strict=True)
         probs = np.concatenate(parts)[firsts] if len(firsts) else None
-        if probs is not None and gaps:
+        if probs is not None and len(gaps):
             probs[gaps] = [tag == NO_FEATURE for tag in tags.names]
         yield name, probs
 
@@ -84,8 +80,11 @@ def window_starts(size: int, window: int) -> Sequence[int]:
     return sorted({*first_half, *(last - start for start in first_half)})
 
 
-def _is_dna(inputs: InputCodec) -> TypeGuard[Text]:
-    return isinstance(inputs, Text) and inputs.letters == "dna"
+def gaps_in(model: Model, letters: str) -> np.ndarray:
+    """Return where the unknown base N is, if the run learned from an annotation. Such a run has no tag for N."""
+    schema = model.task.data_schema()
+    is_annotated = model.task.is_annotated and schema is not None and getattr(schema.inputs, "letters", None) == "dna"
+    return np.flatnonzero(np.frombuffer(letters.encode() if is_annotated else b"", np.uint8) == ord("N"))
 
 
 def _softmax(model: Model, inputs: Tensor, mask: Tensor | None) -> Tensor:

@@ -40,6 +40,8 @@ def leaderboard(settings: Mapping[str, Any]) -> None:
     board = read_board(folder)
     suite.budget = suite.budget or (board.suite.budget if board.suite.name else "converge")
     launcher, cells = Launcher(settings, folder), cells_of(suite, settings.get("plugins", []))
+    if all(cell.is_skipped for cell in cells):
+        raise InputError(f"The suite {suite.name} skips these cells for their cost. Add skip=null to train them.")
     _drop_stale(cells, board)
     _check_caps(cells, board.runs, folder)
     if only_list:

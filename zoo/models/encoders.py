@@ -148,7 +148,8 @@ class WaveEncoder(nn.Module):
             real = mask.repeat_interleave(self.stride, dim=1)
             waves = (waves - (waves * real).sum(-1, keepdim=True) / real.sum(-1, keepdim=True)) * real
             power = waves.square().sum(-1, keepdim=True) / real.sum(-1, keepdim=True)
-        waves = waves * torch.rsqrt(power + 1e-8)  # loudness says nothing
+        # Loudness says nothing. This is rsqrt(power + 1e-8), whose tiny addend an export to ONNX would take for zero.
+        waves = waves * (1e4 * torch.rsqrt(1e8 * power + 1))
         if self.filters is None:
             return self.proj(waves[..., None].to(self.proj.weight.dtype))
         with no_autocast(waves.device):

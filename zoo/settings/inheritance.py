@@ -10,7 +10,7 @@ from zoo.settings.schema import RunConfig, Spec
 from zoo.tasks import Task
 from zoo.utils.errors import InputError
 
-ENCODER_OPTIONS = ("tokenizer", "ngrams", "size", "patch", "stem", "stride")  # inherited even by another task
+ENCODER_OPTIONS = ("tokenizer", "ngrams", "size", "patch", "stride")  # inherited even by another task
 HOLDING_OUT = ("test_path", "validation_path")  # dropping these silently could train on held-out data
 DATA_OPTIONS = (
     "path",

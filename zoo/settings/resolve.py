@@ -102,14 +102,13 @@ def parse(settings: Mapping[str, Any], base: Base | None = None) -> Request:
                 raise _unknown_key(f"{section}.{option}", keys)
 
     composed = [presets.compose(**(choices | {"mixer": name})) for name in names]
-    if (own_task := composed[0]["task"].get("name", choices["task"])) != choices["task"]:
-        raise InputError(
-            f"model={choices['model']} is a preset for task={own_task}, and the task is {choices['task']}."
-        )
+    tuned = presets.compose(task=None, model=choices["model"])["task"]  # what the model's preset says of the task
+    if tuned and tuned["name"] != choices["task"]:
+        raise InputError(f"model={choices['model']} is a preset for one task. Add task={tuned['name']}.")
     nothing = Inherited([Spec(name, {}) for name in names], {}, {})
     inherited = nothing if base is None else base.inherited(names, choices["task"], options)
     task_spec = Spec.checked(
-        "task", {"name": choices["task"], **composed[0]["task"], **inherited.task, **options["task"]}
+        "task", {"name": choices["task"], **composed[0]["task"], **inherited.task, **tuned, **options["task"]}
     )
     seed = convert("seed", settings.get("seed", 0 if base is None else base.config.seed), int)
     task = create_task(task_spec, seed)

@@ -74,6 +74,7 @@ class Task(ABC):
     stretches_with_length = False  # whether more tokens are the same kind of example drawn out, unlike more text
     split_size_options: tuple[str, ...] = ()  # where the task draws all its examples at once
     other_preset: str | None = None  # where its options call for another preset than the one of its name
+    is_annotated = False  # whether its tags come from a genome's annotation
 
     @abstractmethod
     def load(self, seed: int) -> Splits:

@@ -66,7 +66,7 @@ class Tag(OwnRecordTask):
         self.reading = replace(self.reading, annotation=annotation).with_features(features)
         self.window = length or (GENOME_WINDOW if annotation else None)
         self.new_targets = Tags(window=self.window)
-        self.other_preset = "tag_genome" if annotation else None
+        self.is_annotated, self.other_preset = bool(annotation), "tag_genome" if annotation else None
 
     def new_schema(self) -> Schema:
         formats = {format for source in self.sources for format in source.formats.values()}

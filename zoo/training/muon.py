@@ -50,10 +50,10 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 def hidden_matrices(model: nn.Module, decaying: list[Tensor]) -> list[Tensor]:
-    """Return the weights of linear layers and convolutions outside the head. Implicit filters do not decay."""
+    """Return the `weight` of each layer that is no embedding and not the head. Implicit filters do not decay."""
     candidates = {
-        id(module.weight)
+        id(getattr(module, "weight", None))
         for name, module in model.named_modules()
-        if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d) and name.partition(".")[0] != "head"
+        if not isinstance(module, nn.Embedding) and name.partition(".")[0] != "head"
     }
     return [w for w in decaying if id(w) in candidates and min(w.flatten(1).shape) >= NARROWEST and not w.is_complex()]

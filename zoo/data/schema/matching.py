@@ -117,7 +117,8 @@ def _targets(sample: Sample, roles: Roles, purpose: Purpose, are_tags: bool) -> 
     if purpose == "train" and (is_unlabelled or origin.description):
         return roles.target  # its records are skipped with a warning, as those of a competition's test file
     fix = "Rename the file's target column, or give zoo eval task.target=COLUMN."
-    raise _lacks(sample, roles.target, f"{fix} For a genome, give task.annotation=FILE." if are_tags else fix)
+    is_genome = are_tags and set(sample.names) <= {"id", "sequence", origin.description}
+    raise _lacks(sample, roles.target, "Give the genome's annotation as task.annotation=FILE." if is_genome else fix)
 
 
 def _lacks(sample: Sample, wanted: tuple[str, ...], fix: str) -> InputError:
