@@ -1,5 +1,5 @@
 # @package _global_
-# For two cores. It was tuned for Orchid, on the validation split.
+# A size for a CPU. It was tuned for Orchid, on the validation split.
 task:
   name: cifar10
   stem: true

@@ -1,5 +1,5 @@
 # @package _global_
-# For all 16,000 samples of a clip, on two cores. It was tuned for Orchid, on the validation split.
+# For all 16,000 samples of a clip, at a size for a CPU. It was tuned for Orchid, on the validation split.
 task:
   name: speech
   stride: 1
