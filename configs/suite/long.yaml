@@ -1,4 +1,4 @@
-# Long real inputs, at equal parameters and steps. The budget suits two cores, and no cell converges in it.
+# Long real inputs, at equal parameters and steps. The budget is fixed, and sized for two cores.
 # For local data: cifar10.path=DIR speech.path=DIR
 # ecoli needs NCBI's GCF_000005845.2: ecoli.path=GENOME.fna.gz ecoli.annotation=GENOME.gff.gz
 budget: fixed

@@ -9,12 +9,12 @@ import numpy as np
 
 from zoo.analysis.output_files import writing_output
 from zoo.analysis.predict import Predictor
-from zoo.analysis.tagging import Tokens, gaps_in, probabilities
+from zoo.analysis.tagging import Tokens, has_no_tag_for_n, probabilities
 from zoo.data.codecs.base import MAX_LENGTH
 from zoo.data.codecs.tags import Tags
 from zoo.data.codecs.text import Text
 from zoo.data.sources.formats import format_of
-from zoo.data.sources.formats.genomes.annotated import NO_FEATURE, kind_and_strand
+from zoo.data.sources.formats.genomes.annotated import NO_FEATURE, kind_and_strand, unknown_bases
 from zoo.data.sources.formats.genomes.reference import Reference
 from zoo.data.sources.rows import Origin, ReadOptions, Row
 from zoo.settings.plugins import PathLike
@@ -50,7 +50,10 @@ def write_bed(predictor: Predictor, files: Sequence[PathLike], out: Path) -> int
             progress.advance(bar, len(probs))
             if not np.isfinite(probs).all():
                 raise InputError(f"The prediction is not finite after {name}:{start}. The run may have diverged.")
-            return _runs(start, probs, gaps_in(model, genomes[name].fetch(name, start, start + len(probs))))
+            numbers = probs.argmax(1)
+            if has_no_tag_for_n(model, inputs):
+                numbers[unknown_bases(genomes[name].fetch(name, start, start + len(probs)))] = -1
+            return _runs(start, numbers, probs)
 
         for name, parts in groupby(probabilities(model, inputs, window, records), key=lambda part: part[0]):
             for start, end, tag, total in _joined(run for part in parts for run in tagged(*part)):
@@ -85,9 +88,7 @@ def _tokens(inputs: Text, genome: Reference, name: str, window: slice) -> np.nda
     return array[firsts]
 
 
-def _runs(start: int, probs: np.ndarray, gaps: np.ndarray) -> Iterator[Run]:
-    numbers = probs.argmax(1)
-    numbers[gaps] = -1
+def _runs(start: int, numbers: np.ndarray, probs: np.ndarray) -> Iterator[Run]:
     firsts = np.flatnonzero(np.diff(numbers, prepend=-2))
     columns = (
         start + firsts,

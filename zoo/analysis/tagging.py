@@ -13,7 +13,7 @@ from zoo.data.codecs.base import MAX_LENGTH, InputCodec
 from zoo.data.codecs.tags import Tags
 from zoo.data.codecs.text import Text
 from zoo.data.schema.schema import Roles
-from zoo.data.sources.formats.genomes.annotated import NO_FEATURE
+from zoo.data.sources.formats.genomes.annotated import NO_FEATURE, unknown_bases
 from zoo.data.sources.rows import Row
 from zoo.runs.model import Model
 from zoo.utils.errors import InputError
@@ -38,7 +38,9 @@ def tagged_rows(
         (array, _), firsts = inputs.positions(row, roles.input, tags.by_word)
         if row.is_continuation or (len(array) > MAX_LENGTH and not tags.window):
             raise InputError(f"{row.where} is too long for a table. Add out=FILE.bed, or split it.")
-        gaps = gaps_in(model, inputs.text_in(row, roles.input) if isinstance(inputs, Text) else "")
+        gaps: np.ndarray | list[int] = []
+        if isinstance(inputs, Text) and has_no_tag_for_n(model, inputs):
+            gaps = unknown_bases(inputs.text_in(row, roles.input))
         return Tokens((number, name, firsts, gaps), len(array), array.__getitem__)
 
     records = (as_tokens(number, *named) for number, named in enumerate(rows))
@@ -80,11 +82,9 @@ def window_starts(size: int, window: int) -> Sequence[int]:
     return sorted({*first_half, *(last - start for start in first_half)})
 
 
-def gaps_in(model: Model, letters: str) -> np.ndarray:
-    """Return where the unknown base N is, if the run learned from an annotation. Such a run has no tag for N."""
-    schema = model.task.data_schema()
-    is_annotated = model.task.is_annotated and schema is not None and getattr(schema.inputs, "letters", None) == "dna"
-    return np.flatnonzero(np.frombuffer(letters.encode() if is_annotated else b"", np.uint8) == ord("N"))
+def has_no_tag_for_n(model: Model, inputs: Text) -> bool:
+    """Test whether the run learned from an annotation of DNA, which leaves the unknown base N out."""
+    return model.task.is_annotated and inputs.letters == "dna"
 
 
 def _softmax(model: Model, inputs: Tensor, mask: Tensor | None) -> Tensor:

@@ -102,7 +102,8 @@ def parse(settings: Mapping[str, Any], base: Base | None = None) -> Request:
                 raise _unknown_key(f"{section}.{option}", keys)
 
     composed = [presets.compose(**(choices | {"mixer": name})) for name in names]
-    tuned = presets.compose(task=None, model=choices["model"])["task"]  # what the model's preset says of the task
+    # A model's preset may set options of the task.
+    tuned = presets.compose(task=None, model=choices["model"])["task"] if choices["model"] else {}
     if tuned and tuned["name"] != choices["task"]:
         raise InputError(f"model={choices['model']} is a preset for one task. Add task={tuned['name']}.")
     nothing = Inherited([Spec(name, {}) for name in names], {}, {})

@@ -32,10 +32,15 @@ def read(path: Path, options: ReadOptions) -> Iterator[Row]:
             end, codes = start + len(letters), np.zeros(len(letters), np.int32)
             for first, last, code in own[(own[:, 0] < end) & (own[:, 1] > start)].tolist():
                 codes[max(first - start, 0) : last - start] = code
-            codes[np.frombuffer(letters.encode(), np.uint8) == ord("N")] = -1
+            codes[unknown_bases(letters)] = -1
             if codes.max() >= 0:
                 cells = {"id": (place := f"{name}:{start}-{end}"), "sequence": letters, "label": Coded(names, codes)}
                 yield Row(cells, origin, place, span=reference.span(name, start, end))
+
+
+def unknown_bases(letters: str) -> np.ndarray:
+    """Return the positions of the unknown base N."""
+    return np.flatnonzero(np.frombuffer(letters.encode(), np.uint8) == ord("N"))
 
 
 def with_strand(kind: str, strand: str) -> str:
