@@ -15,5 +15,5 @@ trainer:
   lr: 5.0e-3
   weight_decay: 0.25
   batch_size: 128
-  max_steps: 14000
-  eval_every: 1000
+  max_steps: 28000
+  eval_every: 2000
