@@ -164,3 +164,17 @@ def test_a_pretrained_encoder_is_fine_tuned_on_words_and_exported(pretrained, in
 def test_padding_for_a_cuda_graph_pads_the_tags_too():
     batch = pad_to_few_lengths(Batch(torch.ones(1, 30), torch.ones(1, 30).long()), 30, 100, has_tags=True)
     assert batch.targets.tolist() == [[1] * 30 + [-100] * 2]
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.bed"])
+def test_a_run_on_proteins_refuses_dna_but_not_a_peptide_of_the_same_letters(in_tmp, zoo_command, out):
+    (in_tmp / "a.csv").write_text("sequence,labels\n" + "".join(f"M{s}E,{'H' * len(s)}CC\n" for s in SEQUENCES))
+    run = zoo.train(mixer="identity", task={"name": "tag", "path": "a.csv"}, model=SMALL, trainer=BRIEFLY)
+    (in_tmp / "rna.fa").write_text(f">one\n{random_dna(60).replace('T', 'U').lower()}\n")
+    code, _, errors = zoo_command("predict", run.path, "rna.fa", f"out={out}")
+    assert code == 2
+    assert "rna.fa holds DNA or RNA, and this run reads proteins" in " ".join(errors.split())
+    assert not (in_tmp / out).exists()
+    (in_tmp / "peptides.fa").write_text(f">silk\n{'GA' * 20}\n>short\nGAT\n")
+    assert zoo_command("predict", run.path, "peptides.fa", f"out={out}")[0] == 0
+    assert "silk" in (in_tmp / out).read_text()

@@ -38,6 +38,8 @@ def write_bed(predictor: Predictor, files: Sequence[PathLike], out: Path) -> int
     ):
         raise InputError("BED is written by a run of task=tag on DNA or proteins. Give out= a .csv file.")
     genomes = _genomes(files, reader.options)
+    for file in files if inputs.letters == "protein" else ():
+        next(reader.rows(file), None)  # which refuses DNA
     records = (
         Tokens(name, genome.sizes[name], partial(_tokens, inputs, genome, name)) for name, genome in genomes.items()
     )
@@ -71,7 +73,9 @@ def _genomes(files: Sequence[PathLike], options: ReadOptions) -> dict[str, Refer
     genomes: dict[str, Reference] = {}
     for path in map(user_path, files):
         if path.is_file() and format_of(path, options) != "fasta":
-            raise InputError(f"BED is written for FASTA files, and {path} is not one. Give out= a .csv file.")
+            raise InputError(
+                f"BED is written for FASTA files, and {path} is not one. For a table, give out= a .csv file."
+            )
         genome = Reference(path, options.encoding)
         if twice := [name for name in genome.sizes if name in genomes]:
             raise InputError(

@@ -1,13 +1,15 @@
 """Check a table against a schema. Every file is read through here, in training and afterwards."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
+from zoo.data.codecs.text import Text
 from zoo.data.schema.long_tables import LongTables
 from zoo.data.schema.rules import MIN_STEPS, numbered
-from zoo.data.schema.sample import ID_NAME, Column, Sample, first_rows
+from zoo.data.schema.sample import ID_NAME, MIN_PROTEIN, Column, Sample, first_rows
 from zoo.data.schema.schema import USUAL_NAMES, Roles, Schema
 from zoo.data.sources.rows import UNNAMED, Row, plain_name
 from zoo.data.sources.source import Table
@@ -17,6 +19,7 @@ from zoo.utils.formatting import some_of
 Purpose = Literal["train", "score", "predict"]
 USUAL_INPUTS = (*USUAL_NAMES["input"], "file")
 USUAL_TARGETS = (*USUAL_NAMES["target"], "y", "description")
+BASES = re.compile("[ACGTN]+")
 
 
 def matched_rows(tables: Iterable[Table], schema: Schema, purpose: Purpose) -> Iterator[tuple[Row, Roles]]:
@@ -46,6 +49,8 @@ def match(sample: Sample, schema: Schema, purpose: Purpose) -> Roles:
             raise _lacks(sample, (*roles.id, *roles.time), "Name this file's columns with task.id= and task.time=.")
         roles = replace(roles, time=())  # its series may come as arrays
     roles = replace(roles, input=_inputs(sample, schema), id=tuple(name for name in roles.id if name in sample))
+    if purpose != "train" and isinstance(schema.inputs, Text) and schema.inputs.letters == "protein":
+        _refuse_dna(sample, roles.input, schema.inputs)
     if purpose == "predict":
         return replace(roles, target=(), scored=(), split=(), group=())
     if purpose == "score" and not all(name in sample for name in roles.group) and not schema.inputs.media:
@@ -101,6 +106,14 @@ def _can_stand_in(column: Column, sample: Sample, schema: Schema) -> bool:
     return column.kind in schema.inputs.column_kinds or (
         is_usual and (is_all_there_is or plain_name(trained[0]) in USUAL_INPUTS)
     )
+
+
+def _refuse_dna(sample: Sample, columns: tuple[str, ...], inputs: Text) -> None:
+    """Refuse DNA in the place of proteins. The bases are letters of amino acids too, so no record would be at fault."""
+    cells = (cell for name in columns for cell in sample[name].cells if isinstance(cell, str))
+    letters = "".join(inputs.normalised(cell[:1000]) for cell in cells).replace("U", "T")
+    if len(letters) >= MIN_PROTEIN and BASES.fullmatch(letters) and set(letters) >= set("ACGT"):
+        raise InputError(f"{sample.name} holds DNA or RNA, and this run reads proteins. Translate it first.")
 
 
 def _targets(sample: Sample, roles: Roles, purpose: Purpose, are_tags: bool) -> tuple[str, ...]:
