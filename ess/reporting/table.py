@@ -94,8 +94,10 @@ def footnotes(report: Findings) -> list[str]:
     legend = []
     if report.measurements:
         legend.append(
-            "ESS is entropy-ESS per channel, total is its sum over the layer's channels, and used is the mean over "
-            "cuts of ESS / TSS. A reading goes by the share of a fixed state, away from the ends: saturated from "
+            "ESS is entropy-ESS per channel, and total is its sum over the layer's channels. The column σ counts the "
+            "singular values above that size. Causal is the ESS of what a state stores, even if that is never read. "
+            "The ceiling is the highest possible ESS, TSS the size of the state, and used the mean of ESS / TSS. "
+            "A reading goes by the share of a fixed state, away from the ends: saturated from "
             f"{report.saturated:.0%}, and collapsed up to {report.collapsed:.0%}."
         )
     if report.jacobians:

@@ -6,8 +6,8 @@ import shlex
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from importlib import metadata
-from typing import Any
 
 from zoo.utils.errors import InputError, MissingOptionError, is_out_of_memory, unknown
 from zoo.utils.formatting import printable
@@ -225,7 +225,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from zoo.cli import commands
 
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            show_once = cache(_show_warning)  # each run of a suite reads the same files
+            warnings.showwarning = lambda message, *where, **more: show_once(str(message))
             commands.run(parsed.command, parsed.words, multirun)
     except MissingOptionError as error:
         kept = [word for word in argv if word.partition("=")[0] not in error.options]
@@ -265,7 +266,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+def _show_warning(message: str) -> None:
     print(printable(f"warning: {message}"), file=sys.stderr)
 
 

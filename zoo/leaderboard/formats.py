@@ -58,7 +58,7 @@ def show(board: Board) -> None:
             _terminal_table(means, [False] * len(means)),
             sep="\n",
         )
-    console.print("", *notes(board), "", sep="\n")
+    console.print("", *notes(board, in_full=False), "", sep="\n")
 
 
 def _terminal_table(rows: list[dict[str, Entry]], wins: list[bool]) -> Table:

@@ -71,8 +71,8 @@ def own_notes(board: Board) -> list[str]:
     return [note for note in (*board.suite.notes, board.suite.note) if note]
 
 
-def notes(board: Board) -> list[str]:
-    """Return the notes that say how to read the tables."""
+def notes(board: Board, *, in_full: bool = True) -> list[str]:
+    """Return the notes that say how to read the tables, with or without the columns that a terminal leaves out."""
     suite, cells = board.suite, board.cells
     lrs, seeds = (", ".join(f"{n:g}" for n in numbers) for numbers in (suite.lrs, suite.seeds))
     widened = ", or beyond if the best is at an end" if suite.budget == "converge" and len(suite.lrs) > 2 else ""
@@ -84,13 +84,14 @@ def notes(board: Board) -> list[str]:
     shown = " ".join(entry.text for cell in cells for name, entry in row(cell).items() if name != "mixer")
     trained = "; ".join(sorted({name for cell in cells for name in cell.hardware}))
     timed = "; ".join(sorted({cell.speed.hardware for cell in cells if cell.speed.hardware}))
+    to_target = 'In parentheses, and under "to target", are' if in_full else 'Under "to target" are'
     lines = [
         f"A cell is the mean ± standard deviation over seeds {seeds}. " + (tuning if is_tuned else ""),
         _pretrained_note(cells),
         "A run stops when it has levelled off, or solved its task. Cells that solved it share a rank."
         if suite.budget == "converge"
         else f"Every run takes {fixed}.",
-        "In parentheses are the mean steps to the target, if every seed got there. Seconds are those of these steps."
+        f"{to_target} the mean steps to the target, if every seed got there. Seconds are those of these steps."
         if any(cell.target for cell in cells)
         else "",
         "Seconds are those of a run's training steps." if any(map(shows_cost, cells)) else "",
@@ -101,15 +102,18 @@ def notes(board: Board) -> list[str]:
         "Bold is clearly better than all others."
         if len(suite.seeds) > 1
         else "One seed shows no noise, so nothing is ranked.",
-        "ESS is the effective state-size per channel, from past to future; back is the other way. "
-        "TSS is what the layer could hold, and used is their ratio, averaged over positions.",
+        'ESS is the effective state-size per channel, from past to future. "Used" is its share of what the layer '
+        "could hold, averaged over positions.",
+        '"ESS back" is from future to past. TSS is what the layer could hold. "Peak MiB" is the memory of a step.'
+        if in_full
+        else "",
         "State bytes are what the model keeps after one example, in float32. Short conv is the taps of the "
         "convolution in each block, and of the mixer's own."
         if any(cell.short_conv for cell in cells)
         else "",
         *(f"{mark} {meaning}." for mark, meaning in marks.items() if mark in shown),
         trained and f"Trained on {trained}, for {duration(sum(cell.seconds for cell in cells))} in all.",
-        timed and f"Speed and peak memory are of a training step, with the mixers taking turns on {timed}.",
+        timed and f"Speed is that of a training step, with the mixers taking turns on {timed}.",
         *own_notes(board),
     ]
     return [line.strip() for line in lines if line]

@@ -70,6 +70,7 @@ class FileTask(Task):
 
     def data_notes(self) -> list[str]:
         tables = [file.name for source in self.sources for file in source.formats]
+        tables += [self.reading.annotation.name] if self.reading.annotation else []
         return [f"Files: {some_of(tables)}"] * bool(tables) + [self.data_schema().describe()]
 
     @cached_property

@@ -54,7 +54,7 @@ class Display:
         if run.base is not None:
             self.say(f"Starting from {run.base.folder.path}. {run.transferred}")
             if run.task.data_schema() and len(run.base.history_or_nothing().train):
-                self.say("Any record that it was trained on stays in training, so that scores are of unseen records.")
+                self.say("Records that the earlier run was trained on are not held out, so scores are of unseen ones.")
 
     def start(self, step: int) -> None:
         self.first_step = step
@@ -157,7 +157,7 @@ def memory_use(audit: Mapping[str, Any]) -> str:
     """Describe entropy-ESS per channel, out of its ceiling, or else the total where a Jacobian gave only that."""
     audited = ((direction, audit[direction]) for direction in ("forward", "backward") if direction in audit)
     return ", ".join(
-        f"{ess['entropy']:.1f} of {ess['ceiling']:.1f} {way}"
+        f"{ess['entropy']:.1f} of a possible {ess['ceiling']:.1f} {way}"
         if "entropy" in ess
         else f"{ess['total']:.0f} in total {way}"
         for way, ess in audited
