@@ -4,8 +4,8 @@
 budget: fixed
 mixers:  # narrower filters leave parameters for the MLPs, and two heads have 16 channels each
   orchid: {mixer.filter_width: 24}
-  hyena: {mixer.filter_width: 24}
-  m2: {mixer.filter_width: 24}
+  hyena: {mixer.filter_width: 16}
+  m2: {mixer.filter_width: 12}
   gla: {mixer.heads: 2}
   mamba:
   attention: {mixer.heads: 2}

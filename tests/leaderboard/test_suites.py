@@ -73,7 +73,8 @@ def test_the_long_suite_has_equal_parameters_and_steps(task, tokens, local_data,
     cells = cells_of(load_suite("long", local_data | genome | {"tasks": [task]}), [])
     made = cells[0].config.create_task()
     held_out(made, "test")  # it finds the classes
-    assert [count_parameters(build_model(cell.config, made)) for cell in cells] == pytest.approx([40_000] * 7, rel=0.01)
+    counts = [count_parameters(build_model(cell.config, made)) for cell in cells]
+    assert counts == pytest.approx([33_000 if task == "ecoli" else 25_000] * 7, rel=0.01)
     assert {(cell.seq_len, cell.config.trainer) for cell in cells} == {(tokens, cells[0].config.trainer)}
 
 
