@@ -45,9 +45,7 @@ def _steps_left(cell: Cell, board: Board) -> int:
 def in_words(cost: Cost) -> str:
     text = f"up to {cost.steps:,} steps on {cost.tokens / 1e6:,.1f} million tokens"
     if cost.seconds is None:
-        return (
-            f"{text}, or {duration(cost.tokens / ASSUMED_SPEED)} if the device takes a million tokens a second"
-        )
+        return f"{text}, or {duration(cost.tokens / ASSUMED_SPEED)} if the device takes a million tokens a second"
     return f"{text}, or {duration(cost.seconds)} on one device at the measured speeds"
 
 
