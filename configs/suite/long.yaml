@@ -16,7 +16,7 @@ tasks:
     trainer.eval_examples: 2000, trainer.eval_every: 800, trainer.max_steps: 4000}
   # 16,000 samples
   speech: {task.stride: 1, task.crop: true, task.shift: 1600, trainer.batch_size: 4, trainer.average_decay: 0.98,
-    trainer.eval_every: 600, trainer.max_steps: 3000}
+    trainer.schedule: cosine, trainer.eval_every: 600, trainer.max_steps: 3000}
   # windows of 1,024 bases, without n-gram embeddings, which would do the mixer's work
   ecoli: {task: tag, task.path: "???", task.annotation: "???", task.features: CDS, task.ngrams: [],
     model.parameters: 33000,  # with 8,000 for the embedding of bytes
