@@ -1,6 +1,5 @@
 """Check a table against a schema. Every file is read through here, in training and afterwards."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -19,7 +18,6 @@ from zoo.utils.formatting import some_of
 Purpose = Literal["train", "score", "predict"]
 USUAL_INPUTS = (*USUAL_NAMES["input"], "file")
 USUAL_TARGETS = (*USUAL_NAMES["target"], "y", "description")
-BASES = re.compile("[ACGTN]+")
 
 
 def matched_rows(tables: Iterable[Table], schema: Schema, purpose: Purpose) -> Iterator[tuple[Row, Roles]]:
@@ -112,7 +110,7 @@ def _refuse_dna(sample: Sample, columns: tuple[str, ...], inputs: Text) -> None:
     """Refuse DNA in the place of proteins. The bases are letters of amino acids too, so no record would be at fault."""
     cells = (cell for name in columns for cell in sample[name].cells if isinstance(cell, str))
     letters = "".join(inputs.normalised(cell[:1000]) for cell in cells).replace("U", "T")
-    if len(letters) >= MIN_PROTEIN and BASES.fullmatch(letters) and set(letters) >= set("ACGT"):
+    if len(letters) >= MIN_PROTEIN and set(letters) - {"N"} == set("ACGT"):
         raise InputError(f"{sample.name} holds DNA or RNA, and this run reads proteins. Translate it first.")
 
 
