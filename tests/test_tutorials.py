@@ -12,7 +12,7 @@ from tests.test_docs import TUTORIALS
 
 pytestmark = pytest.mark.slow
 
-BLOCK = re.compile(r"(?:[Ss]ave this[^`]*`([\w.]+)`[^\n]*(?:\n[^\n`]*)*?)?```(\w+)\n(.*?)```", re.S)
+BLOCK = re.compile(r"(?:[Ss]ave this[^`]*`([\w.]+)`.*?)?```(\w+)\n(.*?)```", re.S)
 TINY = {
     "train": ["trainer.max_steps=2", "trainer.eval_examples=8"],
     "leaderboard": ["trainer.max_steps=2", "trainer.eval_examples=8", "trainer.batch_size=2", "seeds=[0]"],
