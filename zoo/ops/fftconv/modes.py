@@ -1,5 +1,7 @@
 """Compute the taps of a diagonal state-space model, which are a sum of damped complex exponentials."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,14 +17,15 @@ def powers(rates: Tensor, positions: Tensor) -> Tensor:
 def modal_taps(rates: Tensor, residues: Tensor, length: int) -> Tensor:
     """Return the taps `h[n] = 2 Re Σ_m residues_m exp(rates_m n)`: complex (..., M) -> (..., length).
 
-    With `n = BLOCK · a + b`, it is a matrix product, and holds no number per mode and position.
+    With `n = block · a + b`, it is a matrix product, and holds no number per mode and position.
     """
+    # The root of the length needs the fewest exponentials, but would tie a traced graph to one length.
+    block = BLOCK if torch.compiler.is_compiling() else max(math.isqrt(length), 1)
     # An export would tie itself to whether there is one block, and to whether the last is full.
     is_exporting = torch.compiler.is_exporting()
-    starts = torch.arange(0, length + 2 * BLOCK if is_exporting else length, BLOCK, device=rates.device)
+    starts = torch.arange(0, length + 2 * block if is_exporting else length, block, device=rates.device)
     outer = residues[..., None] * powers(rates, starts)
-    offsets = torch.arange(1 if not is_exporting and length == 1 else BLOCK, device=rates.device)
-    taps = 2 * (outer.mT @ powers(rates, offsets)).real.flatten(-2)
+    taps = 2 * (outer.mT @ powers(rates, torch.arange(block, device=rates.device))).real.flatten(-2)
     return taps[..., torch.arange(length, device=rates.device)] if is_exporting else taps[..., :length]
 
 
