@@ -24,6 +24,17 @@ def test_each_band_passes_its_own_pitch_with_its_gain():
     assert_near(responses[12:, 0], torch.full((12,), float(GAIN)), 0.02)
 
 
+@pytest.mark.parametrize("stretch", [1, 2.5])
+@pytest.mark.parametrize("length", [1, 7, 4001])
+def test_the_taps_of_bands_follow_their_formula_also_under_autocast(length, stretch):
+    bands = BandFilter(5, 4000, stretch).requires_grad_(False)
+    n, width = torch.arange(length, dtype=torch.float64), bands.log_width.exp()[:, None] / stretch
+    frequency = torch.cat([bands.log_frequency.exp(), torch.zeros(3)])[:, None] / stretch
+    envelope = GAIN * bands.gain[:, None] * width * (1 + width * n) * (-width * n).exp()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_near(bands(length), (envelope * (frequency * (n + 0.5)).cos()).float(), 1e-5)
+
+
 @pytest.mark.parametrize("stretch", [1, 4])
 def test_orchids_transform_leaves_a_band_its_gain(stretch):
     static = zoo.create_mixer("orchid", dim=24, seq_len=4000, filter_kind="bands", filter_stretch=stretch).static

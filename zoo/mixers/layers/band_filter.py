@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.mixers.layers.full_precision import FullPrecision, full_precision_dtype
+from zoo.ops.fftconv.modes import blocked_taps
 from zoo.ops.precision import working_dtype
 
 RATE, LOWEST, HIGHEST = 16_000, 100, 5_000  # in Hz
@@ -44,10 +45,25 @@ class BandFilter(FullPrecision):
     def forward(self, length: int, backend: str = "auto") -> Tensor:
         """Return the taps, (D, L), in at least float32."""
         dtype = working_dtype(self.gain)
-        n = torch.arange(length, dtype=dtype, device=self.gain.device)[:, None] / self.stretch
-        width, frequency = self.log_width.to(dtype).exp(), self.log_frequency.to(dtype).exp()
-        x = (width * n).clamp(max=MAX_EXPONENT)
-        carrier = nn.functional.pad(
-            (frequency * (n + 0.5 / self.stretch)).cos(), (0, len(width) - len(frequency)), value=1
-        )
-        return (GAIN / self.stretch * self.gain.to(dtype) * width * (1 + x) * (-x).exp() * carrier).T
+        width = (self.log_width.to(dtype).exp() / self.stretch)[:, None]  # (D, 1)
+        frequency = self.log_frequency.to(dtype).exp() / self.stretch
+        frequency = nn.functional.pad(frequency, (0, len(width) - len(frequency)))[:, None]
+        scale = GAIN * self.gain.to(dtype)[:, None] * width
+
+        # For n = start + offset, the envelope and the carrier are each a sum of two products.
+        def outer(starts: Tensor) -> Tensor:
+            x, angle = (width * starts).clamp(max=MAX_EXPONENT), frequency * starts
+            decay = scale * (-x).exp()
+            return _products([(1 + x) * decay, decay], [angle.cos(), -angle.sin()])
+
+        def inner(offsets: Tensor) -> Tensor:
+            x, angle = (width * offsets).clamp(max=MAX_EXPONENT), frequency * (offsets.to(dtype) + 0.5)
+            decay = (-x).exp()
+            return _products([decay, x * decay], [angle.cos(), angle.sin()])
+
+        return blocked_taps(outer, inner, length, self.gain.device)
+
+
+def _products(envelopes: list[Tensor], carriers: list[Tensor]) -> Tensor:
+    """Multiply each envelope by each carrier: lists of (D, n) -> (D, pairs, n)."""
+    return torch.stack([envelope * carrier for envelope in envelopes for carrier in carriers], dim=1)

@@ -1,10 +1,14 @@
-"""Compute the taps of a diagonal state-space model, which are a sum of damped complex exponentials."""
+"""Compute taps that are sums of damped oscillations, as those of a diagonal state-space model are."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from zoo.ops.precision import no_autocast
 
 BLOCK = 128
 
@@ -14,19 +18,29 @@ def powers(rates: Tensor, positions: Tensor) -> Tensor:
     return torch.exp(rates[..., None] * positions)
 
 
-def modal_taps(rates: Tensor, residues: Tensor, length: int) -> Tensor:
-    """Return the taps `h[n] = 2 Re Σ_m residues_m exp(rates_m n)`: complex (..., M) -> (..., length).
+def blocked_taps(
+    outer: Callable[[Tensor], Tensor], inner: Callable[[Tensor], Tensor], length: int, device: torch.device
+) -> Tensor:
+    """Return the taps `h[start + offset] = Re Σ_m outer(start)_m inner(offset)_m`, (..., length).
 
-    With `n = block · a + b`, it is a matrix product, and holds no number per mode and position.
+    Both functions take positions, (n,), to factors, (..., M, n). The taps are then one matrix product, and no number
+    is held per factor and position.
     """
-    # The root of the length needs the fewest exponentials, but would tie a traced graph to one length.
+    # The root of the length needs the fewest factors, but would tie a traced graph to one length.
     block = BLOCK if torch.compiler.is_compiling() else max(math.isqrt(length), 1)
     # An export would tie itself to whether there is one block, and to whether the last is full.
     is_exporting = torch.compiler.is_exporting()
-    starts = torch.arange(0, length + 2 * block if is_exporting else length, block, device=rates.device)
-    outer = residues[..., None] * powers(rates, starts)
-    taps = 2 * (outer.mT @ powers(rates, torch.arange(block, device=rates.device))).real.flatten(-2)
-    return taps[..., torch.arange(length, device=rates.device)] if is_exporting else taps[..., :length]
+    starts = torch.arange(0, length + 2 * block if is_exporting else length, block, device=device)
+    with no_autocast(device):
+        taps = outer(starts).mT @ inner(torch.arange(block, device=device))
+    taps = (taps.real if taps.is_complex() else taps).flatten(-2)
+    return taps[..., torch.arange(length, device=device)] if is_exporting else taps[..., :length]
+
+
+def modal_taps(rates: Tensor, residues: Tensor, length: int) -> Tensor:
+    """Return the taps `h[n] = 2 Re Σ_m residues_m exp(rates_m n)`: complex (..., M) -> (..., length)."""
+    inner = partial(powers, rates)
+    return blocked_taps(lambda starts: 2 * residues[..., None] * inner(starts), inner, length, rates.device)
 
 
 def modal_sums(rates: Tensor, u: Tensor) -> Tensor:
