@@ -1,5 +1,7 @@
 """Print the differences between mixers that docs/claims.md quotes, with their intervals, from the committed boards."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.stats import spearmanr
 from sklearn.isotonic import IsotonicRegression
@@ -10,7 +12,9 @@ from zoo.leaderboard.board import read_board
 from zoo.leaderboard.ranking import margin_between
 
 SIGMAS = ("softshrink", "tanh", "softsign", "sigmoid")
-RIVALS = ("hyena", "m2", "mamba", "orchid, no conditioning")
+STATIC = "orchid, no conditioning"
+RIVALS = ("hyena", "m2", "mamba", STATIC)
+PATCHES = [f"patches, patch={size}" for size in (8, 4, 2)]
 # A board, and two of its cells as (mixer, task). The claim says that the first scores higher.
 CONTRASTS = [
     *(("cpu", ("orchid", task), (rival, task)) for task in ("recall", "recall-40", "mqar") for rival in RIVALS),
@@ -18,6 +22,11 @@ CONTRASTS = [
     ("ablations", ("type II", "recall"), ("type I", "recall")),
     *(("ablations", ("type II", "recall"), (f"type II, {sigma}", "recall")) for sigma in SIGMAS),
     *(("ablations", (f"type II, {sigma}", "recall"), ("type II, sigmoid", "recall")) for sigma in SIGMAS[:-1]),
+    ("orchid_claims", ("orchid", "recall, length=512"), ("orchid", "recall, length=128")),
+    *(("orchid_claims", ("orchid", task), (rival, task)) for task in ("mlm", "images") for rival in ("m2", STATIC)),
+    ("orchid_claims", (STATIC, "images"), ("m2", "images")),
+    *(("orchid_claims", ("orchid", smaller), ("orchid", larger)) for larger, smaller in pairwise(PATCHES)),
+    *(("orchid_claims", ("orchid, type II", task), ("orchid", task)) for task in PATCHES),
     ("orchid2d", ("orchid2d", "cifar10"), ("orchid", "cifar10")),
 ]
 

@@ -38,7 +38,7 @@ def exported(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mixer", [*SIX, "gated_deltanet", "mamba3"])
+@pytest.mark.parametrize("mixer", [*SIX, "gated_deltanet", "mamba3", {"name": "hyena", "filter_kind": "bands"}])
 def test_each_mixer(mixer, in_tmp):
     model, outputs = zoo.load(train_on_dna(mixer)), exported("run")
     for records in (sequences([1]), sequences([64] * 4), sequences([700, 2, 65, 333, 9, 512, 513])):
