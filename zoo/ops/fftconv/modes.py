@@ -32,8 +32,7 @@ def blocked_taps(
     is_exporting = torch.compiler.is_exporting()
     starts = torch.arange(0, length + 2 * block if is_exporting else length, block, device=device)
     with no_autocast(device):
-        taps = outer(starts).mT @ inner(torch.arange(block, device=device))
-    taps = (taps.real if taps.is_complex() else taps).flatten(-2)
+        taps = (outer(starts).mT @ inner(torch.arange(block, device=device))).real.flatten(-2)
     return taps[..., torch.arange(length, device=device)] if is_exporting else taps[..., :length]
 
 
