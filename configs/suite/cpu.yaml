@@ -22,7 +22,7 @@ mixers:  # their options bring the parameter counts together
 tasks:
   recall: &recall {task: recall, task.vocab: 30, task.queries: 16, task.validation_examples: 250, task.test_examples: 1000,
     trainer.batch_size: 16, trainer.eval_every: 100, trainer.max_steps: 6000}
-  recall-40: {<<: *recall, task.vocab: 40, trainer.max_steps: 72000}
+  recall-40: {<<: *recall, task.vocab: 40, trainer.max_steps: 96000}
   mqar: {task.length: 32, task.validation_examples: 500, trainer.eval_every: 125, trainer.max_steps: 24000}
   # One pixel a token, and no learned positions: without mixing, a model sees only a histogram of colours.
   cifar10: {task.size: 8, task.patch: 1, task.positions: false, task.crop: true, task.flip: false, task.shift: 0,
