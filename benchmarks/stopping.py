@@ -1,7 +1,6 @@
 """How often the stopping rule is wrong and what it costs, on simulated and recorded curves, beside a simpler rule."""
 
 import argparse
-import json
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -82,10 +81,10 @@ def share_stopped_too_early(rows: Sequence[dict[str, Any]]) -> float:
     return sum(row["stopped_too_early"] for row in rows) / sum(row["with_much_to_gain"] for row in rows)
 
 
-def replay(path: Path) -> list[dict[str, Any]]:
-    """Return each scored run of a `leaderboard.json` that did not solve its task, with the step that the rule gives."""
+def replay(board: Board) -> list[dict[str, Any]]:
+    """Return each scored run of a leaderboard that did not solve its task, with the step that the rule gives."""
     rows = []
-    for record in Board.model_validate(json.loads(path.read_text())).runs.values():
+    for record in board.runs.values():
         if isinstance(record, Finished) and record.test and record.config and record.ending != "solved":
             trainer = record.config["trainer"]
             options = TrainerOptions(
@@ -115,7 +114,7 @@ def main() -> None:
                 f"a flat run takes {own['flat']['median_validations']:g} validations",
                 flush=True,
             )
-    recorded = replay(arguments.board)
+    recorded = replay(Board.model_validate_json(arguments.board.read_text(encoding="utf-8")))
     stopped = [row for row in recorded if row["ending"] == "levelled off"]
     print(f"Of {len(stopped)} runs recorded as levelled off, {sum(not row['rule_stops_at'] for row in stopped)} go on.")
     write(arguments.out, {"format": 1, "seed": arguments.seed, "simulated": simulated, "recorded": recorded})

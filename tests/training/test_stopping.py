@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import stopping as benchmark
+from zoo.leaderboard.board import read_board
 from zoo.scoring.metrics import ACCURACY, LOSS, MICRO_F1, RMSE
 from zoo.settings.schema import TrainerOptions
 from zoo.training.stopping import ending, history_of, is_at_guessing, stopping_step
@@ -99,7 +100,7 @@ def test_simulated_runs_go_on_while_they_gain_and_stop_when_flat(metric):
 
 
 def test_recorded_runs_that_were_stopped_while_they_climbed_go_on():
-    rows = benchmark.replay(benchmark.RESULTS / "cpu/leaderboard.json")
+    rows = benchmark.replay(read_board(benchmark.RESULTS / "cpu"))
     climbing = [row for row in rows if row["job"].startswith(("recall-40, orchid, lr", "ncrna, orchid, lr"))]
     assert {row["job"].partition(",")[0] for row in climbing} == {"recall-40", "ncrna"}
     assert {(row["rule_stops_at"], row["rule_says"]) for row in climbing} == {(None, None)}
