@@ -29,7 +29,7 @@ tasks:
     model.dim: 32, trainer.batch_size: 32, trainer.eval_examples: 2500, trainer.eval_every: 250, trainer.max_steps: 15000}
   # Three bands a token: the word lies in how they change.
   speech: {task.bands: 3, task.crop: true, task.shift: 1600, model.dim: 32, trainer.batch_size: 16,
-    trainer.eval_every: 125, trainer.max_steps: 72000}
+    trainer.eval_every: 125, trainer.max_steps: 84000}
   # Without n-gram embeddings, which would do the mixer's work.
   ncrna: {task: classify, task.path: "???", task.test_path: "???", task.ngrams: [], model.dim: 32, trainer.batch_size: 16,
     trainer.eval_every: 150, trainer.max_steps: 24000}
