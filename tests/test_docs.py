@@ -4,8 +4,10 @@ from importlib import import_module
 
 import pytest
 
-from benchmarks.leaderboard_docs import filled
+from benchmarks import long_figure
+from benchmarks.leaderboard_docs import RESULTS, filled
 from tests.helpers import ROOT
+from zoo.leaderboard.board import read_board
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIALS = [page for page in PAGES if page.read_text(encoding="utf-8").startswith("# Tutorial")]
@@ -28,6 +30,19 @@ def test_the_python_examples_run(page, in_tmp, own_registries):
 def test_the_leaderboard_tables_are_those_of_the_committed_data(page):
     text = page.read_text(encoding="utf-8")
     assert filled(text) == text, "Run: python -m benchmarks.leaderboard_docs"
+
+
+def test_the_brief_table_has_only_the_tasks_that_converged():
+    assert filled("<!-- cpu briefly -->\n<!-- end -->").splitlines()[2] == "| mixer | recall | recall-40 |"
+
+
+def test_the_readmes_figure_draws_each_score_beside_its_mixer_and_the_cost_of_a_skipped_cell():
+    board = read_board(RESULTS / "long")
+    speech = long_figure.figure(board).axes[len(long_figure.TITLES)]
+    cells = [cell for cell in board.cells if cell.task == "speech"]
+    drawn = {round(bar.get_center()[1]): bar.get_width() for bar in speech.patches}
+    assert drawn == {speech.yaxis.convert_units(cell.mixer): cell.mean for cell in cells}
+    assert sum(label.get_text().startswith("skipped: ") for label in speech.texts) == 1
 
 
 @pytest.mark.parametrize("module", ["zoo", "zoo.mixers", "zoo.ops", "zoo.hf", "ess"])

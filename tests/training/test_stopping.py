@@ -101,7 +101,7 @@ def test_simulated_runs_go_on_while_they_gain_and_stop_when_flat(metric):
 
 def test_recorded_runs_that_were_stopped_while_they_climbed_go_on():
     rows = benchmark.replay(read_board(benchmark.RESULTS / "cpu"))
-    climbing = [row for row in rows if row["job"].startswith(("recall-40, orchid, lr", "ncrna, orchid, lr"))]
-    assert {row["job"].partition(",")[0] for row in climbing} == {"recall-40", "ncrna"}
+    climbing = [row for row in rows if row["job"].startswith(("cifar10, orchid, lr", "ncrna, orchid, lr"))]
+    assert {row["job"].partition(",")[0] for row in climbing} == {"cifar10", "ncrna"}
     assert {(row["rule_stops_at"], row["rule_says"]) for row in climbing} == {(None, None)}
     assert {row["rule_says"] for row in rows if row["ending"] == "at guessing"} == {"at guessing"}
