@@ -11,6 +11,8 @@ from zoo.data.loader import shard_for_rank
 from zoo.data.splits import Split
 from zoo.runs.run import Run
 from zoo.scoring.breakdown import accuracies, count_by
+from zoo.scoring.metrics import ACCURACY
+from zoo.scoring.noise import standard_error, tally_by_example
 from zoo.scoring.objectives import MetricSums, Objective
 from zoo.training.distributed import all_reduce_sum
 from zoo.utils.errors import InputError
@@ -58,7 +60,7 @@ def score_split(
     objective, accelerator = run.objective, run.accelerator
     own = split.select(shard_for_rank(len(split), accelerator.process_index, accelerator.num_processes))
     sums = torch.zeros(len(objective.sum_names), dtype=sum_dtype(run.device), device=run.device)
-    kept, counts = [], []
+    kept, counts, tallies = [], [], []
     for batch in own.microbatches(micro_batch_size, run.task.seq_len):
         objective.check(batch.targets, run.output.shape[-1])
         if objective.count(batch.targets):
@@ -69,8 +71,12 @@ def score_split(
                 kept.append([tensor.cpu() for tensor in reported])
             if properties := run.task.target_properties(batch.inputs, batch.targets):
                 counts += count_by(properties, outputs, batch.targets)
+            if objective.primary is ACCURACY and batch.targets.ndim > 1:
+                tallies += tally_by_example(outputs, on_device.targets)
         pause()
     scores, kept = objective.means(read_sums(sums, objective, run)), accelerator.gather_lists(kept)
+    if tallies := accelerator.gather_lists(tallies):
+        scores["standard_error"] = standard_error(tallies)
     if details := accuracies(accelerator.gather_lists(counts)):
         return scores | {"details": details}
     return scores | (objective.report(*map(torch.cat, zip(*kept, strict=True))) if kept else {})
