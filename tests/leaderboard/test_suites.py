@@ -19,6 +19,12 @@ def local_data(in_tmp):
     return {"cifar10.path": str(write_images(in_tmp / "images")), "speech.path": str(write_clips(in_tmp / "clips"))}
 
 
+def test_a_mixer_that_is_added_is_not_skipped():
+    suite = load_suite("cpu", {"add": ["mamba2"]})
+    assert [suite.is_skipped(mixer, "recall-40") for mixer in ("mamba2", "s4d")] == [False, True]
+    assert load_suite("cpu", {"add": ["mamba2"], "skip": {"mqar": "mamba2"}}).is_skipped("mamba2", "mqar")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("task", load_suite("paper", {}).tasks)
 def test_every_cell_of_the_paper_suite_takes_a_step(task, local_data):

@@ -231,12 +231,16 @@ def _overridden(suite: Suite, overrides: Mapping[str, Any]) -> dict[str, Any]:
     for label in (*_labelled(overrides.get("tasks", [])), *suite.targets, *suite.lengths, *suite.metrics, *with_rates):
         if label not in tasks:
             raise unknown("task of this suite", label, tasks)
-    mixers = _labelled(overrides.get("mixers", suite.mixers)) | _labelled(overrides.get("add", []))
-    for task, skipped in (_validated(suite.model_dump() | {"skip": fields["skip"]}, "").skip or {}).items():
+    added = _labelled(overrides.get("add", []))
+    mixers = _labelled(overrides.get("mixers", suite.mixers)) | added
+    skips = _validated(suite.model_dump() | {"skip": fields["skip"]}, "").skip or {}
+    for task, skipped in skips.items():
         if task not in tasks:
             raise unknown("task of this suite", task, tasks)
         if strays := [label for label in skipped if label not in suite.mixers | mixers]:
             raise unknown("mixer of this suite", strays[0], suite.mixers | mixers)
+    if "skip" not in overrides:
+        fields["skip"] = {task: [label for label in skipped if label not in added] for task, skipped in skips.items()}
     fields["mixers"] = {
         label: own or suite.mixers.get(label, {}) for label, own in mixers.items() if label != NO_DEFAULT
     }
