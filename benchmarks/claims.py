@@ -13,11 +13,11 @@ from zoo.leaderboard.ranking import margin_between
 
 SIGMAS = ("softshrink", "tanh", "softsign", "sigmoid")
 STATIC = "orchid, no conditioning"
-RIVALS = ("hyena", "m2", "gla", "mamba")
+RIVALS = ("hyena", "m2", "gla", "gated_deltanet", "mamba")
 PATCHES = [f"patches, patch={size}" for size in (8, 4, 2)]
 # A board, and two of its cells as (mixer, task). The claim says that the first scores higher.
 CONTRASTS = [
-    *(("cpu", ("orchid", task), (rival, task)) for task in ("recall", "recall-40") for rival in RIVALS),
+    *(("cpu", ("orchid", "recall-40"), (rival, "recall-40")) for rival in RIVALS),  # at 30, all reach the target
     *(("long", ("orchid", "speech"), (rival, "speech")) for rival in ("mamba", "hyena", "m2")),
     *(("ablations", ("type I", "recall"), (f"type I, in {domain}", "recall")) for domain in ("time", "frequency")),
     ("ablations", ("type II", "recall"), ("type I", "recall")),

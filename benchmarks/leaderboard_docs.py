@@ -8,7 +8,6 @@ import re
 from pathlib import Path
 
 from benchmarks import long_figure
-from benchmarks.stopping import replay
 from zoo.leaderboard import formats, tables
 from zoo.leaderboard.board import DATA, read_board
 from zoo.leaderboard.records import Board
@@ -31,7 +30,7 @@ def _by_length(board: Board) -> str:
 
 
 def _briefly(board: Board) -> str:
-    rising = {run["job"].partition(",")[0] for run in replay(board) if run["rule_says"] is None}
+    rising = {cell.task for cell in board.cells if cell.improving}
     partial = {cell.mixer for cell in board.cells if not cell.scores}
     cells = [
         cell.model_copy(update={"steps_to_target": None})

@@ -34,7 +34,8 @@ def _bars_of(cell: Summary) -> list[Bar]:
     if not cell.scores:
         return [accuracy, (0, ""), (0, ""), (0, "")]
     seconds, kib, ess = cell.seconds_for(cell.steps) or 0, (cell.state_bytes or 0) / 1024, plots.ESS.position(cell) or 0
-    return [accuracy, (seconds, f"{seconds:,.0f}"), (kib, f"{kib:,.0f}"), (ess, f"{ess:,.1f}")]
+    windowed = " (within windows)" if cell.ess.windowed else ""
+    return [accuracy, (seconds, f"{seconds:,.0f}"), (kib, f"{kib:,.0f}"), (ess, f"{ess:,.1f}{windowed}")]
 
 
 def _draw(axes: Axes, bars: dict[str, Bar], styles: plots.Styles) -> None:

@@ -36,13 +36,15 @@ def test_the_brief_table_has_only_the_tasks_that_converged():
     assert filled("<!-- cpu briefly -->\n<!-- end -->").splitlines()[2] == "| mixer | recall | recall-40 |"
 
 
-def test_the_readmes_figure_draws_each_score_beside_its_mixer_and_the_cost_of_a_skipped_cell():
+def test_the_readmes_figure_draws_each_figure_beside_its_mixer_and_the_cost_of_a_skipped_cell():
     board = read_board(RESULTS / "long")
-    speech = long_figure.figure(board).axes[len(long_figure.TITLES)]
-    cells = [cell for cell in board.cells if cell.task == "speech"]
-    drawn = {round(bar.get_center()[1]): bar.get_width() for bar in speech.patches}
-    assert drawn == {speech.yaxis.convert_units(cell.mixer): cell.mean for cell in cells}
-    assert sum(label.get_text().startswith("skipped: ") for label in speech.texts) == 1
+    speech = long_figure.figure(board).axes[4:8]
+    for cell in (cell for cell in board.cells if cell.task == "speech" and cell.scores):
+        row = speech[0].yaxis.convert_units(cell.mixer)
+        drawn = [bar.get_width() for axes in speech for bar in axes.patches if round(bar.get_center()[1]) == row]
+        seconds, ess = cell.steps * cell.speed.step_ms / 1000, cell.ess.forward.entropy
+        assert drawn == pytest.approx([cell.mean, seconds, cell.state_bytes / 1024, ess], rel=1e-3)
+    assert sum(label.get_text().startswith("skipped: ") for label in speech[0].texts) == 1
 
 
 @pytest.mark.parametrize("module", ["zoo", "zoo.mixers", "zoo.ops", "zoo.hf", "ess"])

@@ -115,11 +115,11 @@ def test_a_failed_test_at_a_length_is_named_and_tried_again(suite, monkeypatch):
     assert suite(**fields)[1]["identity"]["by_length"]["64"] > 0
 
 
-def test_a_run_that_another_rule_stopped_stays_levelled_off(suite, in_tmp, monkeypatch):
+def test_a_run_that_another_rule_stopped_stays_stopped_and_is_marked(suite, in_tmp, monkeypatch):
     fields = {"mixers": ["hyena"], "lrs": [2e-2], "seeds": [0], "settings": converging()}
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "has_levelled_off", lambda history, *_: len(history) == 2)
         suite(**fields)
     (in_tmp / "board/leaderboard.json").unlink()
     cell = suite(**fields)[1]["hyena"]
-    assert (cell["steps_taken"], cell["improving"]) == (20, False)
+    assert (cell["steps_taken"], cell["improving"]) == (20, True)

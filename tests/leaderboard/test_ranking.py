@@ -12,10 +12,10 @@ from zoo.leaderboard.records import Board, Summary
 from zoo.leaderboard.suite import Suite
 
 
-def summary(scores, metric="loss", examples=2000):
+def summary(scores, metric="loss", examples=2000, **fields):
     mean, spread = statistics.mean(scores), statistics.stdev(scores)
     return Summary.model_construct(
-        status="finished", scores=scores, mean=mean, spread=spread, metric=metric, examples=examples
+        status="finished", scores=scores, mean=mean, spread=spread, metric=metric, examples=examples, **fields
     )
 
 
@@ -35,9 +35,19 @@ def test_seeds_that_agree_do_not_hide_a_small_test_set():
     assert clearly_beats(summary(better, "accuracy", 10_000), summary(worse, "accuracy", 10_000))
 
 
-def board_of(accuracies, late_gain=0.0, endings=None):
+def test_examples_with_many_answers_tell_mixers_apart_by_their_measured_error():
+    better, worse = [0.54, 0.54, 0.54], [0.52, 0.52, 0.52]
+    for error, is_clear in [(None, False), (0.02, False), (0.004, True)]:
+        cells = (summary(scores, "accuracy", 400, standard_error=error) for scores in (better, worse))
+        assert clearly_beats(*cells) == is_clear
+
+
+def board_of(accuracies, late_gain=0.0, endings=None, **test):
     """None stands for a seed that diverged. With `endings`, by mixer and seed, the runs were to converge."""
-    budget, tasks = "converge" if endings else "fixed", {"recall": {"trainer.max_steps": 100}}
+    budget, tasks = (
+        "converge" if endings else "fixed",
+        {"recall": {"trainer.max_steps": 100, "trainer.warmup_steps": 0}},
+    )
     cells = cells_of(Suite(name="x", budget=budget, mixers=list(accuracies), tasks=tasks, lrs=[0.01]), [])
     board = {
         "suite": {"name": "x", "budget": budget, "seeds": [0, 1, 2], "lrs": [0.01], "notes": []},
@@ -48,10 +58,10 @@ def board_of(accuracies, late_gain=0.0, endings=None):
         for job, accuracy in zip(cell.scored({}), accuracies[cell.mixer], strict=True):
             record = {"status": "diverged", "message": "Training diverged"}
             if accuracy is not None:
-                record = {"status": "finished", "test": {"accuracy": accuracy, "examples": 2000}, "ess": {}}
-                record |= {"validation": {"accuracy": accuracy, "loss": 1.0}, "seconds": 1}
+                record = {"status": "finished", "test": {"accuracy": accuracy, "examples": 2000, **test}, "ess": {}}
+                record |= {"validation": {"accuracy": accuracy, "loss": 1.0, "examples": 2000}, "seconds": 1}
                 record |= {"params": 200 if cell.mixer == "m2" else 100, "hardware": "a CPU", "threads": 2}
-                record["curve"] = [[80, accuracy - late_gain], [100, accuracy]]
+                record["curve"] = [[step, accuracy - late_gain * (100 - step) / 20] for step in range(4, 101, 4)]
                 record["ending"] = endings and endings[cell.mixer][job.config.seed]
             board["runs"][job.name] = record | {"job": job.title}
     board = Board(format=1, cells=[], **board)
@@ -86,9 +96,21 @@ def test_solved_cells_share_a_rank_and_one_that_met_the_cap_has_none():
     scores = {"gla": [1.0] * 3, "hyena": [0.99] * 3, "m2": [0.5, 0.51, 0.52], "orchid": [0.7, 0.71, 0.72]}
     endings = {"gla": ["solved"] * 3, "hyena": ["solved"] * 3, "m2": ["levelled off"] * 3}
     board = board_of(scores, endings=endings | {"orchid": ["levelled off", None, "levelled off"]})
-    assert [cell.ranks for cell in board.cells] == [(1, 2), (1, 2), (3, 3), None]
+    assert [cell.ranks for cell in board.cells] == [(1, 3), (1, 3), (4, 4), None]  # orchid is past m2, and may pass all
     overview = formats.markdown_overview(board)
-    assert ("| gla | 100.0 ± 0.0 (80) |" in overview, "| orchid | 71.0 ± 1.0 ↗ |" in overview) == (True, True)
+    assert ("| gla | 100.0 ± 0.0 (4) |" in overview, "| orchid | 71.0 ± 1.0 ↗ |" in overview) == (True, True)
+
+
+def test_a_run_that_a_hastier_rule_stopped_is_still_rising():
+    scores, endings = {"gla": [0.8, 0.81, 0.82]}, {"gla": ["levelled off"] * 3}
+    flat, rising = (board_of(scores, late_gain, endings).cells[0] for late_gain in (0, 0.05))
+    assert (flat.improving, flat.ranks, rising.improving, rising.ranks) == (False, (1, 1), True, None)
+
+
+def test_the_records_standard_error_decides_the_ranks():
+    scores = {"gla": [0.51] * 3, "m2": [0.5] * 3}
+    assert [cell.ranks for cell in board_of(scores).cells] == [(1, 2), (1, 2)]
+    assert [cell.ranks for cell in board_of(scores, standard_error=0.002).cells] == [(1, 1), (2, 2)]
 
 
 def test_no_mixer_wins_while_a_rival_is_still_rising():

@@ -99,9 +99,13 @@ def test_simulated_runs_go_on_while_they_gain_and_stop_when_flat(metric):
     assert min(trend["flat"]["stopped"], trend["overfitting"]["stopped"]) >= 20
 
 
-def test_recorded_runs_that_were_stopped_while_they_climbed_go_on():
+def test_a_real_run_that_was_stopped_while_it_climbed_goes_on():
+    # Orchid on CIFAR-10, where the best score had gained under a point in six validations.
+    percent = [31.0, 34.9, 38.0, 39.2, 41.7, 44.3, 44.6, 46.6, 47.6, 48.6, 48.9, 49.2, 49.4, 50.1, 50.8, 50.8, 51.2]
+    percent += [51.1, 51.9, 52.3, 52.6, 53.4, 53.4, 53.7, 54.0, 54.2, 54.7, 54.4, 54.8, 55.2, 55.6, 55.4, 55.5]
+    assert stop([score / 100 for score in percent], patience=6) is None
+
+
+def test_the_replay_finds_the_recorded_runs_that_stayed_at_guessing():
     rows = benchmark.replay(read_board(benchmark.RESULTS / "cpu"))
-    climbing = [row for row in rows if row["job"].startswith(("cifar10, orchid, lr", "ncrna, orchid, lr"))]
-    assert {row["job"].partition(",")[0] for row in climbing} == {"cifar10", "ncrna"}
-    assert {(row["rule_stops_at"], row["rule_says"]) for row in climbing} == {(None, None)}
     assert {row["rule_says"] for row in rows if row["ending"] == "at guessing"} == {"at guessing"}

@@ -14,8 +14,8 @@ MARKS = {
     "*": "ESS was measured within windows",
 }
 RISING = {
-    "converge": "still rising: a seed met the cap before it levelled off, so the cell is not ranked. "
-    "A higher trainer.max_steps extends those runs",
+    "converge": "still rising: a seed ended before it levelled off, so the cell is not ranked. "
+    "A higher trainer.max_steps extends the runs that met the cap",
     "fixed": "still rising: validation gained over a point (less above 90%), or 2% of an error, "
     f"after {LATE_SHARE:.0%} of the steps",
 }

@@ -10,7 +10,8 @@ from ess.reporting.statistics import Variance, margin_of
 from zoo.leaderboard.cells import Cell
 from zoo.leaderboard.records import Audit, Averages, Board, Curve, Finished, Summary, last_finished
 from zoo.runs.sizes import short_conv_taps
-from zoo.scoring.metrics import SUITE_METRICS, Metric
+from zoo.scoring.metrics import ACCURACY, SUITE_METRICS, Metric
+from zoo.training.stopping import ending, history_of
 from zoo.utils.errors import InputError
 from zoo.utils.words import as_typed, as_words
 
@@ -22,20 +23,12 @@ def summarise(cells: Sequence[Cell], board: Board) -> list[Summary]:
     summaries = [_summary(cell, board) for cell in cells]
     for task in dict.fromkeys(cell.task for cell in cells):
         scored = [summary for summary in summaries if summary.task == task and summary.scores]
-        _rank([summary for summary in scored if _can_be_ranked(summary)])
+        _rank([summary for summary in scored if summary.status == "finished" and len(summary.scores) > 1])
         for summary in scored:
             peers = [other for other in scored if (other.init is None) == (summary.init is None)]
             sizes = [other.params or 0 for other in peers if other.mixer != "identity" or other is summary]
             summary.params_matched = abs((summary.params or 0) / statistics.median(sizes) - 1) <= PARAMETER_MATCH
     return summaries
-
-
-def _can_be_ranked(summary: Summary) -> bool:
-    """Test whether a cell has finished on several seeds, and is not still rising.
-
-    Under a fixed budget, the score after those steps is the very question, so a rising cell is ranked too.
-    """
-    return summary.status == "finished" and len(summary.scores) > 1 and not (summary.converges and summary.improving)
 
 
 def _summary(cell: Cell, board: Board) -> Summary:
@@ -91,11 +84,12 @@ def _over_seeds(cell: Cell, runs: list[Finished]) -> dict[str, Any]:
         "mean": _mean(scores),
         "spread": _spread(scores),
         "examples": tests[0]["examples"],
+        "standard_error": _mean(test.get("standard_error") for test in tests) if metric is ACCURACY else None,
         "validation_examples": runs[0].validation.get("examples"),
         "guessing": _mean(map(metric.guessing_in, tests)),
         "params": runs[0].params,
         "state_bytes": runs[0].state_bytes,
-        "improving": any(run.ending is None for run in runs) if cell.converges else is_improving(curve, own),
+        "improving": any(_is_rising(run, cell) for run in runs) if cell.converges else is_improving(curve, own),
         "is_solved": len(runs) == len(cell.seeds) and all(run.ending == "solved" for run in runs),
         "reached": len(reached),
         "steps_to_target": round(statistics.mean(reached)) if len(reached) == len(cell.seeds) else None,
@@ -108,6 +102,13 @@ def _over_seeds(cell: Cell, runs: list[Finished]) -> dict[str, Any]:
         "hardware": sorted({run.hardware for run in runs}),
         "curve": curve,
     }
+
+
+def _is_rising(run: Finished, cell: Cell) -> bool:
+    """Test whether a run ended before it had converged. All are judged by today's rule, whichever one stopped them."""
+    if run.ending == "levelled off":
+        return ending(history_of(run.curve, run.metric), cell.config.trainer, run.validation) is None
+    return run.ending is None
 
 
 def _mean_curve(curves: list[Curve]) -> Any:
@@ -136,10 +137,15 @@ def is_improving(curve: Curve, metric: Metric) -> bool | None:
 
 
 def _rank(summaries: list[Summary]) -> None:
-    """Set the best and the worst rank that the noise allows. The best alone would reward a mixer for being noisy."""
-    for summary in summaries:
+    """Set the best and the worst rank that the noise allows. The best alone would reward a mixer for being noisy.
+
+    A cell that has yet to converge gets no rank, and may still pass those above it. Under a fixed budget, the score
+    after those steps is the very question, so a rising cell is ranked too.
+    """
+    settled = [summary for summary in summaries if not (summary.converges and summary.improving)]
+    for summary in settled:
         better = sum(clearly_beats(other, summary) for other in summaries)
-        worse = sum(clearly_beats(summary, other) for other in summaries)
+        worse = sum(clearly_beats(summary, other) for other in settled)
         summary.ranks = 1 + better, len(summaries) - worse
 
 
@@ -159,7 +165,7 @@ def margin_between(one: Summary, other: Summary) -> float:
         ((cell.spread or 0) ** 2 / len(cell.scores), len(cell.scores) - 1) for cell in (one, other)
     ]
     if one.primary.is_share:
-        variances += [(cell.primary.sampling_variance(cell.mean, cell.examples), math.inf) for cell in (one, other)]
+        variances += [(cell.sampling_variance, math.inf) for cell in (one, other)]
     return margin_of(variances)
 
 

@@ -156,6 +156,7 @@ class Summary(BaseModel):
     mean: float = 0.0
     spread: float | None = None
     examples: int = 0
+    standard_error: float | None = None  # of one seed's accuracy, where an example has several answers
     validation_examples: int | None = None
     guessing: float | None = None
     params: int | None = None
@@ -182,6 +183,13 @@ class Summary(BaseModel):
     def chosen_by(self) -> Metric:
         """Return the task's own metric, by which rates, stops and weights are chosen."""
         return SUITE_METRICS[self.validation_metric or self.metric]
+
+    @property
+    def sampling_variance(self) -> float:
+        """Return the noise that the choice of test examples adds. Unless measured, an example counts as one answer."""
+        if self.standard_error is None:
+            return self.primary.sampling_variance(self.mean, self.examples)
+        return self.standard_error**2
 
     def seconds_for(self, steps: int | None) -> float | None:
         """Return the seconds that `steps` take, at the speed measured when the mixers took turns."""

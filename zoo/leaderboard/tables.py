@@ -51,8 +51,8 @@ def rank(cell: Summary) -> Entry:
 
 
 def is_win(cell: Summary, rivals: list[Summary]) -> bool:
-    """Test whether the cell clearly beats every other mixer, and none of them is pending or still converging."""
-    is_open = any(rival.status == "pending" or (rival.converges and rival.improving) for rival in rivals)
+    """Test whether the cell clearly beats every other mixer, and none of them is pending."""
+    is_open = any(rival.status == "pending" for rival in rivals)
     return cell.ranks == (1, 1) and not is_open and any(rival.ranks for rival in rivals if rival is not cell)
 
 
