@@ -55,6 +55,13 @@ def test_a_suite_tunes_on_validation_and_a_cells_command_gives_its_number(budget
     assert (code, f"test {cell['mean']:.1%}" in out) == (0, True)
 
 
+def test_a_users_mixer_gets_the_short_convolution_that_ours_have(suite, in_tmp):
+    words = "mixers=[gla,mine,identity]", f"plugins=[{plugin(in_tmp, 'mine')}]"
+    for more, taps in [((), "3"), (("model.short_conv=0",), "none")]:
+        cells = suite(*words, *more, lrs=[1e-2], seeds=[0])[1]
+        assert [cell["short_conv"] for cell in cells.values()] == ["3", taps, "none"]
+
+
 def test_the_data_file_alone_continues_and_a_new_mixer_trains_alone(suite, trained, in_tmp):
     first, second = plugin(in_tmp, "first"), plugin(in_tmp, "second")
     _, before = suite("add=first", f"plugins=[{first}]", lrs=[1e-2])

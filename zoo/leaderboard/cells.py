@@ -14,6 +14,8 @@ from zoo.runs.hub_folder import open_folder
 from zoo.runs.lengths import config_at_length
 from zoo.runs.migration import differences
 from zoo.runs.run import Run
+from zoo.settings import presets
+from zoo.settings.options import mixer_parameters
 from zoo.settings.plugins import load_plugins
 from zoo.settings.schema import DataDigest, RunConfig
 from zoo.tasks import TASKS
@@ -161,6 +163,8 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
                 # A plugin is part of a run's identity, so a run names only those that it uses.
                 if own := [path for path in plugins if path in needed]:
                     settings["plugins"] = own
+                if "init" not in settings and any(map(_lacks_short_conv, _mixer_names(settings))):
+                    settings.setdefault("model.short_conv", _preset_taps(settings["task"]))
                 cells.append(_cell(mixer, task, settings, suite, digests))
             except InputError as error:
                 raise InputError(f"{mixer} on {task}: {str(error).replace('task.path', f'{task}.path')}") from error
@@ -174,6 +178,16 @@ def _mixer_names(settings: Settings) -> list[Any]:
     if not isinstance(init := settings["init"], str):
         raise InputError(f"init takes hf:NAME or the folder of one run, and not {init!r}.")
     return [] if is_hub_name(init) else [spec["name"] for spec in as_specs(open_folder(init).read_config()["mixer"])]
+
+
+def _lacks_short_conv(name: Any) -> bool:
+    """Test whether a mixer is a user's, with no short convolution. Ours have one, and that alone can decide a task."""
+    return name in MIXERS and not MIXERS.is_built_in(name) and "short_conv" not in mixer_parameters(name)
+
+
+def _preset_taps(task: str) -> int:
+    """Return the taps of the short convolution that the presets give to a mixer of ours that has none by design."""
+    return presets.compose(mixer="attention", task=task)["mixer"]["short_conv"]
 
 
 def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict[str, DataDigest]) -> Cell:
