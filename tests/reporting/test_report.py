@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import zoo
-from tests.helpers import ROOT, TINY, board_in, words
+from tests.helpers import ROOT, TINY, board_in, words, write_images
 from zoo.reporting.figure import draw
 from zoo.reporting.grouping import points_of
 from zoo.reporting.table import as_latex, rows_of
@@ -108,6 +108,15 @@ def test_grids_of_mixers_and_tasks_give_lines_and_points(zoo_command, in_tmp):
     )
     assert "both in its grid and beside it" in zoo_command("leaderboard", "suite=twice.yaml")[2]
     assert "seeds=[0,1,2]" in zoo_command("leaderboard", "suite=grid.yaml", "seeds=3")[2]
+
+
+def test_copies_of_the_data_share_a_panel_and_other_data_does_not(in_tmp):
+    shutil.copytree(write_images(in_tmp / "images"), "copy")
+    write_images(in_tmp / "more", count=12)
+    for mixer, path in [("gla", "images"), ("identity", "copy"), ("identity", "more")]:
+        zoo.train(mixer=mixer, task={"name": "cifar10", "path": path}, model={"dim": 16}, trainer={"max_steps": 1})
+    panels = pd.Series([point.panel for point in points_of(zoo.results("runs"), ["mixer"])])
+    assert sorted(panels.value_counts()) == [1, 2]
 
 
 def test_a_board_alone_gives_its_scored_runs():

@@ -16,7 +16,7 @@ from zoo.models.backbone import as_specs
 from zoo.runs.folder import CONFIG, FIRST_STAGE, RESULT, RunFolder
 from zoo.runs.migration import upgrade_config
 from zoo.runs.sizes import short_conv_taps
-from zoo.settings.identity import INCIDENTAL, flat_settings
+from zoo.settings.identity import INCIDENTAL, PATHS, flat_settings
 from zoo.settings.naming import names_by_settings
 from zoo.settings.plugins import PathLike
 from zoo.tasks import TASKS
@@ -55,6 +55,9 @@ def results(*folders: PathLike) -> pd.DataFrame:
         for config, columns in found
     ]
     table = pd.DataFrame(rows)
+    if "data" in table:  # files count by their content, so copies in other places are shown by the first one's path
+        paths, has_data = table.columns.intersection(PATHS), table["data"].notna()
+        table.loc[has_data, paths] = table[has_data].groupby("data")[paths].transform("first")
     settings = [column for column in table if is_setting(column)]
     same_run = ["mixer", "task", "seed", *settings]
     table = table.drop_duplicates([*same_run, "steps", "loss"], ignore_index=True)
