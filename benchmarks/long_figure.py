@@ -6,8 +6,12 @@ from matplotlib.figure import Figure
 from zoo.leaderboard import plots, tables
 from zoo.leaderboard.records import Board, Summary
 
-TASKS = {"cifar10": "CIFAR-10\n1,024 pixels", "speech": "raw speech\n16,000 samples", "ecoli": "E. coli\n1,024 bases"}
-TITLES = ("test accuracy, %", "seconds of training", "state, KiB", "memory used, as ESS")
+TASKS = {
+    "cifar10": "CIFAR-10\n1,024 pixels",
+    "speech": "raw speech\n16,000 samples",
+    "ecoli": "genes of E. coli\n1,024 bases",
+}
+TITLES = ("test accuracy, %", "seconds of training", "state, KiB", "effective state-size")
 
 Bar = tuple[float, str]  # its length and its label
 
@@ -21,7 +25,8 @@ def figure(board: Board) -> Figure:
         columns = zip(*map(_bars_of, cells), strict=True)
         for axes, bars in zip(panels, columns, strict=True):
             _draw(axes, {cell.mixer: bar for cell, bar in zip(cells, bars, strict=True)}, styles)
-        panels[0].set_ylabel(label, fontweight="bold")
+        panels[0].set_ylabel(f"{label}\nguessing: {cells[0].guessing:.0%}", fontweight="bold", fontsize=9)
+        panels[0].set_xlim(0, 1.3)  # one scale for all tasks, with room for the labels
     for axes, title in zip(grid[0], TITLES, strict=True):
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     grid[0, 0].invert_yaxis()

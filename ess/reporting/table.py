@@ -93,9 +93,11 @@ def footnotes(report: Findings) -> list[str]:
         coverage.append("A window leaves out distant tokens, so its count of σ is a lower bound.")
     legend = []
     if report.measurements:
+        has_causal = "causal" in layer_rows(report)[0]
+        causal = "Causal is the ESS of what a state stores, even if that is never read. " if has_causal else ""
         legend.append(
             "ESS is entropy-ESS per channel, and total is its sum over the layer's channels. The column σ counts the "
-            "singular values above that size. Causal is the ESS of what a state stores, even if that is never read. "
+            f"singular values above that size. {causal}"
             "The ceiling is the highest possible ESS, TSS the size of the state, and used the mean of ESS / TSS. "
             "A reading goes by the share of a fixed state, away from the ends: saturated from "
             f"{report.saturated:.0%}, and collapsed up to {report.collapsed:.0%}."

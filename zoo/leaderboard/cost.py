@@ -55,7 +55,7 @@ def cost_lines(cells: Sequence[Cell], board: Board) -> Iterator[str]:
     if not total.steps:
         return
     advice = " estimate=true times a step of each mixer, and stops." if total.seconds is None else ""
-    yield f"Training takes {in_words(total)}, without wider grids, validation and tests.{advice}"
+    yield f"Training takes {in_words(total)}, besides validation, tests and any further learning rates.{advice}"
     for task in tasks if len(tasks) > 1 else ():
         if (cost := cost_of([cell for cell in cells if cell.task == task], board)).steps:
             yield f"  {task}: {in_words(cost)}"

@@ -86,7 +86,7 @@ def notes(board: Board, *, in_full: bool = True) -> list[str]:
     timed = "; ".join(sorted({cell.speed.hardware for cell in cells if cell.speed.hardware}))
     to_target = 'In parentheses, and under "to target", are' if in_full else 'Under "to target" are'
     lines = [
-        f"A cell is the mean ± standard deviation over seeds {seeds}. " + (tuning if is_tuned else ""),
+        f"A cell is the mean ± standard deviation over the seeds ({seeds}). " + (tuning if is_tuned else ""),
         _pretrained_note(cells),
         "A run stops when it has levelled off, or solved its task. Cells that solved it share a rank."
         if suite.budget == "converge"
@@ -112,7 +112,7 @@ def notes(board: Board, *, in_full: bool = True) -> list[str]:
         if any(cell.short_conv for cell in cells)
         else "",
         *(f"{mark} {meaning}." for mark, meaning in marks.items() if mark in shown),
-        trained and f"Trained on {trained}, for {duration(sum(cell.seconds for cell in cells))} in all.",
+        trained and f"These runs, new and stored, took {duration(sum(cell.seconds for cell in cells))} on {trained}.",
         timed and f"Speed is that of a training step, with the mixers taking turns on {timed}.",
         *own_notes(board),
     ]

@@ -20,6 +20,7 @@ from zoo.utils.words import as_words
 
 SECONDS_BETWEEN_LINES = 30  # where there is no bar, and validations are far apart
 CLASSES_SHOWN, MAX_CLASSES = 12, 200  # more labels than that are a vocabulary, and are not listed
+LONGEST_FOR_ATTENTION = 2048  # beyond it, a run of attention takes too long to suggest
 WEAKEST_SHOWN = 4
 
 
@@ -127,7 +128,8 @@ class Display:
         if self.config.teacher or self.config.init:
             return _as_commands(commands)
         first_choice = "gla" if task.causal else "orchid"
-        rival = {"mixer": "attention" if result.mixer == first_choice else first_choice}
+        second_choice = "attention" if task.seq_len <= LONGEST_FOR_ATTENTION else "hyena"
+        rival = {"mixer": second_choice if result.mixer == first_choice else first_choice}
         own = ("mixer", "plugins", "trainer.decay_penalty")
         shared = {key: value for key, value in settings.items() if not key.startswith(own)}
         if "mixer.dim" in settings:
