@@ -62,6 +62,12 @@ def test_a_users_mixer_gets_the_short_convolution_that_ours_have(suite, in_tmp):
         assert [cell["short_conv"] for cell in cells.values()] == ["3", taps, "none"]
 
 
+def test_a_layer_with_its_own_options_names_its_plugin(suite, trained, in_tmp):
+    hybrid = {"hybrid": {"mixer": [{"name": "mine", "causal": True}, "gla"]}}
+    suite(f"plugins=[{plugin(in_tmp, 'mine')}]", mixers=hybrid, lrs=[1e-2], seeds=[0])
+    assert [settings["plugins"] for settings in trained] == [["mine.py"]]
+
+
 def test_the_data_file_alone_continues_and_a_new_mixer_trains_alone(suite, trained, in_tmp):
     first, second = plugin(in_tmp, "first"), plugin(in_tmp, "second")
     _, before = suite("add=first", f"plugins=[{first}]", lrs=[1e-2])

@@ -7,8 +7,9 @@ import zoo
 from tests.helpers import held_out, training_batches, write_clips, write_images
 from tests.tagging.genes import random_dna, write_fasta
 from zoo.leaderboard.cells import cells_of
-from zoo.leaderboard.suite import load_suite
+from zoo.leaderboard.suite import Suite, load_suite
 from zoo.runs.model import build_model, count_parameters
+from zoo.runs.sizes import short_conv_taps
 from zoo.utils.errors import InputError
 
 LONGEST_ON_A_CPU = 1024
@@ -17,6 +18,21 @@ LONGEST_ON_A_CPU = 1024
 @pytest.fixture
 def local_data(in_tmp):
     return {"cifar10.path": str(write_images(in_tmp / "images")), "speech.path": str(write_clips(in_tmp / "clips"))}
+
+
+@pytest.mark.parametrize(
+    ("row", "taps"),
+    [
+        ({"mixer": "mine"}, "3"),
+        ({"mixer": "mine", "mixer.short_conv": 0}, "none"),
+        ({"mixer": ["mine", "hyena"]}, "0/3"),
+        ({"mixer": [{"name": "hyena", "short_conv": 2}, "attention"]}, "2/3"),
+    ],
+)
+def test_only_a_users_row_without_a_short_convolution_gets_one(row, taps, own_registries):
+    zoo.register_mixer("mine")(type("Mine", (zoo.mixers.GLA,), {}))
+    (cell,) = cells_of(Suite(name="x", mixers={"row": row}, tasks=["recall"]), [])
+    assert short_conv_taps(cell.config.to_dict()) == taps
 
 
 def test_a_mixer_that_is_added_is_not_skipped():

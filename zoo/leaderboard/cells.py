@@ -14,8 +14,8 @@ from zoo.runs.hub_folder import open_folder
 from zoo.runs.lengths import config_at_length
 from zoo.runs.migration import differences
 from zoo.runs.run import Run
+from zoo.runs.sizes import short_conv_taps
 from zoo.settings import presets
-from zoo.settings.options import mixer_parameters
 from zoo.settings.plugins import load_plugins
 from zoo.settings.schema import DataDigest, RunConfig
 from zoo.tasks import TASKS
@@ -163,8 +163,6 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
                 # A plugin is part of a run's identity, so a run names only those that it uses.
                 if own := [path for path in plugins if path in needed]:
                     settings["plugins"] = own
-                if "init" not in settings and any(map(_lacks_short_conv, _mixer_names(settings))):
-                    settings.setdefault("model.short_conv", _preset_taps(settings["task"]))
                 cells.append(_cell(mixer, task, settings, suite, digests))
             except InputError as error:
                 raise InputError(f"{mixer} on {task}: {str(error).replace('task.path', f'{task}.path')}") from error
@@ -174,15 +172,16 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
 def _mixer_names(settings: Settings) -> list[Any]:
     """Name the mixers that a cell's settings ask for, or else those of the run that it starts from."""
     if "mixer" in settings:
-        return settings["mixer"] if isinstance(settings["mixer"], list) else [settings["mixer"]]
+        return [spec["name"] for spec in as_specs(settings["mixer"])]
     if not isinstance(init := settings["init"], str):
         raise InputError(f"init takes hf:NAME or the folder of one run, and not {init!r}.")
     return [] if is_hub_name(init) else [spec["name"] for spec in as_specs(open_folder(init).read_config()["mixer"])]
 
 
-def _lacks_short_conv(name: Any) -> bool:
-    """Test whether a mixer is a user's, with no short convolution. Ours have one, and that alone can decide a task."""
-    return name in MIXERS and not MIXERS.is_built_in(name) and "short_conv" not in mixer_parameters(name)
+def _lacks_short_conv(config: RunConfig, settings: Settings) -> bool:
+    """Test whether a user's row has no short convolution, and not by choice. That alone can decide a task."""
+    is_chosen = any(key in settings for key in ("init", "model.short_conv", "mixer.short_conv"))
+    return bool(config.users_mixers) and not is_chosen and short_conv_taps(config.to_dict()) == "none"
 
 
 def _preset_taps(task: str) -> int:
@@ -195,6 +194,9 @@ def _cell(mixer: str, task: str, settings: Settings, suite: Suite, digests: dict
         return Run.create(settings | {"seed": seed}, digests=digests)
 
     run, lengths = run_for(suite.seeds[0]), suite.lengths.get(task, [])
+    if _lacks_short_conv(run.config, settings):
+        settings["model.short_conv"] = _preset_taps(settings["task"])
+        run = run_for(suite.seeds[0])
     config = replace(run.config, seed=0)
     if suite.budget != "fixed" and "trainer.max_steps" not in settings:
         settings["trainer.max_steps"] = cap = CAP_OVER_DEFAULT * config.trainer.max_steps
