@@ -18,7 +18,7 @@ def test_the_standard_error_is_that_of_resampling_the_examples(go_together):
     resampled = stats.bootstrap(
         counts, lambda right, scored: right.sum() / scored.sum(), paired=True, n_resamples=2000, random_state=0
     )
-    assert standard_error(tallies) == pytest.approx(resampled.standard_error, rel=0.05)
+    assert standard_error(tallies.tolist()) == pytest.approx(resampled.standard_error, rel=0.05)
 
 
 def test_four_answers_to_an_example_halve_the_noise(in_tmp):

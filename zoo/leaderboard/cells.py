@@ -169,7 +169,7 @@ def cells_of(suite: Suite, plugins: Sequence[str]) -> list[Cell]:
     return cells
 
 
-def _mixer_names(settings: Settings) -> list[Any]:
+def _mixer_names(settings: Settings) -> list[str]:
     """Name the mixers that a cell's settings ask for, or else those of the run that it starts from."""
     if "mixer" in settings:
         return [spec["name"] for spec in as_specs(settings["mixer"])]

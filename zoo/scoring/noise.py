@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from zoo.scoring.objectives import IGNORE_INDEX, all_logits
+from zoo.scoring.objectives import all_logits, is_scored
 
 
-def tally_by_example(outputs: Tensor, targets: Tensor) -> list[list[int]]:
-    """Return each example's number of right answers and of scored ones."""
-    is_correct, is_scored = all_logits(outputs).argmax(-1) == targets, targets.long() != IGNORE_INDEX
-    return torch.stack([is_correct, is_scored], dim=1).flatten(2).sum(2).tolist()
+def tally_by_example(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Return each example's number of right answers and of scored ones, as (B, 2), with no host sync."""
+    is_correct = all_logits(outputs).argmax(-1) == targets
+    return torch.stack([is_correct, is_scored(targets)], dim=1).flatten(2).sum(2)
 
 
 def standard_error(tallies: Sequence[Sequence[int]]) -> float:

@@ -104,7 +104,7 @@ class Classification(Objective):
         _check_shapes(outputs, targets)
         if outputs.shape[-1] > 1:
             return F.cross_entropy(outputs.flatten(0, -2), targets.flatten().long(), ignore_index=IGNORE_INDEX)
-        scored = _is_scored(targets)
+        scored = is_scored(targets)
         logits, labels = torch.where(scored, outputs[..., 0], 0), (targets * scored).to(outputs.dtype)
         return (F.binary_cross_entropy_with_logits(logits, labels, reduction="none") * scored).sum() / scored.sum()
 
@@ -120,7 +120,7 @@ class Classification(Objective):
         return [("prediction", predictions), *zip(names, probs.T.tolist(), strict=True)]
 
     def count(self, targets: Tensor) -> Tensor:
-        return _is_scored(targets).sum()
+        return is_scored(targets).sum()
 
     def sums(self, outputs: Tensor, targets: Tensor, loss: Tensor) -> list[Tensor]:
         _check_shapes(outputs, targets)
@@ -131,14 +131,14 @@ class Classification(Objective):
 
     def check(self, targets: Tensor, width: int) -> None:
         last = max(width - 1, 1)
-        strays = targets[_is_scored(targets) & ((targets < 0) | (targets.long() > last))]
+        strays = targets[is_scored(targets) & ((targets < 0) | (targets.long() > last))]
         if len(strays):
             raise InputError(f"The task has the target {int(strays[0])}, but its head has the classes 0 to {last}.")
 
     def baseline(self, targets: Iterable[Tensor]) -> float:
         counts: Counter[int] = Counter()
         for batch in targets:
-            counts.update(batch[_is_scored(batch)].tolist())
+            counts.update(batch[is_scored(batch)].tolist())
         return max(counts.values()) / counts.total()
 
 
@@ -175,7 +175,7 @@ class Cosine(Regression):
 OBJECTIVES = {objective.name: objective for objective in (Classification(), Regression())}
 
 
-def _is_scored(targets: Tensor) -> Tensor:
+def is_scored(targets: Tensor) -> Tensor:
     return targets.long() != IGNORE_INDEX  # in uint8, IGNORE_INDEX would wrap around to a class
 
 

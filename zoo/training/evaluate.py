@@ -72,11 +72,11 @@ def score_split(
             if properties := run.task.target_properties(batch.inputs, batch.targets):
                 counts += count_by(properties, outputs, batch.targets)
             if objective.primary is ACCURACY and batch.targets.ndim > 1:
-                tallies += tally_by_example(outputs, on_device.targets)
+                tallies.append(tally_by_example(outputs, on_device.targets))
         pause()
     scores, kept = objective.means(read_sums(sums, objective, run)), accelerator.gather_lists(kept)
-    if tallies := accelerator.gather_lists(tallies):
-        scores["standard_error"] = standard_error(tallies)
+    if by_example := accelerator.gather_lists([row for tally in tallies for row in tally.tolist()]):
+        scores["standard_error"] = standard_error(by_example)
     if details := accuracies(accelerator.gather_lists(counts)):
         return scores | {"details": details}
     return scores | (objective.report(*map(torch.cat, zip(*kept, strict=True))) if kept else {})
